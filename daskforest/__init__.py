@@ -8,22 +8,22 @@ from daskforest.version import __version__
 
 if TYPE_CHECKING:
     from daskforest.api import train
-    from daskforest.estimators import ForestClassifier as ForestClassifier
-    from daskforest.estimators import ForestRegressor as ForestRegressor
-    from daskforest.model.forest import Forest
-    from daskforest.report.reading import load_forest as load
-    from daskforest.report.run import Run
+    from daskforest.estimators.sklearn_api import ForestClassifier as ForestClassifier
+    from daskforest.estimators.sklearn_api import ForestRegressor as ForestRegressor
+    from daskforest.prediction.forest import Forest
+    from daskforest.runs.reading import load_forest as load
+    from daskforest.runs.run import Run
 
 # Without the estimators, since `import *` must work where scikit-learn is not installed.
 __all__ = ["Forest", "InputError", "Run", "__version__", "load", "train"]
 
 # Imported on first use, so that loading a model pulls in neither Dask nor Prefect.
 _LAZY = {
-    "Forest": ("model.forest", "Forest"),
-    "ForestClassifier": ("estimators", "ForestClassifier"),
-    "ForestRegressor": ("estimators", "ForestRegressor"),
-    "Run": ("report.run", "Run"),
-    "load": ("report.reading", "load_forest"),
+    "Forest": ("prediction.forest", "Forest"),
+    "ForestClassifier": ("estimators.sklearn_api", "ForestClassifier"),
+    "ForestRegressor": ("estimators.sklearn_api", "ForestRegressor"),
+    "Run": ("runs.run", "Run"),
+    "load": ("runs.reading", "load_forest"),
     "train": ("api", "train"),
 }
 

@@ -12,8 +12,8 @@ from typing import Any
 from daskforest.config import TrainOptions, with_absolute_paths
 from daskforest.monitor import Monitor, Progress, run_stages
 from daskforest.report.notebook import NotebookMonitor, in_notebook
-from daskforest.report.run import Run
-from daskforest.training import Training
+from daskforest.runs.run import Run
+from daskforest.stages.training import Training
 
 
 def train(data: Any, target: str | None = None, **options: Any) -> Run:

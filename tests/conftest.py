@@ -1,6 +1,7 @@
 import os
 import signal
 import sys
+from contextlib import closing
 from typing import NamedTuple
 from unittest import mock
 
@@ -32,6 +33,32 @@ def scheduler():
 
     with local_cluster(3) as address:
         yield address
+
+
+@pytest.fixture(scope="session")
+def job(tmp_path_factory):
+    from tests.rig import Job
+
+    return Job(tmp_path_factory.mktemp("job"))
+
+
+@pytest.fixture
+def cluster(tmp_path_factory):
+    """A scheduler, as yet without workers."""
+    from tests.rig import Cluster
+
+    with closing(Cluster(tmp_path_factory.mktemp("cluster"))) as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="session")
+def steady(tmp_path_factory):
+    """Two workers, for tests that leave them alive."""
+    from tests.rig import Cluster
+
+    with closing(Cluster(tmp_path_factory.mktemp("steady"))) as cluster:
+        cluster.add(2)
+        yield cluster
 
 
 class Outcome(NamedTuple):

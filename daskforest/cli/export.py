@@ -15,9 +15,9 @@ def export(run: str, onnx: str) -> None:
     if importlib.util.find_spec("onnx") is None:
         raise RunError("Exporting needs the onnx package: pip install onnx")
 
-    from daskforest.model.export import write_onnx
+    from daskforest.prediction.export import write_onnx
     from daskforest.report.console import printable
-    from daskforest.report.reading import load_forest
+    from daskforest.runs.reading import load_forest
 
     write_onnx(load_forest(run), onnx)
     click.echo(printable(f"Wrote {onnx}"))

@@ -15,16 +15,16 @@ def report(run: str) -> None:
 @click.option("--index", default=0, metavar="N", help="The tree's number, from 0 (the default).")
 def tree(run: str, index: int) -> None:
     """Print the rules of one tree of RUN, with its counts, losses and gains."""
-    from daskforest.report.reading import load_forest
     from daskforest.report.rules import tree_lines
+    from daskforest.runs.reading import load_forest
 
     for line in tree_lines(load_forest(run), index):
         click.echo(line)
 
 
 def print_run(run: str) -> None:
-    from daskforest.report.reading import read_summary
-    from daskforest.report.run import FIT_STATISTICS, IMPORTANCE, read_table
     from daskforest.report.terminal import print_report
+    from daskforest.runs.reading import read_summary
+    from daskforest.runs.run import FIT_STATISTICS, IMPORTANCE, read_table
 
     print_report(read_summary(run), read_table(run, IMPORTANCE), read_table(run, FIT_STATISTICS))

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from daskforest.cli.flags import flags, given, prefect_flag
-from daskforest.cluster.head_start import start_importing
+from daskforest.cluster.forkserver import start_importing
 from daskforest.config import ScoreOptions
 from daskforest.flows.settings import runs_as_flow
 from daskforest.monitor import run_stages
@@ -27,7 +27,7 @@ def score(prefect: bool | None, **values: Any) -> None:
         start_importing()
 
     from daskforest.report.console import ConsoleMonitor, printable
-    from daskforest.scoring import ScoringRun
+    from daskforest.stages.scoring import ScoringRun
 
     with ConsoleMonitor() as monitor:
         if runs_as_flow(prefect, monitor):

@@ -8,7 +8,7 @@ import click
 
 from daskforest.cli.flags import flags, given, prefect_flag
 from daskforest.cli.read import print_run
-from daskforest.cluster.head_start import start_importing
+from daskforest.cluster.forkserver import start_importing
 from daskforest.config import TrainOptions, required, split_schedule
 from daskforest.errors import InputError
 from daskforest.flows.settings import runs_as_flow
@@ -42,7 +42,7 @@ def demo(out: str) -> None:
     root = _PACKAGE / "demo" if (_PACKAGE / "demo").is_dir() else _PACKAGE.parent
     values = given({"out": out}, root / "configs" / "demo.toml")
 
-    from daskforest.report.reading import holds_run_of
+    from daskforest.runs.reading import holds_run_of
 
     values["overwrite"] = holds_run_of(values["out"], values["target"])
     _train(TrainOptions.parse(values), prefect=True)
@@ -56,8 +56,8 @@ def _train(options: TrainOptions, prefect: bool | None) -> None:
         start_importing()
 
     from daskforest.report.console import ConsoleMonitor
-    from daskforest.report.reading import follow_latest
-    from daskforest.training import Training, check_before_work
+    from daskforest.runs.reading import follow_latest
+    from daskforest.stages.training import Training, check_before_work
 
     # A folder that cannot be read is reported when the run claims it.
     with suppress(OSError):

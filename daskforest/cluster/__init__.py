@@ -1,1 +1,1 @@
-"""The driver loops, one for each stage, and the workers that they run on."""
+"""Pools of workers, and what they hold. Nothing here knows about forests."""

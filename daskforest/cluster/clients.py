@@ -10,13 +10,13 @@ import dask.config
 from distributed import Client, LocalCluster, get_client, worker_client
 
 from daskforest.cluster.dask_pool import DaskPool
-from daskforest.cluster.head_start import WARM, start_method
-from daskforest.cluster.plan import check_memory
+from daskforest.cluster.forkserver import WARM, start_method
 from daskforest.cluster.pool import Pool
 from daskforest.cluster.scratch import Scratch
 from daskforest.config import ClusterOptions
 from daskforest.errors import InputError, RunError
 from daskforest.monitor import Monitor
+from daskforest.stages.shared.plan import check_memory
 
 # Ctrl-C reaches the workers too, and each would print a traceback. The driver closes them instead.
 _IGNORE_INTERRUPTS = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"

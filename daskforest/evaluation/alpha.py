@@ -6,10 +6,10 @@ from fractions import Fraction
 
 import numpy as np
 
-from daskforest.dataset.blocks import Block
-from daskforest.dataset.exact import exact_sum
+from daskforest.arrays import Array
+from daskforest.binning.blocks import Block
+from daskforest.binning.exact import exact_sum
 from daskforest.evaluation.tally import Survey
-from daskforest.kernels.jit import Array
 from daskforest.kernels.layout import ENTROPY
 from daskforest.kernels.trees import add_pruned_votes
 from daskforest.model.pruning import kept_splits, split_gains

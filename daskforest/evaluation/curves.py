@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from daskforest.kernels.jit import Array
+from daskforest.arrays import Array
 
 _SCORE_BINS = 1 << 14
 _CURVE_POINTS = 200

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from daskforest.dataset.cuts import even_cuts, medians
-from daskforest.dataset.schema import CategoricalInput, Input, Schema
-from daskforest.evaluation.profile import Profile
-from daskforest.kernels.jit import Array
+from daskforest.arrays import Array
+from daskforest.binning.cuts import even_cuts, medians
+from daskforest.binning.profile import Profile
+from daskforest.binning.schema import CategoricalInput, Input, Schema
 from daskforest.kernels.layout import MISSING
 from daskforest.kernels.trees import add_votes
 from daskforest.model.tree import Tree, Units

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from daskforest.dataset.census import Census
-from daskforest.dataset.schema import Schema, Target
+from daskforest.arrays import Array
+from daskforest.binning.row_counts import Census
+from daskforest.binning.schema import Schema, Target
 from daskforest.evaluation.curves import class_totals, describe_outcomes, mean_square
 from daskforest.evaluation.tally import HELD_OUT, IN_BAG, Tally
 from daskforest.kernels.fit import LOG_LOSS, MISTAKES, PROBABILITY_FLOOR, SQUARES, WEIGHT
-from daskforest.kernels.jit import Array
 
 _EXTRA_NAMES = {"permutation": "Permutation", "rba": "RBA"}
 _UNBIASED = 2

@@ -6,12 +6,12 @@ from functools import reduce
 
 import numpy as np
 
-from daskforest.dataset.blocks import Block
+from daskforest.arrays import Array
+from daskforest.binning.blocks import Block
 from daskforest.evaluation.curves import count_outcomes
-from daskforest.evaluation.disturbance import METHODS, Donors, loss_rises
+from daskforest.evaluation.permutation import METHODS, Donors, loss_rises
 from daskforest.kernels.fit import add_tree_to_fit
 from daskforest.kernels.hashing import BAG, drawn
-from daskforest.kernels.jit import Array
 from daskforest.kernels.layout import Rows, Rules
 from daskforest.kernels.losses import (
     add_reductions,

@@ -8,8 +8,6 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from daskforest.config import ScoreOptions
-from daskforest.report.reading import read_summary
-from daskforest.report.run import FIT_STATISTICS, IMPORTANCE, read_table
 from daskforest.report.tables import (
     MEASURES,
     cell_text,
@@ -20,6 +18,8 @@ from daskforest.report.tables import (
     rare_events,
     some_tree_counts,
 )
+from daskforest.runs.reading import read_summary
+from daskforest.runs.run import FIT_STATISTICS, IMPORTANCE, read_table
 
 _PUNCTUATION = re.compile(f"[{re.escape(string.punctuation)}]")
 _MOST_ROWS = 200

@@ -17,12 +17,12 @@ from daskforest.config import (
     ScoreOptions,
     TrainOptions,
 )
-from daskforest.dataset.files import check_apart
 from daskforest.errors import InputError, suggest
 from daskforest.flows.pipelines import retrain_flow, score_flow
-from daskforest.flows.retraining import check_retraining
 from daskforest.flows.settings import refuse_credentials
-from daskforest.report.reading import LATEST
+from daskforest.runs.reading import LATEST
+from daskforest.sources.files import check_apart
+from daskforest.stages.retraining import check_retraining
 from daskforest.version import __version__
 
 

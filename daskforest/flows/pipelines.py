@@ -20,14 +20,14 @@ from daskforest.config import (
     with_absolute_paths,
 )
 from daskforest.flows.artifacts import run_artifacts, scoring_artifacts
-from daskforest.flows.retraining import Retraining
 from daskforest.flows.settings import refuse_credentials
 from daskforest.flows.watching import FlowMonitor
 from daskforest.monitor import Stage
-from daskforest.report.folder import BusyError
-from daskforest.report.reading import follow_latest
-from daskforest.scoring import ScoringRun
-from daskforest.training import Training
+from daskforest.runs.folder import BusyError
+from daskforest.runs.reading import follow_latest
+from daskforest.stages.retraining import Retraining
+from daskforest.stages.scoring import ScoringRun
+from daskforest.stages.training import Training
 from daskforest.urls import redacted
 
 _NO_GATE = PromotionOptions()

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from daskforest.dataset.blocks import Block, join_blocks
+from daskforest.arrays import Array
+from daskforest.binning.blocks import Block, join_blocks
 from daskforest.errors import InputError
 from daskforest.growth.frontier import Crown, Wanted
-from daskforest.growth.rules import Recipe
+from daskforest.growth.settings import Recipe
 from daskforest.kernels.entries import cell_width, scratch_for
 from daskforest.kernels.gathering import copy_by_slot, list_wanted
-from daskforest.kernels.jit import Array
 from daskforest.kernels.layout import NUMERIC_RULES, SUBSET_BYTES, Nodes, Rows, Rules
 from daskforest.kernels.routing import MAX_NODES
 from daskforest.kernels.subtree import grow_subtree

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from daskforest.kernels.jit import Array
+from daskforest.arrays import Array
 from daskforest.kernels.layout import LEAF, NUMERIC_RULES, SUBSET_BYTES, Nodes, Rules, Search
 from daskforest.kernels.routing import pack
 from daskforest.kernels.splitting import Splits

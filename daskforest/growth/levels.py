@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from daskforest.dataset.blocks import Block
-from daskforest.dataset.schema import padded_width
+from daskforest.arrays import Array
+from daskforest.binning.blocks import Block
+from daskforest.binning.schema import padded_width
 from daskforest.growth.frontier import Decisions, Wanted
 from daskforest.kernels.histogram import (
     MAX_PACKED_ROWS,
@@ -17,7 +18,6 @@ from daskforest.kernels.histogram import (
     draw_candidates,
     unpack_cells,
 )
-from daskforest.kernels.jit import Array
 from daskforest.kernels.layout import BINS, LEAF, SUBSET_BYTES, Rules
 from daskforest.kernels.routing import TILE
 from daskforest.kernels.splitting import Splits, choose_splits, workspace

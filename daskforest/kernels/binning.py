@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from daskforest.arrays import Array
 from daskforest.kernels.hashing import combine
 from daskforest.kernels.intrinsics import scalar
-from daskforest.kernels.jit import Array, i64, kernel, u64
+from daskforest.kernels.jit import i64, kernel, u64
 from daskforest.kernels.layout import MISSING, Rows
 
 

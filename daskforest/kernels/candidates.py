@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from daskforest.arrays import Array
 from daskforest.kernels.entries import Scratch, entry_at, offset
 from daskforest.kernels.hashing import next_input, restore_inputs
 from daskforest.kernels.intrinsics import WORDS, flattened, note_differences, stack_array
-from daskforest.kernels.jit import Array, i64, inline, routine, u64
+from daskforest.kernels.jit import i64, inline, routine, u64
 
 # An input that is the same in this many rows is probably constant.
 _GLANCE = 16

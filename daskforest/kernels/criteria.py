@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from daskforest.arrays import Array
 from daskforest.kernels.intrinsics import choose, scalar, stack_array, tail
-from daskforest.kernels.jit import Array, i64, inline, routine, u64
+from daskforest.kernels.jit import i64, inline, routine, u64
 from daskforest.kernels.layout import BINS, ENTROPY, GINI, NARROW_LANES, NARROW_MOST, Rules
 
 _VECTOR = 4

@@ -4,9 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from daskforest.arrays import Array
 from daskforest.kernels.hashing import MAX_BAG_COUNT
 from daskforest.kernels.intrinsics import WORDS, prefetch
-from daskforest.kernels.jit import Array, inline, u64
+from daskforest.kernels.jit import inline, u64
 from daskforest.kernels.layout import BINS, GINI, NARROW_LANES, Rules
 from daskforest.kernels.splitting import Workspace, workspace
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from daskforest.arrays import Array
 from daskforest.kernels.entries import AT_ONCE, LINE, MARK_WORDS, PLANE, Scratch, entry_at, offset
 from daskforest.kernels.histogram import add_to_cell
 from daskforest.kernels.intrinsics import (
@@ -15,7 +16,7 @@ from daskforest.kernels.intrinsics import (
     tail,
     trailing_zeros,
 )
-from daskforest.kernels.jit import Array, flag, i64, inline, routine, u64
+from daskforest.kernels.jit import flag, i64, inline, routine, u64
 from daskforest.kernels.layout import BINS, NARROW_MOST, Rows, Rules
 from daskforest.kernels.splitting import list_occupied
 

@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
+from daskforest.arrays import Array
 from daskforest.kernels.intrinsics import scalar, stack_array
-from daskforest.kernels.jit import Array, i64, kernel, routine, u64
+from daskforest.kernels.jit import i64, kernel, routine, u64
 from daskforest.kernels.layout import Rows
 
 WEIGHT, SQUARES, MISTAKES, LOG_LOSS = range(4)

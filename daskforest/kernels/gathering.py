@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from daskforest.arrays import Array
 from daskforest.kernels.histogram import FOUND
 from daskforest.kernels.intrinsics import stack_array
-from daskforest.kernels.jit import Array, kernel, u64
+from daskforest.kernels.jit import kernel, u64
 from daskforest.kernels.layout import Rows, Rules, Search
 from daskforest.kernels.routing import TILE, find_wanted
 

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from daskforest.kernels.jit import Array, i64, inline, kernel, u64
+from daskforest.arrays import Array
+from daskforest.kernels.jit import i64, inline, kernel, u64
 
 # Streams keep the different uses of one seed apart.
 BAG, ORDER, SAMPLE, DISTURBANCE = range(4)

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from daskforest.arrays import Array
 from daskforest.kernels.hashing import (
     MAX_BAG_COUNT,
     ORDER,
@@ -13,7 +14,7 @@ from daskforest.kernels.hashing import (
     stream_key,
 )
 from daskforest.kernels.intrinsics import add_pair, flattened, scalar, stack_array, tail
-from daskforest.kernels.jit import Array, i64, inline, kernel, u64
+from daskforest.kernels.jit import i64, inline, kernel, u64
 from daskforest.kernels.layout import BINS, FixedPoint, Rows, Rules, Search
 from daskforest.kernels.routing import TILE, find_wanted
 

@@ -8,7 +8,8 @@ from numba.core import cgutils, types
 from numba.cpython.unsafe.numbers import trailing_zeros as trailing_zeros
 from numba.extending import intrinsic
 
-from daskforest.kernels.jit import Array, i64, inline
+from daskforest.arrays import Array
+from daskforest.kernels.jit import i64, inline
 
 
 def _stack_array(_context: Any, size: Any, dtype: Any) -> Any:

@@ -4,12 +4,11 @@ import functools
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, ParamSpec, TypeAlias, TypeVar, cast
+from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
 import numpy as np
 
-Array: TypeAlias = np.ndarray[Any, Any]
 P = ParamSpec("P")
 R = TypeVar("R")
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskforest.kernels.jit import Array
+from daskforest.arrays import Array
 
 BINS = 256
 MISSING = 255

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from daskforest.arrays import Array
 from daskforest.kernels.histogram import weight_of
 from daskforest.kernels.intrinsics import flattened, prefetch, stack_array, tail
-from daskforest.kernels.jit import Array, inline, kernel, u64
+from daskforest.kernels.jit import inline, kernel, u64
 from daskforest.kernels.layout import LEAF, Rows
 
 _AHEAD = 16

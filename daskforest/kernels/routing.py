@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from daskforest.arrays import Array
 from daskforest.kernels.hashing import BAG, bag_count, draw, stream_key
 from daskforest.kernels.intrinsics import flattened, read, stack_array, tail
-from daskforest.kernels.jit import Array, flag, i64, inline, kernel, routine, u64
+from daskforest.kernels.jit import flag, i64, inline, kernel, routine, u64
 from daskforest.kernels.layout import (
     ALL_LEFT,
     LEAF,

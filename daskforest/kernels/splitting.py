@@ -4,10 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from daskforest.arrays import Array
 from daskforest.kernels.criteria import narrow_lane, scan
 from daskforest.kernels.hashing import combine
 from daskforest.kernels.intrinsics import flattened, scalar, stack_array
-from daskforest.kernels.jit import Array, i64, inline, kernel, routine, u64
+from daskforest.kernels.jit import i64, inline, kernel, routine, u64
 from daskforest.kernels.layout import (
     BINS,
     LEAF,

@@ -2,13 +2,14 @@
 
 from typing import Any
 
+from daskforest.arrays import Array
 from daskforest.kernels.candidates import find_candidates
 from daskforest.kernels.entries import Scratch, offset
 from daskforest.kernels.filling import clear_histograms, fill_histograms
 from daskforest.kernels.hashing import MAX_BAG_COUNT, ORDER, combine, stream_key
 from daskforest.kernels.histogram import row_terms, weight_of
 from daskforest.kernels.intrinsics import flattened
-from daskforest.kernels.jit import Array, i64, inline, kernel, routine, u64
+from daskforest.kernels.jit import i64, inline, kernel, routine, u64
 from daskforest.kernels.layout import (
     BINS,
     LEAF,

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from daskforest.arrays import Array
 from daskforest.kernels.intrinsics import flattened, prefetch, scalar
-from daskforest.kernels.jit import Array, kernel, u64
+from daskforest.kernels.jit import kernel, u64
 from daskforest.kernels.layout import LEAF
 
 _AHEAD = 16

@@ -1,1 +1,1 @@
-"""Trees and forests: what a run learns, apart from how it learns it."""
+"""Trees, the record of a trained model, its mean vote, pruning and the file formats."""

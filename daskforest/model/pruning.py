@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from daskforest.kernels.jit import Array
+from daskforest.arrays import Array
 from daskforest.kernels.layout import LEAF
 from daskforest.kernels.trees import mark_worth
 from daskforest.model.tree import Tree, Units

@@ -10,8 +10,7 @@ from typing import IO, Annotated, Any
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from daskforest.dataset.columns import Kind
-from daskforest.dataset.schema import (
+from daskforest.binning.schema import (
     MAX_CLASSES,
     MAX_LEVELS,
     CategoricalInput,
@@ -23,9 +22,10 @@ from daskforest.dataset.schema import (
 from daskforest.errors import InputError
 from daskforest.kernels.layout import NUMERIC_RULES
 from daskforest.kernels.routing import MAX_INPUTS
-from daskforest.model.forest import Forest
-from daskforest.model.grove import Grove
+from daskforest.model.packed_trees import Grove
 from daskforest.model.tree import PackedTree, Tree, Units
+from daskforest.prediction.forest import Forest
+from daskforest.sources.columns import Kind
 
 FORMAT = 1
 _MAGIC = b"\x89FOREST\n"

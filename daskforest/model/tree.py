@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from daskforest.kernels.jit import Array
+from daskforest.arrays import Array
 from daskforest.kernels.layout import LEAF, NUMERIC_RULES, SUBSET_BYTES, Nodes, Routes
 from daskforest.kernels.routing import MAX_NODES, find_leaves, pack
 from daskforest.kernels.trees import fill_shares, fill_sums, reachable

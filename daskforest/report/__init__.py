@@ -1,1 +1,1 @@
-"""What people read: run folders, terminal tables and the HTML page."""
+"""What people read: the terminal, a notebook and the page."""

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from daskforest.dataset.columns import Kind
-from daskforest.dataset.schema import Input, NumericInput, Schema
+from daskforest.binning.schema import Input, NumericInput, Schema
 from daskforest.report.tables import HELD_OUT, MEASURES, cell_text
 from daskforest.report.values import value_text
+from daskforest.sources.columns import Kind
 
 Figure = dict[str, Any]
 

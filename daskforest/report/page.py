@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import jinja2
 import pandas as pd
 
+from daskforest.binning.schema import Schema
 from daskforest.config import ModelOptions
-from daskforest.dataset.schema import Schema
 from daskforest.evaluation.tables import ranking_measure
 from daskforest.report import figures, tables
 from daskforest.report.glossary import MEANINGS

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from daskforest.dataset.schema import CategoricalInput, Input
+from daskforest.arrays import Array
+from daskforest.binning.schema import CategoricalInput, Input
 from daskforest.errors import InputError
-from daskforest.kernels.jit import Array
 from daskforest.kernels.layout import (
     BINS,
     LEAF,
@@ -16,9 +16,9 @@ from daskforest.kernels.layout import (
     NUMERIC_RULES,
 )
 from daskforest.kernels.losses import class_losses
-from daskforest.model.forest import Forest
 from daskforest.model.pruning import split_gains
 from daskforest.model.tree import Tree
+from daskforest.prediction.forest import Forest
 from daskforest.report.tables import cell_text
 from daskforest.report.values import value_text
 

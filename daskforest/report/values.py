@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from daskforest.dataset.columns import Kind
+from daskforest.sources.columns import Kind
 
 _DAY = 86_400
 _MICRO = 10**6

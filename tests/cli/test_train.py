@@ -14,7 +14,7 @@ import pytest
 from distributed import Client
 
 import daskforest
-from daskforest.growth.checkpoint import Checkpoint
+from daskforest.runs.checkpoint import Checkpoint
 from tests.helpers import assert_same_table, local_cluster, run_python
 
 

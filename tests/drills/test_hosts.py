@@ -8,11 +8,11 @@ import pytest
 
 import daskforest
 from tests.drills.hosts import Network
-from tests.faults.rig import until
+from tests.rig import until
 
 # The command, with every table kept on the workers' disks.
 ON_DISK = """
-from daskforest.cluster import plan
+from daskforest.stages.shared import plan
 from daskforest.cli.main import main
 plan.TABLE_SHARE = 0
 main()

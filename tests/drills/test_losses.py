@@ -10,10 +10,10 @@ import pytest
 from distributed import Client
 
 import daskforest
-from daskforest.cluster import plan
 from daskforest.errors import RunError
-from tests.faults.driver import have_ended, standing_driver
-from tests.faults.rig import LAYOUT, MODEL_OPTIONS, Log, before_rows_move, before_steps, until
+from daskforest.stages.shared import plan
+from tests.driver import have_ended, standing_driver
+from tests.rig import LAYOUT, MODEL_OPTIONS, Log, before_rows_move, before_steps, until
 
 WAVES = {"batch_trees": 1}
 STEPS = {

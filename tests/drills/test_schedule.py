@@ -9,7 +9,7 @@ import pytest
 
 import daskforest
 from daskforest.flows.server import local_server
-from daskforest.report.reading import read_summary
+from daskforest.runs.reading import read_summary
 from tests.flows.prefect_api import Api, command, running, until, write_config
 from tests.helpers import ROOT, make_table
 

@@ -6,7 +6,7 @@ import pytest
 from sklearn import dummy, metrics
 
 import daskforest
-from daskforest.cluster.plan import Budget
+from daskforest.stages.shared.plan import Budget
 from tests.helpers import assert_same_table, make_table, reference_trees, train_both, write_parts
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

@@ -5,12 +5,12 @@ import pandas as pd
 import pytest
 
 import daskforest
-from daskforest.dataset.columns import Kind
-from daskforest.dataset.schema import NumericInput, Schema, Target
+from daskforest.binning.schema import NumericInput, Schema, Target
 from daskforest.evaluation import tables
 from daskforest.evaluation.tally import Tally
 from daskforest.kernels.layout import LEAF
 from daskforest.kernels.losses import add_reductions, class_losses
+from daskforest.sources.columns import Kind
 from tests.helpers import assert_same_table, shared_data
 
 # The sets of a training tally, and of a validation tally, whose first set we leave unused.

@@ -5,7 +5,7 @@ import yaml
 
 import daskforest
 from daskforest.config import read_config, split_schedule
-from daskforest.report.reading import read_summary
+from daskforest.runs.reading import read_summary
 from tests.flows.prefect_api import write_config
 from tests.helpers import ROOT, make_table
 

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import daskforest
-from daskforest.report.reading import read_summary
+from daskforest.runs.reading import read_summary
 from tests.flows.prefect_api import command, until, write_config
 from tests.helpers import ROOT, make_table, run_python
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import daskforest
 from daskforest import InputError
-from daskforest.model.grove import Grove
+from daskforest.model.packed_trees import Grove
 from daskforest.model.storage import read_forest, write_forest
 from daskforest.model.tree import PackedTree
 from tests.helpers import make_table

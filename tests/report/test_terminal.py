@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import daskforest
-from daskforest.report.run import IMPORTANCE, read_table
+from daskforest.runs.run import IMPORTANCE, read_table
 from tests.helpers import make_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

@@ -1,0 +1,139 @@
+"""Warnings about columns that can be read, but are probably not what the user meant."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from daskforest.arrays import Array
+from daskforest.binning.roles import Roles
+from daskforest.binning.sample import Sample
+from daskforest.binning.schema import CategoricalInput, Schema
+from daskforest.kernels.layout import MISSING
+from daskforest.sources.columns import Column, Kind
+from daskforest.sources.fragments import Part
+
+_MOST_LISTED = 10
+_FEWEST_FOR_ID = 30
+_ID_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|key))$|[a-z](?:Id|ID)$")
+
+
+def listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
+    return ", ".join(f'"{name}"' for name in names[:_MOST_LISTED]) + more
+
+
+def _columns(names: Sequence[str], one: str, several: str) -> str:
+    return (
+        f"Column {listed(names)} {one}" if len(names) == 1 else f"Columns {listed(names)} {several}"
+    )
+
+
+def _capped(messages: Sequence[str]) -> Iterator[str]:
+    yield from messages[:_MOST_LISTED]
+    if len(messages) > _MOST_LISTED:
+        yield f"{len(messages) - _MOST_LISTED:,} more warnings like the last are not shown."
+
+
+def reading_warnings(parts: Sequence[Part], used: Sequence[Column]) -> Iterator[str]:
+    """What was skipped or assumed in reading these columns, and the files that lack one."""
+    yield from _capped([warning for part in parts for warning in part.warnings])
+    yield from _capped([column.doubt for column in used if column.doubt])
+    filled, wanted = [part for part in parts if part.rows], {column.name for column in used}
+    unstored: dict[int, set[str]] = {}
+    lacking: dict[str, list[str]] = {}
+    for part in filled:
+        if id(part.columns) not in unstored:
+            unstored[id(part.columns)] = wanted - {column.name for column in part.columns}
+        for name in unstored[id(part.columns)].difference(
+            dict(part.file.keys if part.file else ())
+        ):
+            lacking.setdefault(name, []).append(part.name)
+    yield from _capped(
+        [
+            f'Column "{name}" is absent from {len(files):,} of {len(filled):,} files, such as '
+            f"{files[0]}. It is missing in their rows."
+            for name, files in sorted(lacking.items())
+        ]
+    )
+
+
+def id_like(sample: Sample, roles: Roles, rows: int) -> list[str]:
+    """The inputs in which hardly any value comes twice, apart from measurements."""
+    names = []
+    for column, category, seen in zip(roles.inputs, roles.categorical, sample.columns, strict=True):
+        values = pa.concat_arrays(seen.drawn).drop_null()
+        if category:
+            suspect = len(values) >= _FEWEST_FOR_ID
+        else:
+            suspect = column.kind == Kind.NUMBER and _counts_rows(column, values.to_numpy(), rows)
+        if suspect and len(pc.unique(values)) >= 0.98 * len(values):
+            names.append(column.name)
+    return names
+
+
+def _counts_rows(column: Column, numbers: Array, rows: int) -> bool:
+    if (numbers[:8] > np.floor(numbers[:8])).any():
+        return False
+    numbers = numbers[np.abs(numbers) < 1e30]
+    if len(numbers) < _FEWEST_FOR_ID or (numbers != np.floor(numbers)).any():
+        return False
+    return bool(_ID_NAME.search(column.name) or np.ptp(numbers) < 2 * rows)
+
+
+def id_warnings(names: Sequence[str]) -> Iterator[str]:
+    if names:
+        yield (
+            f"{_columns(names, 'looks like an id', 'look like ids')}: nearly every row has a "
+            "value of its own. Pass --id or --drop for such a column."
+        )
+
+
+def twin_warnings(schema: Schema) -> Iterator[str]:
+    labelled = [(c.name, c.levels) for c in schema.inputs if isinstance(c, CategoricalInput)]
+    yield from _capped(
+        [
+            f'Column "{name}" has values that differ only in case, spaces or a full stop, and '
+            f"count as different: {'; '.join(map(listed, twins[:_MOST_LISTED]))}."
+            for name, labels in [(schema.target.name, schema.target.labels or ()), *labelled]
+            if (twins := _twins(labels))
+        ]
+    )
+
+
+def _twins(labels: Iterable[str]) -> list[list[str]]:
+    groups: dict[str, list[str]] = {}
+    for label in labels:
+        folded = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+        groups.setdefault(folded.removesuffix("."), []).append(label)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def bin_warnings(schema: Schema, bin_counts: Array) -> Iterator[str]:
+    """Inputs that are constant, and those whose levels did not all get a bin."""
+    constant, pooled = [], []
+    for column, counts in zip(schema.inputs, bin_counts, strict=True):
+        if isinstance(column, CategoricalInput) and column.pooled:
+            kept = len(column.levels)
+            if kept:  # With none it is an id, and has that warning.
+                pooled.append(
+                    f'Column "{column.name}" has too many categories for a bin each. The {kept} '
+                    f"most common are kept, and the others, in "
+                    f"{counts[kept] / counts[:MISSING].sum():.1%} of its values, are pooled as one."
+                )
+        elif np.count_nonzero(counts) == 1:
+            constant.append(column.name)
+    yield from _capped(pooled)
+    if constant:
+        yield f"{_columns(constant, 'is', 'are')} constant or empty, and cannot help to predict."
+
+
+def leak_warnings(names: Sequence[str], target: str) -> Iterator[str]:
+    if names:
+        yield (
+            f'{_columns(names, "alone predicts", "each predict")} "{target}" almost perfectly. '
+            "Pass --drop for a column that is not known before the target is."
+        )

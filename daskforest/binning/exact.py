@@ -1,0 +1,33 @@
+"""Sums of floats without rounding, which therefore do not depend on how rows are partitioned."""
+
+from fractions import Fraction
+
+import numpy as np
+
+from daskforest.arrays import Array
+
+# Halves of a mantissa add up exactly in float64, for this many values at a time.
+_HALF_BITS = 27
+_CHUNK = 1 << 25
+
+
+def exact_sums(values: Array, groups: Array, count: int) -> list[Fraction]:
+    """The sum of the finite `values` in each of `count` groups."""
+    sums = [Fraction(0)] * count
+    for start in range(0, len(values), _CHUNK):
+        mantissas, exponents = np.frexp(values[start : start + _CHUNK])
+        scaled = np.ldexp(mantissas, _HALF_BITS)
+        high = np.floor(scaled)
+        least = int(exponents.min())
+        span = int(exponents.max()) - least + 1
+        keys = groups[start : start + _CHUNK].astype(np.int64) * span + (exponents - least)
+        highs, lows = np.bincount(keys, high), np.bincount(keys, scaled - high)
+        for key in np.flatnonzero((highs != 0) | (lows != 0)).tolist():
+            group, exponent = divmod(key, span)
+            unit = Fraction(2) ** (exponent + least - _HALF_BITS)
+            sums[group] += (Fraction(highs[key]) + Fraction(lows[key])) * unit
+    return sums
+
+
+def exact_sum(values: Array) -> Fraction:
+    return exact_sums(values, np.zeros(len(values), np.int64), 1)[0]

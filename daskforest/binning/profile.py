@@ -1,0 +1,141 @@
+"""What the binned training rows look like: counts by bin, the target's spread, and a few rows."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from daskforest.arrays import Array
+from daskforest.binning.blocks import Block
+from daskforest.binning.schema import CategoricalInput, Input, Schema
+from daskforest.kernels.binning import checksum, count_bins
+from daskforest.kernels.hashing import SAMPLE, bag_thresholds, drawn
+from daskforest.kernels.layout import BINS, MISSING
+
+_EXAMPLES = 256
+# The rows on which each input is tried alone.
+_PROBE_ROWS = 4096
+_PROBE_CELLS = 1 << 21
+_FEWEST_PROBED = 20
+# The share of the target's variance that one input must explain to be suspected of leaking it.
+_LEAK = {"classification": 0.88, "regression": 0.98}
+
+
+@dataclass(frozen=True)
+class Profile:
+    bin_counts: Array  # int64[inputs, BINS]
+    squares: float  # Σ weight × (target − mean)²
+    example_rows: Array  # their numbers, rising
+    examples: Array  # their bins
+    checksum: int  # of all rows, whatever their partitions
+    probe_bins: Array  # of a larger sample of rows, in no order
+    probe_targets: Array
+
+
+def profile_blocks(blocks: Iterable[Block], schema: Schema, rows: int, mean: float) -> Profile:
+    counts, squares, digest = np.zeros((len(schema.inputs), BINS), np.int64), 0.0, 0
+    numbers, examples = [np.empty(0, np.int64)], [schema.empty_bins(0)]
+    thresholds = bag_thresholds(min(1, _EXAMPLES / rows), bootstrap=False)
+    share = min(_PROBE_ROWS, _PROBE_CELLS // len(schema.inputs)) / rows
+    probing = bag_thresholds(min(1, share), bootstrap=False)
+    probe_bins, probe_targets = [schema.empty_bins(0)], [np.empty(0)]
+    for block in blocks:
+        count_bins(block.bins, counts)
+        wide = block.rows()
+        digest += checksum(wide)
+        deviations = (wide.target - mean) ** 2
+        squares += float((deviations * block.weight if len(block.weight) else deviations).sum())
+        chosen = np.flatnonzero(drawn(0, SAMPLE, 1, block.first, len(block), thresholds))
+        numbers.append(chosen + block.first)
+        examples.append(block.bins[chosen])
+        probed = np.flatnonzero(drawn(0, SAMPLE, 2, block.first, len(block), probing))
+        probe_bins.append(block.bins[probed])
+        probe_targets.append(wide.target[probed])
+    return Profile(
+        counts,
+        squares,
+        np.concatenate(numbers),
+        np.concatenate(examples),
+        digest % 2**64,
+        np.concatenate(probe_bins),
+        np.concatenate(probe_targets),
+    )
+
+
+def merge_profiles(parts: Sequence[Profile]) -> Profile:
+    numbers = np.concatenate([part.example_rows for part in parts])
+    order = np.argsort(numbers)
+    return Profile(
+        np.sum([part.bin_counts for part in parts], axis=0),
+        sum(part.squares for part in parts),
+        numbers[order],
+        np.concatenate([part.examples for part in parts])[order],
+        sum(part.checksum for part in parts) % 2**64,
+        np.concatenate([part.probe_bins for part in parts]),
+        np.concatenate([part.probe_targets for part in parts]),
+    )
+
+
+def lone_predictors(schema: Schema, profile: Profile) -> list[str]:
+    """The inputs whose bin alone gives a row's target away.
+
+    Each row is predicted from the others in its bin, so that many small bins earn nothing.
+    """
+    target, classes = profile.probe_targets, schema.target.labels is not None
+    commonest = np.unique(target, return_counts=True)[1].max(initial=0)
+    if len(target) - commonest < _FEWEST_PROBED:
+        return []
+    if classes:
+        target = np.unique(target, return_inverse=True)[1]
+
+    def error(bins: Array) -> float:
+        sizes, losses = (_gini_by_bin if classes else _squares_by_bin)(bins, target)
+        shared = sizes > 1
+        if sizes[shared].sum() < 0.9 * len(target):
+            return np.inf
+        left_out = losses[shared] * (sizes[shared] / (sizes[shared] - 1)) ** 2
+        return float(left_out.sum() / sizes[shared].sum())
+
+    most = (1 - _LEAK[schema.target.task]) * error(np.zeros(len(target), np.int64))
+    return [
+        column.name
+        for column, bins in zip(schema.inputs, profile.probe_bins.T, strict=False)
+        if error(_probed_bins(column, bins.astype(np.int64))) < most
+    ]
+
+
+def _probed_bins(column: Input, bins: Array) -> Array:
+    """In a small table, neighbouring bins are joined so that each has a few rows."""
+    if isinstance(column, CategoricalInput):
+        return bins
+    return np.where(bins == MISSING, MISSING, bins // (4 * len(column.edges) // len(bins) + 1))
+
+
+def _gini_by_bin(bins: Array, target: Array) -> tuple[Array, Array]:
+    classes = int(target.max()) + 1
+    counts = np.bincount(bins * classes + target, minlength=BINS * classes).reshape(BINS, classes)
+    sizes = counts.sum(axis=1)
+    return sizes, sizes - (counts**2).sum(axis=1) / np.maximum(sizes, 1)
+
+
+def _squares_by_bin(bins: Array, target: Array) -> tuple[Array, Array]:
+    sizes = np.bincount(bins)
+    means = np.bincount(bins, target) / np.maximum(sizes, 1)
+    return sizes, np.bincount(bins, (target - means[bins]) ** 2)
+
+
+def describe_inputs(schema: Schema, profile: Profile) -> list[dict[str, Any]]:
+    """A record for each input, as summary.json holds them."""
+    records = []
+    for column, counts in zip(schema.inputs, profile.bin_counts, strict=True):
+        shares = counts / counts.sum()
+        record = {"name": column.name, "missing_share": float(shares[MISSING])}
+        if isinstance(column, CategoricalInput):
+            levels = len(column.levels)
+            pooled = float(shares[levels]) if column.pooled else 0.0
+            record |= {"kind": "category", "levels": levels, "pooled_share": pooled}
+        else:
+            record |= {"kind": column.kind.value, "bins": len(column.edges) + 1}
+        records.append(record)
+    return records

@@ -1,0 +1,95 @@
+"""Which column plays which role."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from daskforest.binning.schema import Schema
+from daskforest.config import DataOptions, required
+from daskforest.errors import InputError, suggest
+from daskforest.kernels.routing import MAX_INPUTS
+from daskforest.monitor import Monitor
+from daskforest.sources.columns import Column, Kind
+from daskforest.sources.inference import as_id
+
+
+@dataclass(frozen=True)
+class Roles:
+    target: Column
+    weight: Column | None
+    inputs: tuple[Column, ...]
+    categorical: tuple[bool, ...]
+    ids: tuple[Column, ...]
+
+    @property
+    def outcome(self) -> tuple[Column, ...]:
+        """The columns that decide whether a row is used."""
+        return (self.target,) if self.weight is None else (self.target, self.weight)
+
+
+def find_column(columns: Mapping[str, Column], name: str, role: str, origin: str = "") -> Column:
+    if name not in columns:
+        listed = ", ".join(list(columns)[:20]) + (", …" if len(columns) > 20 else "")
+        hint = suggest(name, columns) or f" The columns are: {listed}."
+        lacks = f"{origin} has" if origin else "There is"
+        raise InputError(f'{lacks} no column "{name}" ({role}).{hint}')
+    return columns[name]
+
+
+def input_columns(schema: Schema, columns: Mapping[str, Column], origin: str) -> tuple[Column, ...]:
+    """The columns of another table that serve as a model's inputs."""
+    return tuple(
+        wanted.reading(find_column(columns, wanted.name, "an input of the model", origin), origin)
+        for wanted in schema.inputs
+    )
+
+
+def assign_roles(columns: Mapping[str, Column], options: DataOptions, monitor: Monitor) -> Roles:
+    target = find_column(columns, required(options.target, "target"), "option target").checked()
+    weight = None
+    if options.weight is not None:
+        weight = find_column(columns, options.weight, "option weight").checked()
+        if weight.kind != Kind.NUMBER or weight == target:
+            raise InputError(f'The weight "{weight.name}" must be a numeric column of its own.')
+    for option in ("features", "drop", "categorical", "id"):
+        for name in getattr(options, option):
+            find_column(columns, name, f"option {option}")
+    if target.kind not in (Kind.NUMBER, Kind.BOOLEAN, Kind.TEXT, Kind.EMPTY):
+        raise InputError(
+            f'The target "{target.name}" has type {target.type}. '
+            "It must hold numbers, text or booleans."
+        )
+    reserved = {target.name: "the target", options.weight: "the weight"}
+    reserved |= dict.fromkeys(options.id, "an id")
+    inputs = []
+    for name in dict.fromkeys(options.features or columns):
+        if name in reserved and options.features:
+            raise InputError(f'Column "{name}" is {reserved[name]}, so it cannot be in features.')
+        if name in reserved or name in options.drop:
+            continue
+        named = name in options.features or name in options.categorical
+        if columns[name].index and not named:
+            monitor.warn(
+                f'Column "{name}" is a stored pandas index and is left out. '
+                "List it in features to use it."
+            )
+        elif columns[name].checked().kind != Kind.UNSUPPORTED:
+            inputs.append(columns[name])
+        elif named:
+            raise InputError(f'Column "{name}" has type {columns[name].type}, which is no input.')
+        else:
+            monitor.warn(f'Column "{name}" has type {columns[name].type} and is left out.')
+    if not inputs:
+        raise InputError(f'No column is left as an input to predict "{target.name}" from.')
+    if len(inputs) > MAX_INPUTS:
+        raise InputError(f"There are {len(inputs):,} inputs, and the limit is {MAX_INPUTS:,}.")
+    categorical = tuple(
+        column.dictionary
+        or column.kind in (Kind.TEXT, Kind.BOOLEAN)
+        or column.name in options.categorical
+        for column in inputs
+    )
+    ids = tuple(
+        columns[name] if name in (target.name, options.weight) else as_id(columns[name]).checked()
+        for name in dict.fromkeys(options.id)
+    )
+    return Roles(target, weight, tuple(inputs), categorical, ids)

@@ -1,0 +1,198 @@
+"""The first pass: which rows are used, and what the target is. Counts and sums are exact."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+
+import numpy as np
+import pyarrow as pa
+
+from daskforest.arrays import Array
+from daskforest.binning.exact import exact_sum, exact_sums
+from daskforest.binning.roles import Roles
+from daskforest.binning.schema import MAX_CLASSES, Target
+from daskforest.errors import InputError
+from daskforest.sources.columns import Kind
+from daskforest.sources.partitions import Batch
+from daskforest.sources.values import as_numbers, encode_labels, is_present
+
+# Squares of targets and of weights must stay finite.
+LARGEST = 1e100
+_SURELY_CLASSES = 20
+_SURELY_NUMBERS = 100
+_GROUP_ROWS = 1 << 15
+
+
+@dataclass
+class Census:
+    rows_read: int = 0
+    missing_targets: int = 0
+    # Rows used, by partition: what numbers the rows of the whole table.
+    rows: dict[int, int] = field(default_factory=dict)
+    weight: Fraction = Fraction(0)
+    weighted_target: Fraction = Fraction(0)
+    whole: bool = True
+    # The weight of each value of the target; None if there are more than MAX_CLASSES.
+    labels: dict[str, Fraction] | None = field(default_factory=dict)
+
+    @property
+    def rows_used(self) -> int:
+        return sum(self.rows.values())
+
+    @property
+    def mean(self) -> float:
+        return float(self.weighted_target / self.weight)
+
+
+def row_weights(table: pa.Table, roles: Roles) -> Array:
+    return np.ones(len(table)) if roles.weight is None else as_numbers(table[roles.weight.name])
+
+
+def used_rows(batches: Iterable[Batch], roles: Roles) -> Iterator[pa.Table]:
+    """The rows that have a target and a weight above 0."""
+    for batch in batches:
+        target = batch.table[roles.target.name]
+        if roles.weight is None and not target.null_count and pa.types.is_integer(target.type):
+            yield batch.table
+            continue
+        used = is_present(target)
+        if roles.weight is not None:
+            weights = row_weights(batch.table, roles)
+            wrong = weights[used & ~((weights >= 0) & (weights <= LARGEST))]
+            if len(wrong):
+                value = "a missing value" if np.isnan(wrong[0]) else f"{wrong[0]:g}"
+                raise InputError(
+                    f'{batch.origin}: the weight "{roles.weight.name}" holds {value}. '
+                    f"Weights must be between 0 and {LARGEST:g}."
+                )
+            used &= weights > 0
+        if used.any():
+            yield batch.table if used.all() else batch.table.filter(used)
+
+
+def take_census(batches: Iterable[Batch], roles: Roles, partition: int) -> Census:
+    census = Census(rows={partition: 0})
+    for group in _grouped(batches):
+        try:
+            joined = Batch(group[0].origin, pa.concat_tables(batch.table for batch in group))
+            _add_batch(census, joined, roles, partition)
+        except InputError:
+            for batch in group:  # Again one by one, so that the message names the right file.
+                _add_batch(census, batch, roles, partition)
+            raise
+    return census
+
+
+def _grouped(batches: Iterable[Batch]) -> Iterator[list[Batch]]:
+    """Counting costs much the same for many rows as for few, so small files are joined."""
+    group: list[Batch] = []
+    rows = 0
+    for batch in batches:
+        if group and (rows > _GROUP_ROWS or batch.table.schema != group[0].table.schema):
+            yield group
+            group, rows = [], 0
+        group.append(batch)
+        rows += len(batch.table)
+    if group:
+        yield group
+
+
+def _add_batch(census: Census, batch: Batch, roles: Roles, partition: int) -> None:
+    census.rows_read += len(batch.table)
+    census.missing_targets += int((~is_present(batch.table[roles.target.name])).sum())
+    for table in used_rows([batch], roles):
+        census.rows[partition] += len(table)
+        _count(census, table, roles, batch.origin)
+
+
+def _count(census: Census, table: pa.Table, roles: Roles, origin: str) -> None:
+    target, weights = table[roles.target.name], row_weights(table, roles)
+    census.weight += len(table) if roles.weight is None else exact_sum(weights)
+    if roles.target.kind != Kind.TEXT:
+        numbers = as_numbers(target)
+        if not np.abs(numbers).max() <= LARGEST:
+            value = numbers[np.argmax(np.abs(numbers))]
+            raise InputError(
+                f'{origin}: the target "{roles.target.name}" holds '
+                f"{'an infinite value' if np.isinf(value) else f'{value:g}'}. "
+                f"Correct it or make it missing: targets must be within ±{LARGEST:g}."
+            )
+        census.weighted_target += exact_sum(numbers * weights)
+        census.whole &= bool((numbers == np.floor(numbers)).all())
+    if census.labels is None:
+        return
+    labels, indices = encode_labels(target)
+    used, groups = np.unique(indices, return_inverse=True)
+    if len(used) > MAX_CLASSES:
+        census.labels = None
+        return
+    sums = exact_sums(weights, groups, len(used))
+    _add_labels(census, zip(labels.take(used).to_pylist(), sums, strict=True))
+
+
+def _add_labels(census: Census, weights: Iterable[tuple[str, Fraction]]) -> None:
+    if census.labels is not None:
+        for label, weight in weights:
+            census.labels[label] = census.labels.get(label, Fraction(0)) + weight
+        if len(census.labels) > MAX_CLASSES:
+            census.labels = None
+
+
+def merge_censuses(parts: Sequence[Census]) -> Census:
+    total = Census()
+    rows: Counter[int] = Counter()
+    for part in parts:
+        total.rows_read += part.rows_read
+        total.missing_targets += part.missing_targets
+        rows.update(part.rows)
+        total.weight += part.weight
+        total.weighted_target += part.weighted_target
+        total.whole &= part.whole
+        if part.labels is None:
+            total.labels = None
+        else:
+            _add_labels(total, part.labels.items())
+    total.rows = dict(rows)
+    return total
+
+
+def check_rows(census: Census, roles: Roles, location: str) -> None:
+    if not census.rows_read:
+        raise InputError(f"{location}: there are no rows, or none that pass the filters.")
+    if not census.rows_used:
+        raise InputError(
+            f'{location}: there are no rows to use: in each the target "{roles.target.name}" is '
+            "missing" + ("." if roles.weight is None else " or the weight is 0.")
+        )
+
+
+def decide_target(census: Census, roles: Roles, task: str | None, as_category: bool) -> Target:
+    name, kind = roles.target.name, roles.target.kind
+    distinct = MAX_CLASSES + 1 if census.labels is None else len(census.labels)
+    if task is None:
+        if kind != Kind.NUMBER or as_category or roles.target.dictionary:
+            task = "classification"
+        elif not census.whole or distinct > _SURELY_NUMBERS:
+            task = "regression"
+        elif distinct > _SURELY_CLASSES:
+            raise InputError(
+                f'The target "{name}" holds {distinct} different whole numbers, which could be '
+                "classes or amounts. Pass --task classification or --task regression."
+            )
+    if task == "regression":
+        if kind == Kind.TEXT:
+            raise InputError(f'The target "{name}" is text, and regression needs numbers.')
+        return Target(name, None)
+    if census.labels is None:
+        raise InputError(
+            f'The target "{name}" has more than {MAX_CLASSES:,} classes, as an id would. Choose '
+            "another target" + (", or pass --task regression." if kind == Kind.NUMBER else ".")
+        )
+    if distinct == 1:
+        raise InputError(
+            f'The target "{name}" has one class, "{next(iter(census.labels))}", in the rows that '
+            "are used. There is nothing to learn without a second."
+        )
+    labels = sorted(census.labels, key=Fraction if kind == Kind.NUMBER else str)
+    return Target(name, tuple(labels), kind)

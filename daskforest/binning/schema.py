@@ -1,0 +1,184 @@
+"""The inputs and target of a model, and how raw values become bins. It travels with the model."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from daskforest.arrays import Array
+from daskforest.errors import InputError
+from daskforest.kernels.binning import bin_numbers
+from daskforest.kernels.layout import BINS, MISSING
+from daskforest.sources.columns import INSTANTS, Column, Kind
+from daskforest.sources.inference import as_known_category, as_known_number
+from daskforest.sources.values import SPARE_ZEROS, as_numbers, label_codes
+
+MAX_CLASSES = 1000
+MAX_LEVELS = 255
+_UNSEEN = -1
+_TRUTHS = dict.fromkeys(("false", "False", "FALSE", "0"), False)
+_TRUTHS |= dict.fromkeys(("true", "True", "TRUE", "1"), True)
+
+
+@dataclass(frozen=True, eq=False)
+class NumericInput:
+    """A value's bin is the number of edges below it."""
+
+    name: str
+    kind: Kind
+    edges: Array
+
+    @cached_property
+    def padded_edges(self) -> Array:
+        return np.concatenate([self.edges, np.full(BINS - len(self.edges), np.inf)])
+
+    def reading(self, column: Column, origin: str) -> Column:
+        """Another table's column, as it is read for this input."""
+        if self.kind == Kind.EMPTY or column.kind == Kind.EMPTY or column.blank:
+            return column
+        column = as_known_number(column).checked()
+        kinds = {column.kind, self.kind}
+        if kinds not in ({self.kind}, INSTANTS, {Kind.NUMBER, Kind.BOOLEAN}):
+            raise InputError(
+                f'{origin}: column "{self.name}" is {column.kind} here but was {self.kind} in '
+                "training. Convert it first."
+            )
+        return column
+
+
+@dataclass(frozen=True, eq=False)
+class CategoricalInput:
+    """A level's bin is its index. If `pooled`, all other levels share the next bin."""
+
+    name: str
+    levels: tuple[str, ...]
+    pooled: bool
+    # What training took for missing in this column, if it came from a text file.
+    missing: tuple[str, ...] | None = None
+
+    @cached_property
+    def codes(self) -> dict[str, int]:
+        """The bin of each spelling. Libraries turn booleans into text or numbers unasked."""
+        codes = {level: code for code, level in enumerate(self.levels)}
+        truths = [_TRUTHS.get(level) for level in self.levels]
+        if self.pooled or None in truths or len(set(truths)) < len(truths):
+            return {t: code for level, code in codes.items() for t in _times(level)} | codes
+        return {text: truths.index(truth) for text, truth in _TRUTHS.items() if truth in truths}
+
+    @cached_property
+    def _known(self) -> tuple[pa.Array, Array]:
+        bins = [*self.codes.values(), len(self.levels) if self.pooled else _UNSEEN, MISSING]
+        return pa.array(self.codes, pa.large_string()), np.array(bins, np.int32)
+
+    def bins(self, values: Any) -> Array:
+        """_UNSEEN for a level that has none."""
+        spellings, bins = self._known
+        found: Array = bins[label_codes(values, spellings, len(spellings), len(spellings) + 1)]
+        return found
+
+    def reading(self, column: Column, origin: str) -> Column:
+        """Another table's column, as it is read for this input."""
+        if column.kind == Kind.UNSUPPORTED:
+            raise InputError(
+                f'{origin}: column "{self.name}" has type {column.type}, which is no input.'
+            )
+        return as_known_category(column, self.levels, self.missing)
+
+
+def _times(level: str) -> list[str]:
+    """If the level is a date or a timestamp, its plainest spellings."""
+    if not re.fullmatch(r"\d{4}-\d\d-\d\d( \d\d:\d\d:\d\d(\.\d+)?)?", level):
+        return []
+    short = re.sub(SPARE_ZEROS, r"\1", level).removesuffix(" 00:00:00")
+    return [short] if " " in short else [short, f"{short} 00:00:00"]
+
+
+Input = NumericInput | CategoricalInput
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    labels: tuple[str, ...] | None  # None for a numeric target
+    kind: Kind = Kind.NUMBER
+
+    @property
+    def task(self) -> str:
+        return "regression" if self.labels is None else "classification"
+
+    @property
+    def outputs(self) -> int:
+        return 1 if self.labels is None else len(self.labels)
+
+    @property
+    def classes(self) -> Array | None:
+        """The classes in the data's own type."""
+        if self.labels is None:
+            return None
+        if self.kind == Kind.BOOLEAN:
+            return np.array([label == "true" for label in self.labels])
+        if self.kind != Kind.NUMBER:
+            return np.array(self.labels, dtype=object)
+        whole = all(label.lstrip("-").isdecimal() for label in self.labels)
+        numbers = [(int if whole else float)(label) for label in self.labels]
+        # NumPy would round a mixture of small and unsigned 64-bit numbers to floats.
+        unsigned = whole and min(numbers) >= 0 and 2**63 <= max(numbers) < 2**64
+        return np.array(numbers, np.uint64 if unsigned else None)
+
+    def encode(self, column: Any) -> Array:
+        """Each row's class index or number, in the narrowest type. No value may be missing."""
+        if self.labels is None:
+            # Adding zero turns -0.0 into 0.0, so that equal targets have equal bits.
+            numbers = as_numbers(column) + 0.0
+            with np.errstate(over="ignore"):
+                narrow = numbers.astype(np.float32)
+            return narrow if (narrow == numbers).all() else numbers
+        codes = label_codes(column, pa.array(self.labels, pa.large_string()), _UNSEEN, _UNSEEN)
+        return codes.astype(np.min_scalar_type(len(self.labels)))
+
+
+@dataclass(frozen=True)
+class Schema:
+    inputs: tuple[Input, ...]
+    target: Target
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.inputs]
+
+    @property
+    def categorical(self) -> Array:
+        return np.array([isinstance(column, CategoricalInput) for column in self.inputs])
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self.names)}
+
+    def empty_bins(self, rows: int) -> Array:
+        return np.zeros((rows, padded_width(len(self.inputs))), np.uint8)
+
+    def bin(self, table: pa.Table, bins: Array, unseen: Counter[str]) -> None:
+        """Fill in the inputs that the table has. Unseen categories count as missing."""
+        for name, values in zip(table.column_names, table.columns, strict=True):
+            if (position := self._positions.get(name)) is None:
+                continue
+            column = self.inputs[position]
+            if isinstance(column, NumericInput) and column.kind == Kind.EMPTY:
+                bins[:, position] = MISSING  # Training saw no value, so any type may turn up.
+                continue
+            if isinstance(column, NumericInput):
+                bin_numbers(as_numbers(values), column.padded_edges, bins, position)
+                continue
+            codes = column.bins(values)
+            strangers = codes == _UNSEEN
+            if strangers.any():
+                unseen[column.name] += int(strangers.sum())
+            bins[:, position] = np.where(strangers, MISSING, codes)
+
+
+def padded_width(inputs: int) -> int:
+    return -(-inputs // 8) * 8

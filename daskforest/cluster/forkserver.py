@@ -1,0 +1,25 @@
+"""Lets workers do their imports while the driver does its own. This module imports nothing slow."""
+
+import multiprocessing
+import os
+import sys
+
+WARM = "daskforest.stages.shared.preload"
+_method = "spawn"
+
+
+def start_importing() -> None:
+    """Start the process that local workers are forked from. For commands, which own the process."""
+    global _method
+    if sys.platform == "linux":
+        from multiprocessing import forkserver
+
+        for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+            os.environ.setdefault(name, "1")
+        multiprocessing.set_forkserver_preload([WARM])
+        forkserver.ensure_running()
+        _method = "forkserver"
+
+
+def start_method() -> str:
+    return _method

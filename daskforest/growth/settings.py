@@ -1,0 +1,151 @@
+"""From options and exact totals to the integers that decide a tree."""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+
+from daskforest.arrays import Array
+from daskforest.binning.row_counts import LARGEST, Census
+from daskforest.binning.schema import CategoricalInput, Schema, Target
+from daskforest.config import ModelOptions
+from daskforest.errors import InputError, suggest
+from daskforest.kernels.hashing import MAX_BAG_COUNT, bag_thresholds
+from daskforest.kernels.layout import ENTROPY, GINI, MARGIN, SQUARED_ERROR, FixedPoint, Rules
+from daskforest.kernels.splitting import NODE_LEVELS
+from daskforest.model.tree import Units
+from daskforest.monitor import Monitor
+
+CRITERIA = {"gini": GINI, "entropy": ENTROPY, "margin": MARGIN, "squared_error": SQUARED_ERROR}
+# A table's total is scaled to below this, so that no bag's sum can overflow 63 bits.
+_TOTAL_BITS = 62 - MAX_BAG_COUNT.bit_length()
+# In an input with many levels, one stands alone in a node only with this share of the bag there,
+# held between these numbers of rows.
+_LEVEL_SHARE = 0.001
+_LEVEL_ROWS = (5, 200)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that a worker needs to grow and pack a tree."""
+
+    rules: Rules
+    units: Units
+    alpha: float
+    table_sums: Array  # int64[lanes]: what a tree with an empty bag predicts from
+
+    @property
+    def entropy(self) -> bool:
+        return self.rules.criterion == ENTROPY
+
+
+def criterion_name(options: ModelOptions, target: Target) -> str:
+    return options.criterion or ("squared_error" if target.labels is None else "gini")
+
+
+def check_options(options: ModelOptions, target: Target, inputs: int, monitor: Monitor) -> None:
+    """Refuse options that do not fit the data."""
+    criterion = criterion_name(options, target)
+    if (criterion == "squared_error") != (target.labels is None):
+        raise InputError(f"Option criterion = {criterion!r} does not apply to {target.task}.")
+    if criterion == "margin" and target.outputs > 2:
+        monitor.warn(
+            "With three or more classes the margin criterion grows poor trees, because its gain "
+            "can be negative. Gini reports the Margin columns too."
+        )
+    if options.class_weight is not None and target.labels is None:
+        raise InputError("Option class_weight does not apply to regression.")
+    for label in options.class_weight if isinstance(options.class_weight, dict) else ():
+        if label not in (labels := target.labels or ()):
+            raise InputError(
+                f'Option class_weight names "{label}", which is no class of "{target.name}".'
+                + suggest(label, labels)
+            )
+    if features_tried(options, inputs) > inputs:
+        raise InputError(
+            f"Option max_features = {options.max_features:g} is more than the {inputs} inputs."
+        )
+
+
+def features_tried(options: ModelOptions, inputs: int) -> int:
+    if isinstance(options.max_features, str):
+        return inputs if options.max_features == "all" else round(math.sqrt(inputs))
+    if options.max_features < 1:
+        return max(1, int(options.max_features * inputs))
+    return int(options.max_features)
+
+
+def make_recipe(
+    options: ModelOptions, schema: Schema, census: Census, deviation: Fraction, weighted: bool
+) -> Recipe:
+    labels = schema.target.labels or ()
+    totals = [(census.labels or {})[label] for label in labels]
+    class_weights = _class_weights(options, labels, totals)
+    totals = [total * Fraction(w) for total, w in zip(totals, class_weights, strict=True)]
+    weight = sum(totals) if labels else census.weight
+    weight_scale = _scale(weight) if weighted or options.class_weight else 1.0
+    centre, target_scale = 0.0, 1.0
+    if labels:
+        table_sums = [int(total * Fraction(weight_scale)) for total in totals]
+        table_sums[0] = sum(table_sums)
+    else:
+        centre = _round_centre(census.mean, float(deviation / weight))
+        # Rounding the centre at most doubles the deviation.
+        target_scale = _scale(2 * deviation) / weight_scale if deviation else 1.0
+        table_sums = [int(weight * Fraction(weight_scale))]
+        table_sums.append(round((census.mean - centre) * target_scale * table_sums[0]))
+    bag_weight = options.bag_share * float(weight) * weight_scale
+    row_weight = min(1.0, float(weight / census.rows_used)) * weight_scale
+    level_weight = np.clip(_LEVEL_SHARE * bag_weight, *np.multiply(_LEVEL_ROWS, row_weight))
+    many_levels = [
+        isinstance(column, CategoricalInput)
+        and (column.pooled or len(column.levels) >= NODE_LEVELS)
+        for column in schema.inputs
+    ]
+    units = Units(len(labels), weight_scale, centre, target_scale)
+    rules = Rules(
+        seed=options.random_state,
+        bag=bag_thresholds(options.bag_share, options.bootstrap),
+        criterion=CRITERIA[criterion_name(options, schema.target)],
+        lanes=units.lanes,
+        max_features=features_tried(options, len(schema.inputs)),
+        max_depth=2**30 if options.max_depth == "none" else options.max_depth,
+        min_rows=options.min_samples_leaf,
+        min_weight=max(1, math.ceil(options.min_weight_fraction_leaf * bag_weight)),
+        level_weight=int(level_weight) * np.array(many_levels, np.int64),
+        categorical=schema.categorical,
+        fixed=FixedPoint(class_weights, weight_scale, centre, target_scale),
+    )
+    alpha = 0.0 if options.ccp_alpha == "auto" else options.ccp_alpha
+    return Recipe(rules, units, alpha, np.array(table_sums, np.int64))
+
+
+def _class_weights(options: ModelOptions, labels: tuple[str, ...], totals: list[Fraction]) -> Array:
+    if options.class_weight == "balanced":
+        return np.array([float(sum(totals) / (len(totals) * total)) for total in totals])
+    return np.array([(options.class_weight or {}).get(label, 1.0) for label in labels], float)
+
+
+def _scale(total: Fraction | int) -> float:
+    if total < 1 / LARGEST:
+        raise InputError(
+            f"The weights, or the target's deviations from its mean, add up to less than "
+            f"{1 / LARGEST:g}. Multiply them by a constant."
+        )
+    return math.ldexp(1, _TOTAL_BITS - math.frexp(total)[1])
+
+
+def _round_centre(mean: float, spread: float) -> float:
+    """A number with few bits within `spread` of the mean, so that whole targets stay exact."""
+    if spread == 0:
+        return mean
+    step = math.ldexp(1, math.frexp(spread)[1] - 1)
+    return round(mean / step) * step
+
+
+def most_leaves(recipe: Recipe, rows: int, bag_share: float) -> int:
+    """About the most leaves that one tree can have."""
+    rules = recipe.rules
+    by_weight = int(recipe.table_sums[0] * bag_share) // rules.min_weight
+    return max(1, min(1 << min(rules.max_depth, 62), rows // rules.min_rows, by_weight))

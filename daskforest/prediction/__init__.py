@@ -1,0 +1,1 @@
+"""The public Forest, and what is made from it."""

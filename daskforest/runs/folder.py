@@ -1,0 +1,171 @@
+"""Output folders. Foreign files are never touched, and ours are replaced only by complete ones."""
+
+import os
+import re
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from typing import IO, Self
+
+from daskforest.errors import InputError, RunError
+from daskforest.place import Place, cause
+from daskforest.runs import locks
+from daskforest.sources.files import check_apart, files_in, list_files
+
+MODEL = "model.forest"
+SUMMARY = "summary.json"
+_WORK = ".daskforest"
+_CHECKPOINT = "checkpoint"
+# This file exists while the folder's files are a mix of old and new. It is empty if none were old.
+_REPLACING = "replacing"
+
+Writer = Callable[[IO[bytes]], object]
+
+
+class BusyError(InputError):
+    """Another run is writing to the folder."""
+
+
+class _Folder:
+    _holds: str
+    _ours: re.Pattern[str]
+    _lock: locks.LocalLock | locks.RemoteLock
+
+    def __init__(self, location: str | os.PathLike[str], overwrite: bool) -> None:
+        self.location, self._overwrite = os.fspath(location), overwrite
+        self._place = Place(self.location)
+        self._work = self._place / _WORK
+
+    @property
+    def finished(self) -> bool:
+        if (replacing := (self._work / _REPLACING).read()) is not None:
+            return bool(replacing)
+        return any(map(self._ours.fullmatch, self._place.names()))
+
+    @property
+    def half_replaced(self) -> bool:
+        return (self._work / _REPLACING).exists()
+
+    @contextmanager
+    def _faults(self, kind: type[Exception], remedy: str = "") -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise kind(f"Cannot write to {self._place}: {cause(error)}.{remedy}") from None
+
+    def check(self) -> None:
+        with self._faults(InputError):
+            if self._place.is_file():
+                raise InputError(f"{self._place} is a file, and option out needs a folder.")
+            if self._overwrite:
+                return
+            foreign = [n for n in self._place.names() if n != _WORK and not self._ours.fullmatch(n)]
+            if (finished := self.finished) or foreign:
+                content = self._holds if finished else f"other files, such as {foreign[0]}"
+                raise InputError(
+                    f"{self._place} already holds {content}. Choose another folder, or pass "
+                    "--overwrite, which replaces only daskforest's own files."
+                )
+
+    @contextmanager
+    def claimed(self) -> Iterator[Self]:
+        """Keep other runs out."""
+        self.check()
+        path, work = self._place.local, self._work.local
+        self._lock = locks.LocalLock(work) if work else locks.RemoteLock(self._work)
+        with self._faults(InputError):
+            created = path if path and not path.exists() else None
+            if not self._lock.acquire():
+                raise BusyError(
+                    f"Another run is writing to {self._place}. Wait for it, or choose another "
+                    "folder."
+                )
+        try:
+            self.check()
+            self._tidy()
+            yield self
+        finally:
+            self._tidy()
+            self._lock.release()
+            if created:
+                with suppress(OSError):
+                    created.rmdir()
+
+    def _tidy(self) -> None:
+        """Remove all work, ours or a killed run's, that a later run cannot take up."""
+        with suppress(OSError):
+            for name in self._work.names() if self._lock.held() else ():
+                needed = name == _REPLACING or name.startswith(locks.PREFIX)
+                if name == _CHECKPOINT:
+                    needed = any(n.startswith("trees-") for n in (self._work / name).names())
+                if not needed:
+                    (self._work / name).remove()
+
+    @contextmanager
+    def staging(self, remedy: str = "") -> Iterator[Place]:
+        """A folder whose files, on success, take the place of all of ours."""
+        # The tasks of a killed run may still be writing to the folder that it had.
+        staging = self._work / f"staging-{uuid.uuid4().hex}"
+        with self._faults(RunError, remedy):
+            staging.make_folder()
+            yield staging
+            if not self._lock.held():
+                raise RunError(
+                    f"Another run took over {self._place} while this one could not renew its lock."
+                )
+            self._replace_with(staging)
+
+    def _replace_with(self, staging: Place) -> None:
+        def move(name: str) -> None:
+            (staging / name).replace(self._place / name)
+
+        new = set(filter(self._ours.fullmatch, staging.names()))
+        (staging / _REPLACING).write(b"a finished run" if self.finished else b"")
+        (staging / _REPLACING).replace(self._work / _REPLACING)
+        with ThreadPoolExecutor(1 if staging.local else 16) as threads:
+            list(threads.map(move, sorted(new - {MODEL})))
+        for name in set(filter(self._ours.fullmatch, self._place.names())) - new:
+            (self._place / name).remove()
+        if MODEL in new:
+            move(MODEL)
+        (self._work / _REPLACING).remove()
+
+
+class ScoreFolder(_Folder):
+    _holds = "scored parts"
+    _ours = re.compile(r"part-[0-9]{8}\.parquet")
+
+    def check_spares(self, data: str) -> None:
+        """Scoring must neither replace its rows nor add to them."""
+        inputs = files_in(list_files(data), self.location)
+        check_apart(data, self.location)
+        for name in filter(self._ours.fullmatch, inputs):
+            raise InputError(
+                f"{self._place / name} is among the data, and scoring into that folder would "
+                "replace it. Choose another folder."
+            )
+
+
+class RunFolder(_Folder):
+    _holds = "a finished run"
+    _ours = re.compile(
+        r"model\.forest|summary\.json|report\.html|(importance|fit_statistics)\.csv"
+        r"|(tree_importance|oob_predictions)\.parquet"
+    )
+
+    @property
+    def checkpoint(self) -> Place:
+        return self._work / _CHECKPOINT
+
+    def write(self, files: Mapping[str, Writer]) -> None:
+        with self._faults(RunError):
+            resumable = self.checkpoint.exists()
+        with self.staging(
+            " The trees are kept: run the same command again." * resumable
+        ) as staging:
+            for name, write in files.items():
+                with (staging / name).writing() as file:
+                    write(file)
+        with suppress(OSError):
+            self.checkpoint.remove()

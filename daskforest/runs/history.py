@@ -1,0 +1,98 @@
+"""The folder of a schedule: a run folder for each run, and `latest`, which names one of them."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+
+from daskforest.errors import InputError, RunError
+from daskforest.place import Place, cause
+from daskforest.runs.folder import MODEL, RunFolder
+from daskforest.runs.reading import LATEST, follow_latest
+
+_FORMAT = "%Y-%m-%dT%H%M%SZ"
+_NAME = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{6}Z")
+
+
+class Series:
+    def __init__(self, out: str) -> None:
+        self._out = Place(out)
+
+    def location(self, name: str) -> str:
+        return (self._out / name).location
+
+    def check(self) -> None:
+        RunFolder(self._out.location, overwrite=True).check()
+        if (self._out / MODEL).exists():
+            raise InputError(
+                f"{self._out} holds a single run, and a schedule needs a folder for all of its "
+                "runs. Move that run away, or choose another folder as out."
+            )
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        self.check()
+        with RunFolder(self._out.location, overwrite=True).claimed():
+            yield
+
+    def names(self) -> list[str]:
+        """Every run's, oldest first."""
+        return list(filter(_NAME.fullmatch, self._out.names()))
+
+    def newest(self, finished: bool) -> str | None:
+        for name in reversed(self.names()):
+            if (self._out / name / MODEL).exists() == finished:
+                return name
+        return None
+
+    def next_name(self) -> str:
+        """The time in UTC. Names keep the runs' order even if the clock is set back."""
+        last = [datetime.strptime(name, _FORMAT).replace(tzinfo=UTC) for name in self.names()[-1:]]
+        times = [datetime.now(UTC), *(time + timedelta(seconds=1) for time in last)]
+        return max(times).strftime(_FORMAT)
+
+    @property
+    def latest(self) -> str | None:
+        if not (self._out / LATEST).exists():
+            return None
+        return Place(follow_latest(self.location(LATEST))).name
+
+    def promote(self, name: str) -> None:
+        draft = self._out / f".{LATEST}"
+        with self._writing():
+            with draft.writing() as file:
+                file.write(f"{name}\n".encode())
+            draft.replace(self._out / LATEST)
+
+    def adopt(self, unfinished: str, name: str) -> None:
+        """Hand the checkpoint of an unfinished run to a new one, which takes its place."""
+        old, new = (RunFolder(self.location(n), True).checkpoint for n in (unfinished, name))
+        with self._writing():
+            if self._out.local:
+                (self._out / unfinished).replace(self._out / name)
+                return
+            new.make_folder()
+            for file in old.names():
+                (old / file).replace(new / file)
+        self.remove(unfinished)
+
+    def remove(self, name: str) -> None:
+        with self._writing():
+            # Without its model, a folder that is half removed cannot pass for a finished run.
+            (self._out / name / MODEL).remove()
+            (self._out / name).remove()
+
+    def keep(self, count: int) -> list[str]:
+        """Remove all but the newest runs and the current model's. Returns the names removed."""
+        latest = self.latest
+        old = [name for name in self.names()[:-count] if name != latest]
+        for name in old:
+            self.remove(name)
+        return old
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise RunError(f"Cannot write to {self._out}: {cause(error)}.") from None

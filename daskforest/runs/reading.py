@@ -1,0 +1,79 @@
+"""Opening the files of a finished run, given its folder, its model file or a `latest` pointer."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any
+
+from daskforest.errors import InputError
+from daskforest.model.storage import read_forest
+from daskforest.place import Place, cause
+from daskforest.prediction.forest import Forest
+from daskforest.runs.folder import MODEL, SUMMARY, RunFolder
+
+LATEST = "latest"
+
+
+def follow_latest(run: str | os.PathLike[str]) -> str:
+    """The run folder that a `latest` file names, given that file or its folder. Otherwise `run`."""
+    pointer = given = Place(os.fspath(run))
+    if given.is_dir() and not (given / MODEL).exists():
+        pointer = given / LATEST
+    if pointer.name != LATEST or not pointer.is_file():
+        return given.location
+    name = (pointer.read() or b"").decode("utf-8-sig", "replace").strip()
+    if not re.fullmatch(r"(?!\.\.?$)[^/\\\x00-\x1f]{1,255}", name):
+        raise InputError(f"{pointer} should hold the name of a run folder beside it, and no more.")
+    if not (pointer.parent / name).is_dir():
+        raise InputError(f'{pointer} names the run "{name}", and there is no such folder.')
+    return (pointer.parent / name).location
+
+
+def _file_of(run: Place, name: str) -> Place:
+    if not run.exists():
+        raise InputError(f"{run}: no such run folder or model file.")
+    is_folder = run.is_dir()
+    folder = run if is_folder else run.parent
+    if name == MODEL and not is_folder:
+        return run
+    if name != MODEL and RunFolder(folder.location, False).half_replaced:
+        raise InputError(
+            f"The files of {folder} are being replaced. If that run was killed, run it again."
+        )
+    if not (folder / name).exists():
+        raise InputError(f"{folder} holds no finished run: {name} is missing.")
+    return folder / name
+
+
+@contextmanager
+def open_in_run(run: str | os.PathLike[str], name: str) -> Iterator[IO[bytes]]:
+    """One file of a run, given its folder, its model file or a `latest` pointer."""
+    try:
+        file = _file_of(Place(follow_latest(run)), name).open()
+    except OSError as error:
+        raise InputError(f"Cannot read {Place(os.fspath(run))}: {cause(error)}.") from None
+    with file:
+        yield file
+
+
+def load_forest(run: str | os.PathLike[str]) -> Forest:
+    """Open the model of a run folder, or a model file. No cluster is started."""
+    with open_in_run(run, MODEL) as file:
+        return read_forest(file, file.name)
+
+
+def read_summary(run: str | os.PathLike[str]) -> dict[str, Any]:
+    with open_in_run(run, SUMMARY) as file:
+        try:
+            return dict(json.load(file))
+        except (ValueError, TypeError) as error:
+            raise InputError(f"{file.name} is damaged: {error}.") from None
+
+
+def holds_run_of(run: str, target: str) -> bool:
+    try:
+        return read_summary(run).get("target") == target
+    except InputError:
+        return False

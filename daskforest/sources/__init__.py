@@ -1,0 +1,1 @@
+"""From locations and frames to Arrow batches."""

@@ -1,0 +1,153 @@
+"""What the columns of a table are, across all of its files."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+import pyarrow as pa
+
+from daskforest.errors import InputError
+from daskforest.sources.cell_format import Spelling
+from daskforest.sources.cell_summary import Evidence
+
+MAX_COLUMNS = 100_000
+# The names under which pandas and Dask store an index that has none.
+_NAMELESS_INDEX = ("__index_level_", "__null_dask_index__")
+
+
+class Kind(StrEnum):
+    NUMBER = "number"
+    BOOLEAN = "boolean"
+    TEXT = "text"
+    DATE = "date"
+    TIMESTAMP = "timestamp"
+    TIME = "time"
+    DURATION = "duration"
+    EMPTY = "empty"
+    UNSUPPORTED = "unsupported"
+
+
+INSTANTS = frozenset({Kind.DATE, Kind.TIMESTAMP})
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    kind: Kind
+    type: pa.DataType  # of the values, without any dictionary
+    dictionary: bool = False
+    index: bool = False  # a stored pandas index
+    blank: bool = False  # known to be all null, so that its type means nothing
+    # An error and a warning, which matter only if the column is used.
+    fault: str | None = None
+    doubt: str | None = None
+    # For text files and hive keys: what the cells look like, and how they are read.
+    evidence: Evidence | None = None
+    spelling: Spelling | None = None
+    levels: tuple[str, ...] = ()  # of the model, for other spellings of them to be recognised
+
+    def checked(self) -> "Column":
+        if self.fault:
+            raise InputError(self.fault)
+        return self
+
+
+_KINDS = {
+    Kind.NUMBER: (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal),
+    Kind.BOOLEAN: (pa.types.is_boolean,),
+    Kind.TEXT: (pa.types.is_string, pa.types.is_large_string, pa.types.is_string_view),
+    Kind.DATE: (pa.types.is_date,),
+    Kind.TIMESTAMP: (pa.types.is_timestamp,),
+    Kind.TIME: (pa.types.is_time,),
+    Kind.DURATION: (pa.types.is_duration,),
+    Kind.EMPTY: (pa.types.is_null,),
+}
+
+
+def describe(name: str, type: pa.DataType) -> Column:
+    dictionary = pa.types.is_dictionary(type)
+    values = type.value_type if dictionary else type
+    kinds = (kind for kind, tests in _KINDS.items() if any(test(values) for test in tests))
+    return Column(name, next(kinds, Kind.UNSUPPORTED), values, dictionary)
+
+
+def check_names(origin: str, names: Sequence[str]) -> None:
+    if len(names) > MAX_COLUMNS:
+        raise InputError(f"{origin} has {len(names):,} columns, and the limit is {MAX_COLUMNS:,}.")
+    if len(set(names)) < len(names):
+        ((repeated, _),) = Counter(names).most_common(1)
+        raise InputError(f'{origin}: two columns are named "{repeated}". Rename one of them.')
+
+
+def stored_index(schema: pa.Schema) -> list[str]:
+    try:
+        return [name for name in schema.pandas_metadata["index_columns"] if isinstance(name, str)]
+    except (TypeError, KeyError, ValueError):
+        return []
+
+
+def describe_schema(origin: str, schema: pa.Schema) -> tuple[Column, ...]:
+    check_names(origin, schema.names)
+    index = stored_index(schema)
+    return tuple(
+        replace(describe(field.name, field.type), index=field.name in index)
+        for field in schema
+        if not field.name.startswith(_NAMELESS_INDEX)
+    )
+
+
+def or_leave_out(name: str) -> str:
+    word = shlex.quote(name)
+    return f"Pass --categorical {word} to read it as a category, or --drop {word}."
+
+
+def merge_columns(files: Iterable[tuple[str, Sequence[Column]]]) -> dict[str, Column]:
+    """The columns of all files, by name, in order of first appearance.
+
+    A column whose kinds conflict becomes text with a fault.
+    """
+    merged: dict[str, Column] = {}
+    first_in: dict[str, str] = {}
+    for file, columns in files:
+        for column in columns:
+            name, known = column.name, merged.get(column.name)
+            if known is None or known.kind == Kind.EMPTY or (known.blank and _filled(column)):
+                merged[name], first_in[name] = column, file
+            elif column == known or not _filled(column) or known.fault:
+                continue
+            elif column.kind == known.kind or {column.kind, known.kind} == INSTANTS:
+                merged[name] = _widened(known, column)
+            else:
+                nested = [c for c in (known, column) if c.kind == Kind.UNSUPPORTED]
+                merged[name] = replace(
+                    nested[0] if nested else describe(name, pa.string()),
+                    fault=f'{file}: column "{name}" is {_kind(column)} here but {_kind(known)} in '
+                    f"{first_in[name]}.\n"
+                    + (f"Pass --drop {shlex.quote(name)}." if nested else or_leave_out(name)),
+                )
+    return merged
+
+
+def _filled(column: Column) -> bool:
+    return column.kind != Kind.EMPTY and not column.blank
+
+
+def _kind(column: Column) -> str:
+    return str(column.type if column.kind == Kind.UNSUPPORTED else column.kind)
+
+
+def _widened(known: Column, other: Column) -> Column:
+    if known.kind != other.kind:
+        return known if known.kind == Kind.TIMESTAMP else other
+    types = (known.type, other.type)
+    try:
+        schemas = [pa.schema([("value", type)]) for type in types]
+        type = pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+    except (pa.ArrowInvalid, pa.ArrowTypeError):
+        type = known.type
+    if pa.uint64() in types and any(map(pa.types.is_signed_integer, types)):
+        type = pa.decimal128(20)  # No integer type holds both.
+    dictionary = known.dictionary or other.dictionary
+    return replace(known, type=type, dictionary=dictionary, fault=other.fault)

@@ -1,0 +1,152 @@
+"""Finding a text file's separator and header, and the places where its rows end."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from itertools import islice
+
+from daskforest.errors import InputError
+from daskforest.sources.columns import MAX_COLUMNS, check_names
+
+MAX_LINE_BYTES = 16 << 20
+# In order of preference: commas also occur in numbers and in prose.
+_SEPARATORS = (b"\t", b";", b",", b"|")
+_SAMPLE_ROWS = 100
+_SAMPLE_CELLS = 20_000
+_QUOTED = rb'"(?:[^"]++|"")*+"'
+_NUMBER = re.compile(r"[-+]?\d[\d.,]*")
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: bytes
+    padded: bool  # spaces follow the separators, and are no part of the cells
+    all_quoted: bool = False  # so that quotes say nothing about a cell
+    names: tuple[str, ...] = ()  # one for each cell of a row; some may be empty
+    title_lines: int = 0
+    start: int = 0  # of the rows below the header
+
+    @property
+    def _quoted_cell(self) -> bytes:
+        """A cell that spans lines must end with its quote, or a stray one would swallow rows."""
+        ends = re.escape(self.separator) + rb"\r\n"
+        return rb'(?:"(?:[^"\r\n]++|"")*+"|' + _QUOTED + rb"(?= *[" + ends + rb"]))"
+
+    def rows_end(self, data: bytes) -> int:
+        """Where the last complete row ends, in data that starts with a row."""
+        if b'"' not in data:
+            return max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+        # As for Arrow, a quote is special only at the start of a cell.
+        inner = rb"(?<=[^" + re.escape(self.separator) + b" " * self.padded + rb'\r\n])"'
+        row = rb'(?:[^"\r\n]++|' + inner + b"|" + self._quoted_cell + rb")*+[\r\n]"
+        whole = re.match(b"(?:" + row + b")*+", data)
+        return whole.end() if whole else 0
+
+    def without_padding(self, data: bytes) -> bytes:
+        if not self.padded:
+            return data
+        mark = re.escape(self.separator)
+        cell = rb"(?<![^" + mark + rb"\r\n]) *+(" + _QUOTED + rb"|[^" + mark + rb"\r\n]*+)"
+        return re.sub(cell, rb"\1", data)
+
+
+@dataclass(frozen=True)
+class _Row:
+    raw: list[bytes]
+    start: int
+    end: int
+
+    @property
+    def cells(self) -> list[str]:
+        return [_unquoted(cell.strip()).decode(errors="replace").strip() for cell in self.raw]
+
+
+def _unquoted(cell: bytes) -> bytes:
+    quoted = len(cell) > 1 and cell[:1] == cell[-1:] == b'"'
+    return cell[1:-1].replace(b'""', b'"') if quoted else cell
+
+
+def _rows(head: bytes, start: int, separator: bytes) -> list[_Row]:
+    """The first rows that are not blank."""
+    mark = re.escape(separator)
+    cell = re.compile(
+        rb"((?: *" + _QUOTED + rb")?[^" + mark + rb"\r\n]*+)(" + mark + rb"|\r\n?|\n|\Z)"
+    )
+    rows: list[_Row] = []
+    raw: list[bytes] = []
+    cells = 0
+    for match in islice(cell.finditer(head, start), 4 * MAX_COLUMNS):
+        raw.append(match[1])
+        if match[2] == separator and len(raw) <= MAX_COLUMNS:
+            continue
+        if not match[2]:
+            break
+        if any(text.strip(b' \t"') for text in raw):
+            rows.append(_Row(raw, start, match.end()))
+            cells += len(raw)
+        if len(rows) == _SAMPLE_ROWS or (cells > _SAMPLE_CELLS and len(rows) > 8):
+            break
+        raw, start = [], match.end()
+    return rows
+
+
+def _width(rows: list[_Row]) -> tuple[int, int]:
+    """How many rows have the usual number of cells, and that number."""
+    widths = Counter(len(row.raw) for row in rows)
+    return max(((count, width) for width, count in widths.items()), default=(0, 0))
+
+
+def sniff(head: bytes, name: str) -> Dialect:
+    """The dialect of a file that starts with `head`. Only lines that end in it count."""
+    start = 3 if head.startswith(b"\xef\xbb\xbf") else 0
+    separators: tuple[bytes, ...] = _SEPARATORS
+    if declared := re.compile(rb"sep=([\t -~])[\r\n]+").match(head, start):  # Excel's hint
+        separators, start = (declared[1],), declared.end()
+    samples = {separator: _rows(head, start, separator) for separator in separators}
+
+    def merit(separator: bytes) -> tuple[float, bool]:
+        count, width = _width(samples[separator])
+        share = count / len(samples[separator]) if width > 1 else 0
+        return share, not share and separator == b","
+
+    separator = max(separators, key=merit)
+    if not (rows := samples[separator]):
+        raise InputError(f"{name} is empty: it has no header. Write it again, or remove it.")
+    at, names = _header(rows, name)
+    header, body = rows[at], rows[at + 1 :]
+    check_names(name, [cell for cell in names if cell])
+    later = [cell for row in rows[at : at + 2] for cell in row.raw[1:] if cell]
+    return Dialect(
+        separator,
+        padded=bool(later) and all(cell.startswith(b" ") for cell in later),
+        all_quoted=all(cell.startswith(b'"') for row in body for cell in row.raw)
+        and any(_NUMBER.fullmatch(cell) for row in body for cell in row.cells),
+        names=tuple(names),
+        title_lines=at,
+        start=header.end,
+    )
+
+
+def _header(rows: list[_Row], name: str) -> tuple[int, list[str]]:
+    """The first row that names most of the columns in use, and its names."""
+    if (widest := max(len(row.raw) for row in rows)) > MAX_COLUMNS:
+        raise InputError(f"{name} has more than {widest - 1:,} columns, which is the limit.")
+    _, width = _width(rows[1:] or rows)
+    table = [row.cells for row in rows]
+    full = [cells for cells in table if len(cells) == width]
+    used = {i for cells in full for i, cell in enumerate(cells) if cell}
+    for at, cells in enumerate(table):
+        named = {i for i, cell in enumerate(cells) if cell}
+        # pandas leaves the name of its index blank.
+        if named != used - {0} and (len(named) <= len(used) / 2 or _is_note(cells, used)):
+            continue
+        if len(cells) == width or max(named | used) < min(len(cells), width):
+            return at, (cells + [""] * width)[:width]
+        below = next((cells for cells in table[at + 1 :] if len(cells) == width), [])
+        if any(map(_NUMBER.fullmatch, below)):
+            return at, cells  # No title but a header, and reading names the first misfit row.
+    return 0, table[0]
+
+
+def _is_note(cells: list[str], used: set[int]) -> bool:
+    return cells[0].endswith(":") and sum(map(bool, cells)) < len(used)

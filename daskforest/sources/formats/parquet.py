@@ -1,0 +1,194 @@
+"""Streaming one Parquet file. Dataset readers are avoided: they misread drifting files silently."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from daskforest.errors import InputError
+from daskforest.sources.columns import Column, Kind, describe_schema
+from daskforest.sources.files import File, check_unchanged
+from daskforest.sources.fragments import BATCH_BYTES, Part, in_batches, rows_only
+
+# One read of a small file is quicker than one for each of its columns.
+_SMALL_BYTES = 1 << 18
+_BUFFER_BYTES = 1 << 16
+_FETCHED_BYTES = 48 << 20
+_FEW_ROWS = 4096  # too few to need cutting, whatever their text
+_GLANCE = 256
+_YEARS_1_TO_9999 = range(-62_135_596_800_000, 253_402_300_800_000)  # in milliseconds
+
+
+@contextmanager
+def _opened(
+    file: File, leaves: Sequence[int] = (), int96_unit: str = "us"
+) -> Iterator[pq.ParquetReader]:
+    """A reader that holds little more than a page of each of these leaf columns at a time."""
+
+    def reader_of(source: Any, **settings: Any) -> pq.ParquetReader:
+        reader = pq.ParquetReader()
+        usual = {"coerce_int96_timestamp_unit": int96_unit, "page_checksum_verification": True}
+        reader.open(source, **usual | {"pre_buffer": False} | settings)
+        return reader
+
+    try:
+        with file.open(in_order=False) if file.remote else pa.OSFile(file.url) as source:
+            if file.size <= _SMALL_BYTES:
+                yield reader_of(pa.BufferReader(source.read()))
+            elif file.remote and leaves:
+                metadata = reader_of(source).metadata
+                yield reader_of(source, metadata=metadata, **_few_requests(metadata, leaves))
+            else:
+                yield reader_of(source, buffer_size=_BUFFER_BYTES)
+        check_unchanged(file)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError) as error:
+        check_unchanged(file)
+        raise InputError(
+            f"{file.name}: cannot be read as Parquet: {str(error).strip().rstrip('.')}. "
+            "Write it again, or move it out of the data."
+        ) from None
+
+
+def _few_requests(metadata: pq.FileMetaData, leaves: Sequence[int]) -> dict[str, Any]:
+    """How to fetch from a store: a row group's columns together if they fit, else in long runs."""
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    sizes = (sum(group.column(leaf).total_compressed_size for leaf in leaves) for group in groups)
+    if max(sizes, default=0) <= _FETCHED_BYTES:
+        return {"pre_buffer": True}
+    return {"buffer_size": max(_BUFFER_BYTES, _FETCHED_BYTES // len(leaves))}
+
+
+@dataclass(frozen=True)
+class ParquetLayout:
+    leaves: dict[str, list[int]]  # by column, the numbers of the leaf columns that store it
+    int96: frozenset[str]
+    texts: frozenset[int]  # the leaves whose values may have any length
+
+    def tables(
+        self, file: File, columns: Sequence[Column], start: int, stop: int, batch_rows: int
+    ) -> Iterator[pa.Table]:
+        names = [name for name in dict.fromkeys(c.name for c in columns) if name in self.leaves]
+        if not names:
+            return in_batches(rows_only(stop), start, stop, batch_rows)
+        if old := sorted(self.int96.intersection(names)):
+            # Far years wrap round in microseconds, and none does in milliseconds.
+            for table in self._read(file, old, start, stop, batch_rows, "ms"):
+                _check_years(table, file)
+        tables = self._read(file, names, start, stop, batch_rows, "us")
+        text = [c.name for c in columns if c.kind == Kind.TEXT and c.name in self.leaves]
+        return (_with_valid_text(table, text, file) for table in tables) if text else tables
+
+    def _read(
+        self, file: File, names: list[str], start: int, stop: int, batch_rows: int, unit: str
+    ) -> Iterator[pa.Table]:
+        leaves = [leaf for name in names for leaf in self.leaves[name]]
+        with _opened(file, leaves, unit) as reader:
+            metadata, end = reader.metadata, 0
+            batch_rows = _fitting_rows(reader, sorted(self.texts.intersection(leaves)), batch_rows)
+            if metadata.num_rows == stop - start <= batch_rows:
+                yield reader.read_all(leaves, use_threads=False)
+                return
+            for group in range(metadata.num_row_groups):
+                at, end = end, end + metadata.row_group(group).num_rows
+                if end <= start or at >= stop:
+                    continue
+                for batch in reader.iter_batches(batch_rows, [group], leaves, use_threads=False):
+                    table = pa.Table.from_batches([batch])
+                    yield from in_batches(table, start - at, stop - at, batch_rows)
+                    at += batch.num_rows
+                    if at >= stop:
+                        break
+
+
+def _fitting_rows(reader: pq.ParquetReader, texts: list[int], rows: int) -> int:
+    """Up to `rows`, as long as their text is likely to stay within BATCH_BYTES."""
+    metadata, widths = reader.metadata, [1.0]
+    if not texts or metadata.num_rows <= _FEW_ROWS:
+        return rows
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        size = sum(group.column(leaf).total_uncompressed_size for leaf in texts)
+        if size > BATCH_BYTES:
+            widths.append(size / group.num_rows)
+    # The footer counts a repeated value once, so some rows are decoded too.
+    filled = [i for i in range(metadata.num_row_groups) if metadata.row_group(i).num_rows]
+    for first in islice(reader.iter_batches(_GLANCE, filled[:1], texts, use_threads=False), 1):
+        plain = (column for column in first.columns if not pa.types.is_dictionary(column.type))
+        widths.append(sum(column.nbytes for column in plain) / _GLANCE)
+    return min(rows, max(1, int(BATCH_BYTES / max(widths))))
+
+
+def _with_valid_text(table: pa.Table, names: list[str], file: File) -> pa.Table:
+    for name in names:
+        try:
+            table[name].validate(full=True)
+        except pa.ArrowInvalid:
+            raise InputError(
+                f'{file.name}: column "{name}" holds text that is not UTF-8. Write the file '
+                "again, or leave the column out with --drop."
+            ) from None
+    return table
+
+
+def _check_years(table: pa.Table, file: File) -> None:
+    for name, values in zip(table.column_names, table.columns, strict=True):
+        ends = pc.min_max(values.cast(pa.int64())).as_py().values()
+        if any(end is not None and end not in _YEARS_1_TO_9999 for end in ends):
+            raise InputError(
+                f'{file.name}: column "{name}" holds a timestamp outside the years 1 to 9999. '
+                "Correct it, or leave the column out with --drop."
+            )
+
+
+class Footers:
+    """Inspects files. Those with one schema share one description, which keeps the list small."""
+
+    def __init__(self) -> None:
+        self._schema: pq.ParquetSchema | None = None
+        self._notes: dict[bytes, bytes] | None = None
+        self._described: tuple[tuple[Column, ...], ParquetLayout]
+
+    def inspect(self, file: File) -> Part:
+        with _opened(file) as reader:
+            metadata = reader.metadata
+            groups = tuple(metadata.row_group(i).num_rows for i in range(metadata.num_row_groups))
+            schema, notes = metadata.schema, metadata.metadata
+            if self._schema is None or notes != self._notes or not schema.equals(self._schema):
+                described = _describe(reader, file)
+                if self._schema is None or described != self._described:
+                    self._described = described
+                self._schema, self._notes = schema, notes
+        return Part(file.name, self._described[0], groups, file, self._described[1])
+
+
+def _describe(reader: pq.ParquetReader, file: File) -> tuple[tuple[Column, ...], ParquetLayout]:
+    columns = describe_schema(file.name, reader.schema_arrow)
+    leaves: dict[str, list[int]] = {}
+    for leaf, path in enumerate(reader.column_paths):
+        leaves.setdefault(path[0], []).append(leaf)
+    int96 = frozenset(
+        column.name
+        for column in columns
+        if column.kind == Kind.TIMESTAMP
+        and reader.metadata.schema.column(leaves[column.name][0]).physical_type == "INT96"
+    )
+    unbounded = (column.name for column in columns if column.kind in (Kind.TEXT, Kind.UNSUPPORTED))
+    texts = frozenset(leaf for name in unbounded for leaf in leaves.get(name, ()))
+    return columns, ParquetLayout(leaves, int96, texts)
+
+
+def mark_blanks(parts: Sequence[Part], names: frozenset[str]) -> list[Part]:
+    """Find out which of the named columns hold only nulls: writers give those any type."""
+
+    def marked(part: Part, column: Column) -> Column:
+        if column.name not in names or part.file is None or part.layout is None:
+            return column
+        tables = part.layout.tables(part.file, [column], 0, part.rows, 4096)
+        blank = all(t[0].is_null(nan_is_null=True).to_numpy().all() for t in tables)
+        return replace(column, blank=blank)
+
+    return [replace(part, columns=tuple(marked(part, c) for c in part.columns)) for part in parts]

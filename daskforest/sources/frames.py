@@ -1,0 +1,93 @@
+"""pandas frames and Arrow tables as parts of a table."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+
+from daskforest.errors import InputError
+from daskforest.sources.columns import check_names, describe_schema, or_leave_out
+from daskforest.sources.fragments import Part
+
+# Metadata of a field whose values had several types, and were turned into text.
+_MIXED = {b"daskforest": b"mixed"}
+
+
+def is_dask_frame(data: Any) -> bool:
+    return hasattr(type(data), "map_partitions")
+
+
+def is_arrow_frame(data: Any) -> bool:
+    """An Arrow table or a Polars frame, but not one of pandas."""
+    kind = type(data)
+    return (
+        hasattr(kind, "__arrow_c_stream__")
+        and hasattr(kind, "columns")
+        and not hasattr(kind, "iloc")
+    )
+
+
+def as_table(frame: Any, only: Sequence[str] | None = None) -> pa.Table:
+    """A frame in memory, as Arrow. Columns outside `only` may come out empty."""
+    if is_arrow_frame(frame):
+        return _without_views(frame if isinstance(frame, pa.Table) else pa.table(frame))
+    if not hasattr(frame, "iloc") or not hasattr(frame, "columns"):
+        raise InputError(
+            "Expected a path, a pandas, Polars or Dask frame or an Arrow table, "
+            f"not {type(frame).__name__}."
+        )
+    names = [str(name) for name in frame.columns]
+    check_names("The frame", names)
+    wanted = set(names if only is None else only)
+    arrays, fields = [], []
+    for name, (_, series) in zip(names, frame.items(), strict=True):
+        array, metadata = _array(series) if name in wanted else (pa.nulls(len(frame)), None)
+        arrays.append(array)
+        fields.append(pa.field(name, array.type, metadata=metadata))
+    return pa.table(arrays, schema=pa.schema(fields))
+
+
+def _without_views(table: pa.Table) -> pa.Table:
+    """Arrow cannot decode a dictionary of string views, which is how Polars gives categories."""
+    for place, field in enumerate(table.schema):
+        if pa.types.is_dictionary(field.type) and pa.types.is_string_view(field.type.value_type):
+            plain = field.with_type(pa.dictionary(pa.int32(), pa.large_string()))
+            table = table.set_column(place, plain, table.column(place).cast(plain.type))
+    return table
+
+
+def _array(series: Any) -> tuple[pa.Array, dict[bytes, bytes] | None]:
+    import pandas as pd
+
+    if isinstance(series.dtype, pd.SparseDtype):
+        series = series.sparse.to_dense()
+    elif isinstance(series.dtype, pd.PeriodDtype):
+        series = series.dt.to_timestamp()
+    elif isinstance(series.dtype, pd.CategoricalDtype) and isinstance(
+        series.dtype.categories, pd.IntervalIndex
+    ):
+        series = series.cat.rename_categories(str)
+    try:
+        return pa.array(series, from_pandas=True), None
+    except (pa.ArrowException, OverflowError, TypeError):
+        labels = [_label(value) for value in series]
+        return pa.array(labels, pa.string(), mask=series.isna().to_numpy()), _MIXED
+
+
+def _label(value: Any) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def inspect_frame(frame: Any, name: str) -> Part:
+    table = as_table(frame)
+    columns = []
+    for column in describe_schema(name, table.schema):
+        if table.schema.field(column.name).metadata == _MIXED:
+            fault = f'{name}: column "{column.name}" cannot be read as one type.'
+            column = replace(column, fault=f"{fault}\n{or_leave_out(column.name)}")
+        blank = table[column.name].null_count == len(table)
+        columns.append(replace(column, blank=True) if blank else column)
+    return Part(name, tuple(columns), (table.num_rows,))

@@ -1,0 +1,90 @@
+"""Cutting a table's parts into partitions: the units that workers read and hold."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from daskforest.sources.fragments import BATCH_BYTES, Part, Segment
+from daskforest.sources.selection import Reading, read_segment
+
+
+@dataclass(frozen=True)
+class Partition:
+    index: int
+    segments: tuple[Segment, ...]
+    # For rows in memory, which part of the table they are in. Such a partition has one segment.
+    frame: int | None = None
+
+    @property
+    def rows(self) -> int:
+        return sum(segment.stop - segment.start for segment in self.segments)
+
+
+@dataclass(frozen=True)
+class Batch:
+    origin: str  # the file or files, for messages
+    table: pa.Table
+
+
+def plan_partitions(parts: Sequence[Part], rows: int, most_cuts: int | None) -> list[Partition]:
+    """Partitions of about `rows` rows, in the table's order.
+
+    A piece of a row group is reached by decoding all before it, so a group is cut into at most
+    `most_cuts` pieces, however large that leaves them.
+    """
+    partitions: list[Partition] = []
+    pending: list[Segment] = []
+    size = 0
+
+    def close(frame: int | None = None) -> None:
+        nonlocal size
+        if pending:
+            partitions.append(Partition(len(partitions), tuple(pending), frame))
+        pending.clear()
+        size = 0
+
+    for number, part in enumerate(parts):
+        for start, stop in _pieces(part.groups, rows, most_cuts if part.file else None):
+            if size + (stop - start) / 2 > rows:
+                close()
+            size += stop - start
+            joins = pending and pending[-1].file is part.file and pending[-1].stop == start
+            first = pending.pop().start if joins else start
+            pending.append(Segment(part.name, part.file, first, stop, part.layout))
+            if part.file is None:
+                close(number)
+    close()
+    return partitions
+
+
+def _pieces(groups: Sequence[int], rows: int, most_cuts: int | None) -> Iterator[tuple[int, int]]:
+    start = 0
+    for size in groups:
+        pieces = min(math.ceil(size / rows), most_cuts or size)
+        for piece in range(pieces):
+            yield start + size * piece // pieces, start + size * (piece + 1) // pieces
+        start += size
+
+
+def read_partition(partition: Partition, reading: Reading, frame: Any = None) -> Iterator[Batch]:
+    for segment in partition.segments:
+        for table in read_segment(segment, reading, frame):
+            yield Batch(segment.name, table)
+
+
+def coalesced(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
+    """Join the tables of small files, since much of the work on a table is per column."""
+    pending: list[pa.Table] = []
+    size = held = 0
+    for table in tables:
+        full = size + len(table) > rows or held >= BATCH_BYTES
+        if pending and (full or not table.schema.equals(pending[0].schema)):
+            yield pa.concat_tables(pending)
+            pending, size, held = [], 0, 0
+        pending.append(table)
+        size, held = size + len(table), held + table.get_total_buffer_size()
+    if pending:
+        yield pa.concat_tables(pending)

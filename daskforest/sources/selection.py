@@ -1,0 +1,146 @@
+"""A table as a list of parts, each a file or a frame in memory, and the one way to read them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from daskforest.sources.cell_format import Spelling, read_cells
+from daskforest.sources.cell_summary import Evidence
+from daskforest.sources.columns import Column, Kind, merge_columns
+from daskforest.sources.conditions import Condition
+from daskforest.sources.files import File
+from daskforest.sources.fragments import Part, Segment, in_batches
+from daskforest.sources.frames import as_table
+from daskforest.sources.inference import infer_columns, key_columns
+from daskforest.sources.values import in_known_spelling
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Which columns to read, and which rows."""
+
+    columns: tuple[Column, ...]
+    conditions: tuple[Condition, ...]
+    batch_rows: int
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @cached_property
+    def schema(self) -> pa.Schema | None:
+        """That of a table which can be passed on as it is."""
+        types = [column.type for column in self.columns]
+        if self.conditions or any(map(_computable, types)):
+            return None
+        return pa.schema(zip(self.names, types, strict=True))
+
+
+def distinct_columns(parts: Sequence[Part]) -> list[tuple[str, tuple[Column, ...]]]:
+    """Each description of columns once, with its first part. Empty parts have no say."""
+    found: dict[int, tuple[str, tuple[Column, ...]]] = {}
+    for part in [part for part in parts if part.rows] or parts:
+        found.setdefault(id(part.columns), (part.name, part.columns))
+    return list(found.values())
+
+
+def table_columns(
+    parts: Sequence[Part], as_text: Sequence[str] = (), ignored: Sequence[str] = ()
+) -> dict[str, Column]:
+    """The columns of all parts, and then those in the names of their folders.
+
+    Those in `as_text` or `ignored` may be of a different kind in each part.
+    """
+    described = distinct_columns(parts)
+    seen: dict[str, Evidence] = {}
+    for _, found in described:
+        for column in found:
+            if column.evidence is not None:
+                known = seen.get(column.name)
+                seen[column.name] = known + column.evidence if known else column.evidence
+    columns = infer_columns(seen, as_text) if seen else merge_columns(described)
+    for name in columns.keys() & {*as_text, *ignored}:
+        if columns[name].kind == Kind.TEXT:
+            columns[name] = replace(columns[name], fault=None)
+    for key, column in key_columns([part.file for part in parts if part.file]).items():
+        columns.setdefault(key, column)
+    return columns
+
+
+def file_passes(file: File, conditions: Sequence[Condition]) -> bool:
+    """Whether its hive keys let any row of the file meet the conditions."""
+    keys = dict(file.keys)
+    return all(
+        condition.met(_constant(keys, condition.column, 1))[0]
+        for condition in conditions
+        if condition.column.name in keys
+    )
+
+
+def read_segment(segment: Segment, reading: Reading, frame: Any = None) -> Iterator[pa.Table]:
+    """The segment's rows that meet the conditions, in order, and never an empty table.
+
+    Every asked column is there, in the type that its file has.
+    """
+    tested = [condition.column for condition in reading.conditions]
+    columns = [*reading.columns, *tested]
+    span = (segment.start, segment.stop, reading.batch_rows)
+    if segment.file is None or segment.layout is None:
+        stream = in_batches(as_table(frame, [column.name for column in columns]), *span)
+    else:
+        stream = segment.layout.tables(segment.file, columns, *span)
+    keys = dict(segment.file.keys) if segment.file else {}
+    for table in stream:
+        if reading.schema is not None and table.schema.equals(reading.schema):
+            yield table
+            continue
+        # A column of text that is both read and tested comes twice, each in its own spelling.
+        stored = list(zip(table.column_names, table.columns, strict=True))
+        first, last, rows = dict(reversed(stored)), dict(stored), len(table)
+        arrays = [_array(first, keys, column, rows) for column in reading.columns]
+        table = pa.table(arrays, names=reading.names)
+        if tested:
+            met = [c.met(_array(last, keys, c.column, rows)) for c in reading.conditions]
+            table = table.filter(np.logical_and.reduce(met))
+        if len(table):
+            yield table
+
+
+def _computable(type: pa.DataType) -> pa.DataType | None:
+    """A type to take the place of one for which Arrow lacks some functions."""
+    if pa.types.is_string_view(type):
+        return pa.large_string()
+    return pa.float32() if pa.types.is_float16(type) else None
+
+
+def _array(
+    stored: Mapping[str, Any], keys: Mapping[str, str | None], column: Column, rows: int
+) -> Any:
+    array = stored.get(column.name)
+    if array is None:
+        array = _constant(keys, column, rows)
+    elif array.null_count == rows:
+        array = pa.nulls(rows, column.type)
+    better = _computable(array.type)
+    return array if better is None else array.cast(better)
+
+
+def _constant(keys: Mapping[str, str | None], column: Column, rows: int) -> pa.Array:
+    if (text := keys.get(column.name)) is None:
+        return pa.nulls(rows, column.type)
+    return pa.repeat(_key_value(text, column.spelling, column.type, column.levels), rows)
+
+
+@lru_cache(maxsize=4096)
+def _key_value(
+    text: str, spelling: Spelling | None, type: pa.DataType, levels: tuple[str, ...]
+) -> pa.Scalar:
+    cells = pa.array([text])
+    if spelling is None:  # Other files store this column.
+        return cells.cast(type)[0]
+    values = read_cells(cells, spelling, type)
+    return (in_known_spelling(values, levels) if levels else values)[0]

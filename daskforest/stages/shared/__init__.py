@@ -1,0 +1,1 @@
+"""What several stages need: budgets, tables, and rows and trees on the workers."""

@@ -1,0 +1,60 @@
+"""Rows move straight between workers, whatever happens to those that hold them."""
+
+import subprocess
+import sys
+
+from daskforest.stages.grow import Grower
+from tests.rig import LAYOUT, MODEL_OPTIONS, Log, before_rows_move, until
+
+# A batch with fewer trees than threads is finished in waves.
+WAVES = {"batch_trees": 1}
+
+
+def test_a_holder_of_gathered_rows_is_killed(job, cluster):
+    name, _ = cluster.add(2)
+    log = Log()
+    with before_rows_move(lambda _: cluster.kill(name)):
+        job.check_run(job.train(cluster, log, **WAVES))
+    assert "While finishing small nodes," in str(log)
+    until(cluster.is_clean)
+
+
+def test_gathered_rows_are_gone_from_a_worker_that_lives(job, cluster):
+    def release(holders):
+        key = holders[name].key
+        holders[name].release()
+        until(lambda: not cluster.client.run(lambda dask_worker: key in dask_worker.data)[name])
+
+    name, _ = cluster.add(2)
+    log = Log()
+    with before_rows_move(release):
+        job.check_run(job.train(cluster, log, **WAVES))
+    assert f"worker {name} no longer holds its rows" in str(log)
+
+
+def test_a_wave_takes_three_tasks_a_thread_and_two_more(job, cluster, monkeypatch):
+    waves, wave = [], Grower._wave
+
+    def counted(grower, wanted):
+        before = grower.pool._order
+        subtrees = wave(grower, wanted)
+        waves.append(grower.pool._order - before)
+        return subtrees
+
+    monkeypatch.setattr(Grower, "_wave", counted)
+    cluster.add(2, nthreads=4)
+    job.check_run(job.train(cluster, local_rows=50, **WAVES))
+    assert max(waves) == 3 * 8 + 2
+
+
+def test_workers_that_are_threads_of_the_driver(job):
+    # They change Dask's global state, so they get a process of their own.
+    options = MODEL_OPTIONS | LAYOUT | WAVES
+    script = f"""
+import daskforest, distributed
+local = dict.fromkeys(["dashboard_address", "worker_dashboard_address"], "127.0.0.1:0")
+with distributed.Client(processes=False, n_workers=2, threads_per_worker=1, **local):
+    print(daskforest.train({str(job.data)!r}, **{options}).forest.fingerprint)
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout.strip() == job.fingerprint, done.stderr

@@ -1,0 +1,78 @@
+"""Checkpoints and warm starts never mix old and new."""
+
+import shutil
+
+import pytest
+
+import daskforest
+from tests.rig import Log, leave_checkpoint, run_stages, training
+
+CHANGES = {
+    "max_depth was 6 and is 3": lambda frame: (frame, {"max_depth": 3}),
+    "max_bins was 255 and is 9": lambda frame: (frame, {"max_bins": 9}),
+    'the input "x" was removed': lambda frame: (frame, {"drop": "x"}),
+    "the data changed (1,200 rows then, 1,199 now)": lambda frame: (frame[1:], {}),
+    "the data changed (1,200 rows then, 1,200 now)": lambda frame: (frame[::-1], {}),
+}
+
+
+@pytest.mark.parametrize("cause", CHANGES)
+def test_a_checkpoint_of_something_else_is_discarded(job, tmp_path, cause):
+    leave_checkpoint(job.frame, out=tmp_path)
+    (frame, options), log = CHANGES[cause](job.frame), Log()
+    run = run_stages(training(frame, log, out=tmp_path, **options)).run
+    assert f"Starting afresh: since the checkpoint, {cause}." in log.lines
+    assert run.summary["trees_kept"] == 0
+    assert run.forest.fingerprint == run_stages(training(frame, **options)).run.forest.fingerprint
+
+
+@pytest.mark.parametrize("fault", ["cut short", "of another run"])
+def test_a_bad_batch_is_grown_again(job, tmp_path, fault):
+    batch = leave_checkpoint(job.frame, out=tmp_path / "a") / "trees-000002"
+    other = leave_checkpoint(job.frame, out=tmp_path / "b", random_state=1) / batch.name
+    batch.write_bytes(batch.read_bytes()[:-1] if fault == "cut short" else other.read_bytes())
+    run = run_stages(training(job.frame, out=tmp_path / "a")).run
+    assert (run.summary["trees_kept"], run.forest.fingerprint) == (2, job.fingerprint)
+
+
+@pytest.mark.parametrize("options", [{}, {"ccp_alpha": 0.01, "class_weight": {"c0": 2}}])
+def test_ten_and_ten_trees_are_twenty(job, tmp_path, options):
+    first = run_stages(training(job.frame, out=tmp_path, n_estimators=10, **options)).run
+    options = options | {"n_estimators": 20}
+    both = run_stages(training(job.frame, out=tmp_path, warm_start=True, **options)).run
+    whole = run_stages(training(job.frame, **options)).run
+    assert daskforest.load(tmp_path).fingerprint == whole.forest.fingerprint
+    assert both.importance.equals(whole.importance)
+    splits = [sum(run.summary["splits"].values()) for run in (first, both, whole)]
+    assert splits[0] + splits[1] == splits[2]
+
+
+def test_an_interrupted_warm_start_resumes(job, tmp_path):
+    first = run_stages(training(job.frame, out=tmp_path, n_estimators=1)).run
+    leave_checkpoint(job.frame, out=tmp_path, warm_start=True, n_estimators=5)
+    assert daskforest.load(tmp_path).fingerprint == first.forest.fingerprint
+    run = run_stages(training(job.frame, out=tmp_path, warm_start=True)).run
+    assert (run.summary["trees_kept"], run.forest.fingerprint) == (5, job.fingerprint)
+
+
+REFUSALS = CHANGES | {
+    "ccp_alpha = auto": lambda frame: (frame, {"ccp_alpha": "auto"}),
+    "has 6 trees": lambda frame: (frame, {"n_estimators": 5}),
+}
+
+
+@pytest.mark.parametrize("cause", REFUSALS)
+def test_a_warm_start_is_refused(job, tmp_path, cause):
+    out = shutil.copytree(job.model, tmp_path / "run")
+    frame, options = REFUSALS[cause](job.frame)
+    with pytest.raises(daskforest.InputError) as refusal:
+        run_stages(training(frame, out=out, warm_start=True, **{"n_estimators": 8} | options))
+    assert cause in str(refusal.value)
+    assert daskforest.load(out).fingerprint == job.fingerprint
+
+
+def test_a_warm_start_needs_the_model_that_the_summary_describes(job, tmp_path):
+    run_stages(training(job.frame, out=tmp_path, random_state=1))
+    shutil.copy(job.model / "summary.json", tmp_path)
+    with pytest.raises(daskforest.InputError, match="another model"):
+        run_stages(training(job.frame, out=tmp_path, warm_start=True, n_estimators=8))

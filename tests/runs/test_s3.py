@@ -1,0 +1,165 @@
+"""Data, run folders and scored output on an S3 server that listens on the loopback address."""
+
+import io
+import logging
+import os
+import uuid
+from contextlib import closing
+
+import fsspec
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+import s3fs
+
+import daskforest
+from daskforest.errors import RunError
+from daskforest.runs import locks
+from daskforest.runs.folder import RunFolder
+from daskforest.runs.reading import read_summary
+from daskforest.sources.files import list_files
+from daskforest.sources.formats import parquet
+from tests.rig import MODEL_OPTIONS, Cluster, before_steps, leave_checkpoint
+
+SECRET = "dummy-secret"
+
+
+def use_settings(settings):
+    os.environ.update(settings)
+    s3fs.S3FileSystem.clear_instance_cache()
+
+
+@pytest.fixture(scope="module")
+def settings():
+    from moto.server import ThreadedMotoServer
+
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+    settings = {
+        "AWS_ENDPOINT_URL": endpoint,
+        "AWS_ENDPOINT_URL_S3": endpoint,
+        "AWS_ACCESS_KEY_ID": "dummy-key",
+        "AWS_SECRET_ACCESS_KEY": SECRET,
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        "no_proxy": "127.0.0.1",
+    }
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("AWS_PROFILE", raising=False)
+        patch.setitem(fsspec.config.conf, "s3", {})
+        for name, value in settings.items():
+            patch.setenv(name, value)
+        use_settings(settings)
+        yield settings
+    server.stop()
+
+
+@pytest.fixture
+def s3(settings):
+    return fsspec.filesystem("s3", use_listings_cache=False)
+
+
+@pytest.fixture
+def bucket(s3):
+    s3.mkdir(name := uuid.uuid4().hex)
+    return f"s3://{name}"
+
+
+@pytest.fixture
+def quick_locks(monkeypatch):
+    monkeypatch.setattr(locks, "RENEW_SECONDS", 0.1)
+
+
+def names(s3, url):
+    return [path.removeprefix(url.removeprefix("s3://") + "/") for path in s3.find(url)]
+
+
+def test_data_run_and_scores_with_a_worker_killed(job, settings, s3, bucket, tmp_path):
+    s3.put(str(job.data), f"{bucket}/data", recursive=True)
+    with closing(Cluster(tmp_path)) as cluster:
+        cluster.add(2)
+        cluster.client.run(use_settings, settings)
+        job.check_run(job.train(cluster, data=f"{bucket}/data", out=f"{bucket}/run"))
+        places = {"data": f"{bucket}/data/*.parquet", "run": f"{bucket}/run", "partition_rows": 200}
+        with before_steps({"scoring": lambda: cluster.doom(cluster.living[0])}):
+            job.score(cluster, f"{bucket}/scored", **places)
+        assert len(cluster.living) == 1
+    assert names(s3, f"{bucket}/run") == sorted(path.name for path in job.model.iterdir())
+    assert daskforest.load(f"{bucket}/run/model.forest").fingerprint == job.fingerprint
+    assert SECRET not in str(read_summary(f"{bucket}/run"))
+    job.check_scored(io.BytesIO(s3.cat_file(path)) for path in s3.find(f"{bucket}/scored"))
+
+
+def test_resuming_adding_trees_and_reporting(job, s3, bucket, cli):
+    out = f"{bucket}/runs/first [a]"
+    leave_checkpoint(job.frame, out=out, n_estimators=2)
+    options = MODEL_OPTIONS | {"out": out, "n_estimators": 4}
+    assert daskforest.train(job.frame, **options).summary["trees_kept"] == 2
+    with pytest.raises(daskforest.InputError, match="already holds a finished run"):
+        daskforest.train(job.frame, **options)
+    daskforest.train(job.frame, out=out, warm_start=True, **MODEL_OPTIONS)
+    s3.pipe_file(f"{bucket}/runs/latest", b"first [a]\n")
+    assert read_summary(f"{bucket}/runs")["trees_kept"] == 4
+    assert daskforest.load(f"{bucket}/runs/latest").fingerprint == job.fingerprint
+    assert "Variable" in cli("report", f"{bucket}/runs").out
+
+
+def test_foreign_objects_are_left_alone(job, s3, bucket):
+    s3.pipe_file(f"{bucket}/notes.txt", b"mine")
+    with pytest.raises(daskforest.InputError, match="other files, such as notes"):
+        job.expected.save(bucket)
+    job.expected.save(bucket, overwrite=True)
+    assert s3.cat_file(f"{bucket}/notes.txt") == b"mine"
+    assert daskforest.load(bucket).fingerprint == job.fingerprint
+
+
+def test_a_missing_bucket_is_named_and_not_made(job, s3):
+    with pytest.raises(daskforest.InputError, match=r"Cannot write to s3://absent/run: .*bucket"):
+        job.expected.save("s3://absent/run")
+    assert not s3.exists("absent")
+    with pytest.raises(daskforest.InputError, match="no such run"):
+        daskforest.load("s3://absent/run")
+
+
+def test_a_second_run_is_refused(job, s3, bucket, quick_locks):
+    with (
+        RunFolder(bucket, False).claimed(),
+        pytest.raises(daskforest.InputError, match="Another run is writing"),
+    ):
+        job.expected.save(bucket)
+    assert not s3.find(bucket)
+
+
+def test_a_run_that_stood_still_is_superseded_and_writes_nothing(job, bucket, monkeypatch):
+    monkeypatch.setattr(locks, "STALE_SECONDS", 0.2)
+    monkeypatch.setattr(locks.RemoteLock, "_renew", lambda _: None)
+    with RunFolder(bucket, False).claimed() as stalled:
+        job.expected.save(bucket)
+        with pytest.raises(RunError, match="Another run took over"):
+            stalled.write({"model.forest": lambda file: file.write(b"late")})
+    assert daskforest.load(bucket).fingerprint == job.fingerprint
+
+
+@pytest.mark.parametrize("room", [1 << 30, 1 << 20], ids=["whole groups", "in runs"])
+def test_only_the_columns_in_use_are_fetched(s3, bucket, room, monkeypatch):
+    def counted(file, start, stop):
+        fetched.append(len(data := fetch(file, start, stop)))
+        return data
+
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(100_000, 20))).add_prefix("x")
+    frame["y"] = frame["x0"] > 0
+    s3.pipe_file(f"{bucket}/rows.parquet", content := frame.to_parquet())
+    (file,) = list_files(f"{bucket}/rows.parquet")
+    fetched, fetch = [], s3fs.S3File._fetch_range
+    monkeypatch.setattr(s3fs.S3File, "_fetch_range", counted)
+    monkeypatch.setattr(parquet, "_FETCHED_BYTES", room)
+    part = parquet.Footers().inspect(file)
+    tables = part.layout.tables(file, part.columns[::4], 0, part.rows, 1000)
+    pd.testing.assert_frame_equal(pa.concat_tables(tables).to_pandas(), frame.iloc[:, ::4])
+    assert sum(fetched) < 0.3 * len(content)
+    assert len(fetched) < 40

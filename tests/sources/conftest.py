@@ -1,0 +1,71 @@
+import warnings
+
+import pyarrow as pa
+import pytest
+
+import daskforest
+from daskforest.cluster.threads import thread_pool
+from daskforest.config import ReadOptions
+from daskforest.sources.columns import Kind
+from daskforest.sources.partitions import plan_partitions, read_partition
+from daskforest.sources.selection import Reading, table_columns
+from daskforest.stages.shared import tables
+
+
+@pytest.fixture(autouse=True)
+def _on_threads(monkeypatch):
+    """Files are read on threads here, which saves starting a cluster for each."""
+    for module in ("stages.training", "stages.scoring"):
+        monkeypatch.setattr(f"daskforest.{module}.connect", lambda *_, **__: thread_pool(2, None))
+
+
+@pytest.fixture(scope="session")
+def read():
+    """A table's values by column, as training reads them, in partitions of `rows` rows."""
+
+    def read(data, rows=1000, categorical=(), **options):
+        data = data if hasattr(data, "columns") else str(data)
+        with thread_pool(2, None) as pool:
+            source = tables.open_source(pool, data, ReadOptions(**options), "The frame")
+        found = table_columns(source.parts, categorical).values()
+        columns = tuple(c.checked() for c in found if c.checked().kind != Kind.UNSUPPORTED)
+        values = {column.name: [] for column in columns}
+        reading = Reading(columns, source.conditions, rows)
+        for partition in plan_partitions(source.parts, rows, None) if columns else ():
+            frame = None if partition.frame is None else source.frames[partition.frame]
+            for batch in read_partition(partition, reading, frame):
+                for name in values:
+                    values[name] += batch.table[name].to_pylist()
+        return values
+
+    return read
+
+
+@pytest.fixture
+def fit():
+    """A run of two trees. Its warnings are in its summary."""
+
+    def fit(data, target="y", **options):
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            return daskforest.train(data, target, **{"n_estimators": 2, **options})
+
+    return fit
+
+
+@pytest.fixture
+def score(cli, tmp_path):
+    """What `daskforest score` writes for a run, and what it prints to standard error."""
+    import pyarrow.parquet as pq
+
+    def score(run, data, *flags):
+        folder = tmp_path / f"scoring {len(list(tmp_path.iterdir()))}"
+        run.save(folder / "run")
+        arguments = ("--data", data, "--out", folder / "out", "--no-prefect", *flags)
+        status, _, err = cli("score", folder / "run", *arguments)
+        if status:
+            assert status == 2
+            return None, " ".join(err.split())
+        parts = sorted((folder / "out").glob("*.parquet"))
+        return pa.concat_tables(map(pq.read_table, parts)).to_pydict(), " ".join(err.split())
+
+    return score

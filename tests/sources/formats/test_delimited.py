@@ -1,0 +1,241 @@
+import bz2
+import csv
+import gzip
+import io
+from datetime import date, datetime, time
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from daskforest import InputError
+from daskforest.sources.formats import delimited
+from tests.helpers import make_table, shared_data
+
+PLAIN = "town,size,n\nSão Paulo,1.5,1\nOslo,,2\nBern,-20.25,3\n"
+VALUES = {"town": ["São Paulo", "Oslo", "Bern"], "size": [1.5, None, -20.25], "n": [1, 2, 3]}
+SEMICOLONS = PLAIN.replace(",", ";")
+SAVED = {
+    "plain": PLAIN,
+    "tabs": PLAIN.replace(",", "\t"),
+    "pipes": PLAIN.replace(",", "|"),
+    "decimal commas": SEMICOLONS.replace(".", ","),
+    "Excel's hint": "sep=;\r\n" + SEMICOLONS,
+    "BOM": "\ufeff" + PLAIN,
+    "UTF-16": PLAIN.encode("utf-16"),
+    "UTF-16 without a BOM": PLAIN.encode("utf-16-be"),
+    "CRLF": PLAIN.replace("\n", "\r\n"),
+    "CR": PLAIN.replace("\n", "\r"),
+    "no last line end": PLAIN.strip(),
+    "gzip": gzip.compress(PLAIN.encode()),
+    "bzip2": bz2.compress(PLAIN.encode()),
+    "blank rows": "\n" + PLAIN.replace("Oslo", "\n  \n,,\nOslo") + ",,\n\n",
+    "a title": "Towns, by size\n\n" + PLAIN,
+    "a padded title": "Towns,,\nExported:,2024-01-01,\n,,\n" + PLAIN,
+    "spaces": PLAIN.replace(",", ", "),
+    "a last separator": PLAIN.replace("\n", ",\n"),
+    "one below the header only": PLAIN.replace("\n", ",\n").replace("n,\n", "n\n", 1),
+    "a pandas index": pd.DataFrame(VALUES).to_csv(),
+    "all quoted": pd.DataFrame(VALUES).to_csv(index=False, quoting=csv.QUOTE_ALL, na_rep="NA"),
+    **{f"missing as {word}": PLAIN.replace(",,", f",{word},") for word in ("NA", "NULL", ".")},
+}
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(content, name="t.csv"):
+        path = tmp_path / name
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return write
+
+
+def column(*cells, separator=","):
+    return f"n{separator}x\n" + "".join(f"{i}{separator}{cell}\n" for i, cell in enumerate(cells))
+
+
+@pytest.mark.parametrize("content", SAVED.values(), ids=SAVED)
+def test_the_ways_of_saving_one_table(read, write, content):
+    assert read(write(content), rows=2) == VALUES
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["00123", "45000"], ["00123", "45000"]),
+        (["9007199254740993", ""], [2**53 + 1, None]),
+        (["18446744073709551615", "1"], ["18446744073709551615", "1"]),
+        (["1e3", "-inf", " +2 ", "−4"], [1000, -np.inf, 2, -4]),
+        (['"1,234.5"', "7"], [1234.5, 7]),
+        (['"1.234,5"', '"2 000"'], [1234.5, 2000]),
+        (["TRUE", "false"], [True, False]),
+        (["2024-02-29", "NA"], [date(2024, 2, 29), None]),
+        (["13/02/2024", "01/03/2024"], [date(2024, 2, 13), date(2024, 3, 1)]),
+        (["2/13/2024 12:05 AM"], [datetime(2024, 2, 13, 0, 5)]),
+        (["01.02.2024"], [date(2024, 2, 1)]),
+        (["05MAR2021:13:00:01"], [datetime(2021, 3, 5, 13, 0, 1)]),
+        (["2024-01-01T00:00:00.25+05:30"], [datetime(2023, 12, 31, 18, 30, 0, 250_000)]),
+        (["9:30", "23:59:59"], [time(9, 30), time(23, 59, 59)]),
+        (["male", "NA", '"NA"', "None"], ["male", None, "NA", "None"]),
+        (["US", "NA", "NULL"], ["US", "NA", None]),
+        (['"a\nb, ""c"""', '5" pipe', "yes "], ['a\nb, "c"', '5" pipe', "yes "]),
+    ],
+)
+def test_cells(read, write, cells, values):
+    assert read(write(column(*cells)))["x"] == values
+
+
+def test_other_columns_settle_a_doubtful_mark(read, write):
+    assert read(write("a;b\n1.234;0,5\n"))["a"] == [1234]
+    assert read(write("a;b\n1.234;0.5\n"))["a"] == [1.234]
+
+
+def test_missing_values_replaces_the_usual_spellings(read, write):
+    path = write("a,b\nNA,-999\n?,2\nx,\n")
+    expected = {"a": ["NA", None, "x"], "b": [None, 2, None]}
+    assert read(path, missing_values=["?", "-999"]) == expected
+
+
+def test_a_type_that_changes_late(read, write, monkeypatch):
+    monkeypatch.setattr(delimited, "CHUNK_BYTES", 1)
+    counts = list(range(3000))
+    assert read(write(column(*counts, 0.5)))["x"] == [*counts, 0.5]
+    assert read(write(column(*counts, "007")))["x"] == [*map(str, counts), "007"]
+    path = write(column(*counts, "many"))
+    with pytest.raises(InputError, match=r'(?s)t\.csv: column "x".*"many".*--categorical x'):
+        read(path)
+    assert read(path, categorical=["x"])["x"] == [*map(str, counts), "many"]
+
+
+REFUSED = {
+    "a short row": (PLAIN + "Rome,2\n", r"line 5: the row 'Rome,2' has 2 cells"),
+    "a short header": ("a,b\n1,2,3\n4,5,6\n", "line 2: .* header has 2"),
+    "an open quote": (PLAIN + '"Rome,2,4\nBonn,3,5\n', "line 5: a quote"),
+    "a stray quote": (PLAIN + '"Rome,2,4\n"Bonn",3,5\n', "line 5: a quote"),
+    "a repeated name": ("a,b,a \n1,2,3\n", 'two columns are named "a"'),
+    "day or month": (column("01/02/2024"), '"x".*day or the month'),
+    "thousands or decimals": (column("5", '"1,234"'), '"x".*"1,234".*thousands'),
+    "30 February": (column("2024-02-30"), '"x".*impossible date'),
+    "cp1252": (PLAIN.encode("cp1252"), "--encoding cp1252"),
+    "half a gzip": (gzip.compress(PLAIN.encode())[:-12], "cannot be read"),
+    "nothing": ("", "is empty"),
+    "a workbook": (b"PK\x03\x04" + bytes(30), "Excel"),
+    "a long line": (PLAIN + "x" * (17 << 20), "line 5: .*limit of 16 MiB"),
+    "too many columns": ("a," * 100_001 + "\n", "more than 100,000 columns"),
+}
+
+
+@pytest.mark.parametrize("case", REFUSED)
+def test_refusals(read, write, case):
+    content, cause = REFUSED[case]
+    with pytest.raises(InputError, match=rf"t\.csv.*{cause}"):
+        read(write(content))
+
+
+def test_encodings(read, write):
+    assert read(write(PLAIN.encode("cp1252")), encoding="cp1252") == VALUES
+    # The second byte of ポ is that of |.
+    path = write("表|n\nポ|1\n".encode("cp932"))
+    assert read(path, encoding="cp932") == {"表": ["ポ"], "n": [1]}
+    with pytest.raises(InputError, match='"klingon" is not known'):
+        read(path, encoding="klingon")
+
+
+@settings(max_examples=80)
+@given(
+    rows=st.lists(
+        st.tuples(st.integers(-(2**63), 2**63 - 1), st.text('é,;\t|"\n x'), st.floats(-1e9, 1e9)),
+        min_size=1,
+        max_size=12,
+    ),
+    delimiter=st.sampled_from(",;\t"),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL, csv.QUOTE_NONNUMERIC]),
+    ending=st.sampled_from(["\n", "\r\n"]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+    chunk=st.integers(1, 200),
+)
+def test_whatever_the_csv_module_writes(
+    read, tmp_path_factory, rows, delimiter, quoting, ending, encoding, chunk
+):
+    rows = [(number, f"w{text}", real) for number, text, real in rows]
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter=delimiter, quoting=quoting, lineterminator=ending)
+    writer.writerows([("a", "b", "c"), *rows])
+    path = tmp_path_factory.getbasetemp() / "written.csv"
+    path.write_bytes(text.getvalue().encode(encoding))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(delimited, "CHUNK_BYTES", chunk)
+        patch.setattr(delimited, "_BYTES_A_COLUMN", 0)
+        assert list(zip(*read(path, rows=5).values(), strict=True)) == rows
+
+
+@settings(max_examples=150)
+@given(st.lists(st.sampled_from([*',;\t"\n\r a1.-', "NA", "\0", "\ufeff", "sep="]), max_size=25))
+def test_any_text_is_read_or_refused(read, tmp_path_factory, pieces):
+    path = tmp_path_factory.getbasetemp() / "any.csv"
+    path.write_bytes("".join(pieces).encode())
+    try:
+        values = read(path)
+    except InputError as error:
+        assert "any.csv" in str(error)
+    else:
+        assert values == read(path, rows=1)
+
+
+def test_the_format_and_the_files_do_not_change_the_forest(fit, tmp_path):
+    frame = make_table().replace({"colour": {"": "none"}})
+    frame["day"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(frame["count"], "D")
+    for index, rows in enumerate([frame[:1], frame[1:120].iloc[:, ::-1], frame[120:]]):
+        rows.to_csv(tmp_path / f"{index}.csv.gz", index=False, sep=";", decimal=",")
+    assert fit(tmp_path, partition_rows=70).forest.fingerprint == fit(frame).forest.fingerprint
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "separator"),
+    [("penguins.csv", "species", ","), ("winequality-red.csv", "quality", ";")],
+)
+def test_public_files_agree_with_pandas(fit, name, target, separator):
+    path = shared_data(f"raw/{name}")
+    run, frame = fit(path, target), pd.read_csv(path, sep=separator, float_precision="round_trip")
+    assert run.forest.fingerprint == fit(frame, target).forest.fingerprint
+    warned = any('"sex", "NA" is read as missing' in text for text in run.summary["warnings"])
+    assert warned == ("sex" in frame)
+
+
+@pytest.mark.parametrize(
+    ("trained", "scored", "expected"),
+    [
+        # Alone in a file, each of these would be read otherwise than in training.
+        (["US", "NA", ""], ["NA", "Narnia"], [1, 2]),
+        (["north", '"NA"', "NA"], ["NA", '"NA"'], [2, 1]),
+        (["00123", "123", "x"], ["123"], [1]),
+        (["1.10", "1.1", "x"], ["1.1", "1.10"], [1, 0]),
+        (["3", "4", "x"], ["4.0", "3.00"], [1, 0]),
+        (["true", "false", ""], ["FALSE", "True", "maybe"], [1, 0, 2]),
+        (["1", "20", "300"], ["020", "001"], [1, 0]),
+    ],
+)
+def test_scoring_reads_as_training_did(fit, score, write, trained, scored, expected):
+    rows = "".join(f"{cell},{y}\n" for y, cell in enumerate(trained))
+    run = fit(write("x,y\n" + rows * 30))
+    assert score(run, write(column(*scored), "new.csv"))[0]["I_y"] == expected
+
+
+def test_scoring_names_text_among_numbers(fit, score, write):
+    run = fit(write("x,y\n" + "1,a\n2,b\n" * 9))
+    assert 'new.csv: column "x"' in score(run, write(column(1, "two"), "new.csv"))[1]
+
+
+def test_validation_classes_are_read_as_in_training(fit, write):
+    training = write("x,y\n" + "1,NA\n2,US\n" * 20)
+    run = fit(training, validation=write("x,y\n1,NA\n", "valid.csv"))
+    assert run.summary["validation_rows"] == 1
+
+
+def test_validation_files_draw_warnings_too(fit, write):
+    rows = "x,y\n" + "1,a\n2,b\n" * 5
+    run = fit(write(rows), validation=write(f"A title\n{rows}", "valid.csv"))
+    assert any("valid.csv: the header is" in text for text in run.summary["warnings"])

@@ -1,0 +1,81 @@
+"""Free text does not swell batches or the sample, and a frequent long value keeps its bin."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from daskforest.binning import sample
+from daskforest.binning.cuts import choose_levels
+from daskforest.sources import partitions
+from daskforest.sources.files import list_files
+from daskforest.sources.formats import parquet
+from daskforest.sources.formats.parquet import Footers
+from daskforest.sources.fragments import Segment
+from daskforest.sources.selection import Reading, read_segment
+from tests.helpers import write_parts
+
+LONG = "a standard letter " * 28
+
+
+@pytest.fixture
+def notes():
+    """Of 20,000 notes, 400 are one long letter, 300 short ones come 30 times, and the rest once."""
+    texts = [LONG] * 400 + [f"short {number}" for number in range(300)] * 30
+    texts += [f"{number:05d}{'.' * 995}" for number in range(20_000 - len(texts))]
+    frame = pd.DataFrame({"note": np.random.default_rng(0).permutation(np.array(texts, object))})
+    return frame.assign(y=frame["note"] == LONG, key=frame["note"].str[::-1])
+
+
+def test_long_values_are_sampled_less_and_ranked_as_they_occur(fit, notes, tmp_path, monkeypatch):
+    sizes, choose = [], sample.choose_levels
+
+    def measured(drawn, *rest):
+        sizes.append(drawn.nbytes)
+        return choose(drawn, *rest)
+
+    monkeypatch.setattr(sample, "choose_levels", measured)
+    monkeypatch.setattr(sample, "_LABEL_BYTES", 0)
+    forest = fit(notes, drop=["key"]).forest
+    assert LONG in forest.schema.inputs[0].levels
+    assert sizes[0] < 20_000 * (sample._SHORT_LABEL + 8) < notes["note"].str.len().sum() / 7
+    files = write_parts(notes, tmp_path / "data", [777])
+    assert fit(files, drop=["key"], partition_rows=3000).forest.fingerprint == forest.fingerprint
+
+
+def test_a_long_value_that_is_drawn_less_often_than_short_ones_still_outranks_them():
+    drawn = pd.Series([LONG] * 2 + [f"{number}" for number in range(300)] * 10)
+    labels = pa.array(drawn, pa.large_string())
+    assert LONG in choose_levels(labels, None, longest=64)  # 2 draws stand for 16.
+    assert LONG not in choose_levels(labels, None, longest=len(LONG))
+
+
+@pytest.mark.parametrize("texts", ["distinct", "repeated", "long only later"])
+def test_batches_are_cut_by_bytes(notes, texts, tmp_path, monkeypatch):
+    if texts == "repeated":
+        notes["note"] = LONG
+    if texts == "long only later":
+        notes.loc[:1000, "note"] = "short"
+    for module in (parquet, partitions):
+        monkeypatch.setattr(module, "BATCH_BYTES", 1_000_000)
+    notes.to_parquet(tmp_path / "notes.parquet")
+    (file,) = list_files(str(tmp_path / "notes.parquet"))
+    part = Footers().inspect(file)
+    segment = Segment(part.name, file, 0, part.rows, part.layout)
+    batches = read_segment(segment, Reading(part.columns[:1], (), part.rows))
+    tables = list(partitions.coalesced(batches, part.rows))
+    assert [text for table in tables for text in table["note"].to_pylist()] == list(notes["note"])
+    assert max(table.nbytes for table in tables) < 2_500_000
+
+
+def test_long_ids_are_written_in_several_blocks(fit, score, notes, tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet, "BATCH_BYTES", 1_000_000)
+    monkeypatch.setattr(partitions, "BATCH_BYTES", 1)
+    monkeypatch.setattr("daskforest.stages.score._COPIED_BYTES", 1)
+    notes.to_parquet(tmp_path / "notes.parquet")
+    run = fit(tmp_path / "notes.parquet", id=["key"], oob_predictions=True)
+    found, _ = score(run, tmp_path / "notes.parquet")
+    assert found["key"] == list(notes["key"])
+    assert found["P_ytrue"] == list(run.forest.predict_proba(notes)[:, 1])
+    whole = fit(notes, id=["key"], oob_predictions=True).oob_predictions
+    pd.testing.assert_frame_equal(run.oob_predictions, whole)
