@@ -170,7 +170,7 @@ class ModelOptions(Options):
         return value
 
     @property
-    def bag_share(self) -> float:
+    def bag_fraction(self) -> float:
         """The expected number of times that a row is in a bag."""
         return self.max_samples or (1.0 if self.bootstrap else 0.6)
 

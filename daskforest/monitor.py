@@ -1,7 +1,12 @@
 """What a run tells whoever is watching. Terminals and Prefect subclass the silent base."""
 
+import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+
+# For whoever debugs a run. What a user must hear goes to the monitor.
+log = logging.getLogger("daskforest")
+log.addHandler(logging.NullHandler())
 
 # A run is a list of these: a name, and the function that does the work.
 Stage = tuple[str, Callable[[], None]]

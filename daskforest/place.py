@@ -16,22 +16,22 @@ from daskforest.urls import is_url, redacted
 
 
 @dataclass(frozen=True)
-class Place:
+class StoragePath:
     location: str
 
     def __str__(self) -> str:
         return str(redacted(self.location))
 
-    def __truediv__(self, name: str) -> "Place":
-        return Place(f"{self.location.rstrip('/')}/{name}")
+    def __truediv__(self, name: str) -> "StoragePath":
+        return StoragePath(f"{self.location.rstrip('/')}/{name}")
 
     @property
     def name(self) -> str:
         return self._split()[1]
 
     @property
-    def parent(self) -> "Place":
-        return Place(self._split()[0])
+    def parent(self) -> "StoragePath":
+        return StoragePath(self._split()[0])
 
     def _split(self) -> tuple[str, str]:
         folder, slash, name = self.location.replace(os.sep, "/").rstrip("/").rpartition("/")
@@ -127,7 +127,7 @@ class Place:
         with self._system() as (system, path):
             system.pipe_file(path, data, mode="create" if only_new else "overwrite")
 
-    def replace(self, target: "Place") -> None:
+    def replace(self, target: "StoragePath") -> None:
         """Move a file, so that the target is at all times the old file or the whole new one."""
         if self.local and target.local:
             self.local.replace(target.local)

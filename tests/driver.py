@@ -55,7 +55,7 @@ if __name__ == "__main__":
     import signal
 
     from daskforest.cli.main import main
-    from daskforest.place import Place
+    from daskforest.place import StoragePath
     from daskforest.runs.checkpoint import Checkpoint
 
     signal.signal(signal.SIGINT, signal.default_int_handler)  # Background jobs inherit it ignored.
@@ -63,5 +63,5 @@ if __name__ == "__main__":
     if moment == "second batch":
         _stand_before(Checkpoint, "add", lambda _, first, trees: first > 0)
     else:  # The name of a file that is about to be moved into place.
-        _stand_before(Place, "replace", lambda source, _: source.name == moment)
+        _stand_before(StoragePath, "replace", lambda source, _: source.name == moment)
     main()

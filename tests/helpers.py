@@ -103,7 +103,7 @@ def run_python(*arguments, cwd=ROOT, **environment):
 
 
 def reference_trees(forest):
-    return [_reference_node(tree, 0) for tree in forest.grove.trees()]
+    return [_reference_node(tree, 0) for tree in forest.trees.decoded()]
 
 
 def _reference_node(tree, node):

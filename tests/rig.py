@@ -15,7 +15,7 @@ from distributed import Client, Scheduler, Worker
 
 import daskforest
 from daskforest.cluster.dask_pool import DaskPool
-from daskforest.cluster.forkserver import WARM
+from daskforest.cluster.forkserver import PRELOAD
 from daskforest.cluster.pool import Pool
 from daskforest.config import ScoreOptions, TrainOptions
 from daskforest.monitor import Monitor
@@ -73,7 +73,7 @@ class Cluster:
     def _start(self, kind, arguments, version):
         # Forking from a process that has done the imports saves seconds for each worker.
         context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload([WARM])
+        context.set_forkserver_preload([PRELOAD])
         ours, theirs = context.Pipe()
         arguments = arguments | self._secured | {"local_directory": str(self.folder)}
         process = context.Process(target=_serve, args=(kind, arguments, theirs, version))

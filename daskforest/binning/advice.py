@@ -14,7 +14,7 @@ from daskforest.binning.sample import Sample
 from daskforest.binning.schema import CategoricalInput, Schema
 from daskforest.kernels.layout import MISSING
 from daskforest.sources.columns import Column, Kind
-from daskforest.sources.fragments import Part
+from daskforest.sources.fragments import Fragment
 
 _MOST_LISTED = 10
 _FEWEST_FOR_ID = 30
@@ -38,20 +38,23 @@ def _capped(messages: Sequence[str]) -> Iterator[str]:
         yield f"{len(messages) - _MOST_LISTED:,} more warnings like the last are not shown."
 
 
-def reading_warnings(parts: Sequence[Part], used: Sequence[Column]) -> Iterator[str]:
+def reading_warnings(fragments: Sequence[Fragment], used: Sequence[Column]) -> Iterator[str]:
     """What was skipped or assumed in reading these columns, and the files that lack one."""
-    yield from _capped([warning for part in parts for warning in part.warnings])
-    yield from _capped([column.doubt for column in used if column.doubt])
-    filled, wanted = [part for part in parts if part.rows], {column.name for column in used}
+    yield from _capped([warning for fragment in fragments for warning in fragment.warnings])
+    yield from _capped([column.warning for column in used if column.warning])
+    filled, wanted = (
+        [fragment for fragment in fragments if fragment.rows],
+        {column.name for column in used},
+    )
     unstored: dict[int, set[str]] = {}
     lacking: dict[str, list[str]] = {}
-    for part in filled:
-        if id(part.columns) not in unstored:
-            unstored[id(part.columns)] = wanted - {column.name for column in part.columns}
-        for name in unstored[id(part.columns)].difference(
-            dict(part.file.keys if part.file else ())
+    for fragment in filled:
+        if id(fragment.columns) not in unstored:
+            unstored[id(fragment.columns)] = wanted - {column.name for column in fragment.columns}
+        for name in unstored[id(fragment.columns)].difference(
+            dict(fragment.file.keys if fragment.file else ())
         ):
-            lacking.setdefault(name, []).append(part.name)
+            lacking.setdefault(name, []).append(fragment.name)
     yield from _capped(
         [
             f'Column "{name}" is absent from {len(files):,} of {len(filled):,} files, such as '

@@ -37,8 +37,8 @@ def profile_blocks(blocks: Iterable[Block], schema: Schema, rows: int, mean: flo
     counts, squares, digest = np.zeros((len(schema.inputs), BINS), np.int64), 0.0, 0
     numbers, examples = [np.empty(0, np.int64)], [schema.empty_bins(0)]
     thresholds = bag_thresholds(min(1, _EXAMPLES / rows), bootstrap=False)
-    share = min(_PROBE_ROWS, _PROBE_CELLS // len(schema.inputs)) / rows
-    probing = bag_thresholds(min(1, share), bootstrap=False)
+    fraction = min(_PROBE_ROWS, _PROBE_CELLS // len(schema.inputs)) / rows
+    probing = bag_thresholds(min(1, fraction), bootstrap=False)
     probe_bins, probe_targets = [schema.empty_bins(0)], [np.empty(0)]
     for block in blocks:
         count_bins(block.bins, counts)

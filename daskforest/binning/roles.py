@@ -26,19 +26,25 @@ class Roles:
         return (self.target,) if self.weight is None else (self.target, self.weight)
 
 
-def find_column(columns: Mapping[str, Column], name: str, role: str, origin: str = "") -> Column:
+def find_column(
+    columns: Mapping[str, Column], name: str, role: str, source_name: str = ""
+) -> Column:
     if name not in columns:
         listed = ", ".join(list(columns)[:20]) + (", …" if len(columns) > 20 else "")
         hint = suggest(name, columns) or f" The columns are: {listed}."
-        lacks = f"{origin} has" if origin else "There is"
+        lacks = f"{source_name} has" if source_name else "There is"
         raise InputError(f'{lacks} no column "{name}" ({role}).{hint}')
     return columns[name]
 
 
-def input_columns(schema: Schema, columns: Mapping[str, Column], origin: str) -> tuple[Column, ...]:
+def input_columns(
+    schema: Schema, columns: Mapping[str, Column], source_name: str
+) -> tuple[Column, ...]:
     """The columns of another table that serve as a model's inputs."""
     return tuple(
-        wanted.reading(find_column(columns, wanted.name, "an input of the model", origin), origin)
+        wanted.source_column(
+            find_column(columns, wanted.name, "an input of the model", source_name), source_name
+        )
         for wanted in schema.inputs
     )
 

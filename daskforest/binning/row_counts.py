@@ -25,7 +25,7 @@ _GROUP_ROWS = 1 << 15
 
 
 @dataclass
-class Census:
+class RowCounts:
     rows_read: int = 0
     missing_targets: int = 0
     # Rows used, by partition: what numbers the rows of the whole table.
@@ -63,7 +63,7 @@ def used_rows(batches: Iterable[Batch], roles: Roles) -> Iterator[pa.Table]:
             if len(wrong):
                 value = "a missing value" if np.isnan(wrong[0]) else f"{wrong[0]:g}"
                 raise InputError(
-                    f'{batch.origin}: the weight "{roles.weight.name}" holds {value}. '
+                    f'{batch.source_name}: the weight "{roles.weight.name}" holds {value}. '
                     f"Weights must be between 0 and {LARGEST:g}."
                 )
             used &= weights > 0
@@ -71,17 +71,17 @@ def used_rows(batches: Iterable[Batch], roles: Roles) -> Iterator[pa.Table]:
             yield batch.table if used.all() else batch.table.filter(used)
 
 
-def take_census(batches: Iterable[Batch], roles: Roles, partition: int) -> Census:
-    census = Census(rows={partition: 0})
+def count_partition(batches: Iterable[Batch], roles: Roles, partition: int) -> RowCounts:
+    counts = RowCounts(rows={partition: 0})
     for group in _grouped(batches):
         try:
-            joined = Batch(group[0].origin, pa.concat_tables(batch.table for batch in group))
-            _add_batch(census, joined, roles, partition)
+            joined = Batch(group[0].source_name, pa.concat_tables(batch.table for batch in group))
+            _add_batch(counts, joined, roles, partition)
         except InputError:
             for batch in group:  # Again one by one, so that the message names the right file.
-                _add_batch(census, batch, roles, partition)
+                _add_batch(counts, batch, roles, partition)
             raise
-    return census
+    return counts
 
 
 def _grouped(batches: Iterable[Batch]) -> Iterator[list[Batch]]:
@@ -98,49 +98,49 @@ def _grouped(batches: Iterable[Batch]) -> Iterator[list[Batch]]:
         yield group
 
 
-def _add_batch(census: Census, batch: Batch, roles: Roles, partition: int) -> None:
-    census.rows_read += len(batch.table)
-    census.missing_targets += int((~is_present(batch.table[roles.target.name])).sum())
+def _add_batch(counts: RowCounts, batch: Batch, roles: Roles, partition: int) -> None:
+    counts.rows_read += len(batch.table)
+    counts.missing_targets += int((~is_present(batch.table[roles.target.name])).sum())
     for table in used_rows([batch], roles):
-        census.rows[partition] += len(table)
-        _count(census, table, roles, batch.origin)
+        counts.rows[partition] += len(table)
+        _count(counts, table, roles, batch.source_name)
 
 
-def _count(census: Census, table: pa.Table, roles: Roles, origin: str) -> None:
+def _count(counts: RowCounts, table: pa.Table, roles: Roles, source_name: str) -> None:
     target, weights = table[roles.target.name], row_weights(table, roles)
-    census.weight += len(table) if roles.weight is None else exact_sum(weights)
+    counts.weight += len(table) if roles.weight is None else exact_sum(weights)
     if roles.target.kind != Kind.TEXT:
         numbers = as_numbers(target)
         if not np.abs(numbers).max() <= LARGEST:
             value = numbers[np.argmax(np.abs(numbers))]
             raise InputError(
-                f'{origin}: the target "{roles.target.name}" holds '
+                f'{source_name}: the target "{roles.target.name}" holds '
                 f"{'an infinite value' if np.isinf(value) else f'{value:g}'}. "
                 f"Correct it or make it missing: targets must be within ±{LARGEST:g}."
             )
-        census.weighted_target += exact_sum(numbers * weights)
-        census.whole &= bool((numbers == np.floor(numbers)).all())
-    if census.labels is None:
+        counts.weighted_target += exact_sum(numbers * weights)
+        counts.whole &= bool((numbers == np.floor(numbers)).all())
+    if counts.labels is None:
         return
     labels, indices = encode_labels(target)
     used, groups = np.unique(indices, return_inverse=True)
     if len(used) > MAX_CLASSES:
-        census.labels = None
+        counts.labels = None
         return
     sums = exact_sums(weights, groups, len(used))
-    _add_labels(census, zip(labels.take(used).to_pylist(), sums, strict=True))
+    _add_labels(counts, zip(labels.take(used).to_pylist(), sums, strict=True))
 
 
-def _add_labels(census: Census, weights: Iterable[tuple[str, Fraction]]) -> None:
-    if census.labels is not None:
+def _add_labels(counts: RowCounts, weights: Iterable[tuple[str, Fraction]]) -> None:
+    if counts.labels is not None:
         for label, weight in weights:
-            census.labels[label] = census.labels.get(label, Fraction(0)) + weight
-        if len(census.labels) > MAX_CLASSES:
-            census.labels = None
+            counts.labels[label] = counts.labels.get(label, Fraction(0)) + weight
+        if len(counts.labels) > MAX_CLASSES:
+            counts.labels = None
 
 
-def merge_censuses(parts: Sequence[Census]) -> Census:
-    total = Census()
+def merge_row_counts(parts: Sequence[RowCounts]) -> RowCounts:
+    total = RowCounts()
     rows: Counter[int] = Counter()
     for part in parts:
         total.rows_read += part.rows_read
@@ -157,23 +157,23 @@ def merge_censuses(parts: Sequence[Census]) -> Census:
     return total
 
 
-def check_rows(census: Census, roles: Roles, location: str) -> None:
-    if not census.rows_read:
+def check_rows(counts: RowCounts, roles: Roles, location: str) -> None:
+    if not counts.rows_read:
         raise InputError(f"{location}: there are no rows, or none that pass the filters.")
-    if not census.rows_used:
+    if not counts.rows_used:
         raise InputError(
             f'{location}: there are no rows to use: in each the target "{roles.target.name}" is '
             "missing" + ("." if roles.weight is None else " or the weight is 0.")
         )
 
 
-def decide_target(census: Census, roles: Roles, task: str | None, as_category: bool) -> Target:
+def decide_target(counts: RowCounts, roles: Roles, task: str | None, as_category: bool) -> Target:
     name, kind = roles.target.name, roles.target.kind
-    distinct = MAX_CLASSES + 1 if census.labels is None else len(census.labels)
+    distinct = MAX_CLASSES + 1 if counts.labels is None else len(counts.labels)
     if task is None:
         if kind != Kind.NUMBER or as_category or roles.target.dictionary:
             task = "classification"
-        elif not census.whole or distinct > _SURELY_NUMBERS:
+        elif not counts.whole or distinct > _SURELY_NUMBERS:
             task = "regression"
         elif distinct > _SURELY_CLASSES:
             raise InputError(
@@ -184,15 +184,15 @@ def decide_target(census: Census, roles: Roles, task: str | None, as_category: b
         if kind == Kind.TEXT:
             raise InputError(f'The target "{name}" is text, and regression needs numbers.')
         return Target(name, None)
-    if census.labels is None:
+    if counts.labels is None:
         raise InputError(
             f'The target "{name}" has more than {MAX_CLASSES:,} classes, as an id would. Choose '
             "another target" + (", or pass --task regression." if kind == Kind.NUMBER else ".")
         )
     if distinct == 1:
         raise InputError(
-            f'The target "{name}" has one class, "{next(iter(census.labels))}", in the rows that '
+            f'The target "{name}" has one class, "{next(iter(counts.labels))}", in the rows that '
             "are used. There is nothing to learn without a second."
         )
-    labels = sorted(census.labels, key=Fraction if kind == Kind.NUMBER else str)
+    labels = sorted(counts.labels, key=Fraction if kind == Kind.NUMBER else str)
     return Target(name, tuple(labels), kind)

@@ -18,7 +18,7 @@ from daskforest.kernels.hashing import DRAWS, SAMPLE, bag_thresholds, drawn
 from daskforest.sources.values import as_numbers, encode_labels
 
 # In integer sums a row weighs at least one unit, which is up to this share of the table's weight.
-_LEAST_SHARE = 2.0**-57
+_LEAST_FRACTION = 2.0**-57
 _MOST_ROWS = 1 << 17
 _FEWEST_ROWS = 1 << 10
 _MOST_VALUES = 1 << 22
@@ -46,7 +46,7 @@ class Sample:
 
 @dataclass(frozen=True)
 class Rate:
-    share: float  # of the rows
+    fraction: float  # of the rows
     longest: int  # bytes of a label, beyond which it is sampled less often
 
     @classmethod
@@ -73,22 +73,22 @@ def take_sample(
         for column, category in zip(roles.inputs, roles.categorical, strict=True)
     }
     sample = Sample([seen for _, seen in columns.values()])
-    thresholds = bag_thresholds(rate.share, bootstrap=False)
+    thresholds = bag_thresholds(rate.fraction, bootstrap=False)
     for stream in streams:
         row = first_row
         for table in stream:
             chosen = np.flatnonzero(drawn(0, SAMPLE, 0, row, len(table), thresholds))
-            luck = drawn(0, SAMPLE, 3, row, len(table), _HALVES)
+            halving_draws = drawn(0, SAMPLE, 3, row, len(table), _HALVES)
             row += len(table)
             for name in columns.keys() & table.column_names:
                 category, seen = columns[name]
                 if category:
-                    _add_labels(seen, table[name], chosen, luck, rate.longest)
+                    _add_labels(seen, table[name], chosen, halving_draws, rate.longest)
                 else:
                     _add_numbers(seen, table[name], chosen)
             if mean is not None and stream is streams[0]:
                 deviations = np.abs(as_numbers(table[roles.target.name]) - mean)
-                weights = np.maximum(row_weights(table, roles), _LEAST_SHARE * total_weight)
+                weights = np.maximum(row_weights(table, roles), _LEAST_FRACTION * total_weight)
                 sample.deviation += exact_sum(deviations * weights)
     return merge_samples([sample])
 
@@ -102,10 +102,10 @@ def _add_numbers(seen: ColumnSample, column: pa.ChunkedArray, chosen: Array) -> 
 
 
 def _add_labels(
-    seen: ColumnSample, column: pa.ChunkedArray, chosen: Array, luck: Array, longest: int
+    seen: ColumnSample, column: pa.ChunkedArray, chosen: Array, halving_draws: Array, longest: int
 ) -> None:
     labels, indices = encode_labels(column)
-    kept = chosen[luck[chosen] >= halvings(labels, longest)[indices[chosen]]]
+    kept = chosen[halving_draws[chosen] >= halvings(labels, longest)[indices[chosen]]]
     seen.drawn.append(labels.take(indices[kept]))
     _add_distinct(seen, labels.take(np.flatnonzero(np.bincount(indices))).drop_null())
 
@@ -138,7 +138,7 @@ def fix_inputs(
         values = pa.concat_arrays(seen.drawn)
         if category:
             levels = choose_levels(values, seen.distinct, rate.longest)
-            spelt = column.spelling
+            spelt = column.cell_format
             missing = spelt.missing if spelt and spelt.form == "text" and spelt.missing else None
             inputs.append(CategoricalInput(column.name, levels, seen.distinct is None, missing))
         else:

@@ -36,7 +36,7 @@ class NumericInput:
     def padded_edges(self) -> Array:
         return np.concatenate([self.edges, np.full(BINS - len(self.edges), np.inf)])
 
-    def reading(self, column: Column, origin: str) -> Column:
+    def source_column(self, column: Column, source_name: str) -> Column:
         """Another table's column, as it is read for this input."""
         if self.kind == Kind.EMPTY or column.kind == Kind.EMPTY or column.blank:
             return column
@@ -44,7 +44,7 @@ class NumericInput:
         kinds = {column.kind, self.kind}
         if kinds not in ({self.kind}, INSTANTS, {Kind.NUMBER, Kind.BOOLEAN}):
             raise InputError(
-                f'{origin}: column "{self.name}" is {column.kind} here but was {self.kind} in '
+                f'{source_name}: column "{self.name}" is {column.kind} here but was {self.kind} in '
                 "training. Convert it first."
             )
         return column
@@ -80,11 +80,11 @@ class CategoricalInput:
         found: Array = bins[label_codes(values, spellings, len(spellings), len(spellings) + 1)]
         return found
 
-    def reading(self, column: Column, origin: str) -> Column:
+    def source_column(self, column: Column, source_name: str) -> Column:
         """Another table's column, as it is read for this input."""
         if column.kind == Kind.UNSUPPORTED:
             raise InputError(
-                f'{origin}: column "{self.name}" has type {column.type}, which is no input.'
+                f'{source_name}: column "{self.name}" has type {column.type}, which is no input.'
             )
         return as_known_category(column, self.levels, self.missing)
 

@@ -10,7 +10,7 @@ import dask.config
 from distributed import Client, LocalCluster, get_client, worker_client
 
 from daskforest.cluster.dask_pool import DaskPool
-from daskforest.cluster.forkserver import WARM, start_method
+from daskforest.cluster.forkserver import PRELOAD, start_method
 from daskforest.cluster.pool import Pool
 from daskforest.cluster.scratch import Scratch
 from daskforest.config import ClusterOptions
@@ -93,7 +93,7 @@ def _local_client(options: ClusterOptions, dashboard: bool) -> Iterator[Client]:
             dashboard_address="127.0.0.1:0",
             scheduler_kwargs={"dashboard": dashboard},
             local_directory=folder,
-            preload=[_IGNORE_INTERRUPTS, WARM],
+            preload=[_IGNORE_INTERRUPTS, PRELOAD],
             silence_logs=logging.CRITICAL,
         )
         stack.enter_context(cluster)

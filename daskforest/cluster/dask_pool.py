@@ -20,7 +20,7 @@ from distributed import Client, KilledWorker
 from daskforest.cluster.exchange import HeldResults
 from daskforest.cluster.lease import Lease, end_leases, run_task
 from daskforest.cluster.members import Members, start
-from daskforest.cluster.pool import Handle, Offer, Pool, Worker
+from daskforest.cluster.pool import Handle, Pool, RemoteResults, Worker
 from daskforest.cluster.store import NotHeldError, WorkLostError
 from daskforest.config import ClusterOptions
 from daskforest.errors import InputError, RunError
@@ -149,7 +149,7 @@ class DaskPool(Pool):
             else:
                 return self._track(sent[0])
 
-    def offer(self, handles: Sequence[tuple[str, Handle]]) -> Offer:
+    def offer(self, handles: Sequence[tuple[str, Handle]]) -> RemoteResults:
         self.wait(handles)
         keys: dict[str, list[str]] = {}
         for worker, handle in handles:

@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import sys
 
-WARM = "daskforest.stages.shared.preload"
+PRELOAD = "daskforest.stages.shared.preload"
 _method = "spawn"
 
 
@@ -16,7 +16,7 @@ def start_importing() -> None:
 
         for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
             os.environ.setdefault(name, "1")
-        multiprocessing.set_forkserver_preload([WARM])
+        multiprocessing.set_forkserver_preload([PRELOAD])
         forkserver.ensure_running()
         _method = "forkserver"
 

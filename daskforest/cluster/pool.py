@@ -34,7 +34,7 @@ def done(_result: Any) -> None:
     return None
 
 
-class Offer(Protocol):
+class RemoteResults(Protocol):
     """Results that stay where they were made. Each has a method `part(start, stop)`."""
 
     def parts(self, start: int, stop: int) -> list[Any]:
@@ -57,13 +57,13 @@ class Pool(ABC):
         self.held: defaultdict[str, set[Key]] = defaultdict(set)
 
     @property
-    def slots(self) -> list[str]:
+    def threads(self) -> list[str]:
         """A worker's name for each of its threads, with neighbours on different workers."""
         most = max(worker.threads for worker in self.workers)
         return [w.name for thread in range(most) for w in self.workers if thread < w.threads]
 
     def summary(self) -> str:
-        workers, threads = len(self.workers), len(self.slots)
+        workers, threads = len(self.workers), len(self.threads)
         text = f"Running on {self.description}: {workers} worker{'s' * (workers > 1)}, "
         text += f"{threads} thread{'s' * (threads > 1)}."
         return text + (f" Dashboard: {self.dashboard}" if self.dashboard else "")
@@ -106,7 +106,7 @@ class Pool(ABC):
         results: dict[int, Any] = {}
         running: dict[int, tuple[str, Handle]] = {}
         # A second task waits on each thread, so that none idles while the driver answers.
-        free, started = self.slots * 2, 0
+        free, started = self.threads * 2, 0
         while len(results) < len(calls):
             for worker in free[: len(calls) - started]:
                 running[started] = worker, self.submit(worker, *calls[started])
@@ -141,9 +141,9 @@ class Pool(ABC):
     def send(self, worker: str, value: Any) -> Handle:
         """Put a large value on one worker, from which tasks anywhere can take it."""
 
-    def share(self, value: Any) -> Handle:
+    def broadcast(self, value: Any) -> Handle:
         """One copy of a value for many tasks. A copy in each would swell the scheduler."""
-        return self.send(self.slots[0], value)
+        return self.send(self.threads[0], value)
 
     def wait(
         self, handles: Sequence[tuple[str, Handle]], progress: Callable[[float], None] | None = None
@@ -152,7 +152,7 @@ class Pool(ABC):
         self.gather([self.submit(worker, done, handle) for worker, handle in handles], progress)
 
     @abstractmethod
-    def offer(self, handles: Sequence[tuple[str, Handle]]) -> Offer:
+    def offer(self, handles: Sequence[tuple[str, Handle]]) -> RemoteResults:
         """Wait for tasks, and offer their results for as long as the caller keeps the handles."""
 
     @abstractmethod

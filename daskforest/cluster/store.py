@@ -32,7 +32,7 @@ class NotHeldError(WorkLostError):
 
 
 @dataclass(frozen=True)
-class Keeping:
+class StoreLimit:
     """How one kind of item is kept."""
 
     memory: int  # bytes in memory on each worker
@@ -49,26 +49,26 @@ class Store:
     def free_disk(self) -> tuple[str, int]:
         return str(self._folder.parent), shutil.disk_usage(self._folder).free
 
-    def put(self, key: Key, items: Iterable[Any], keeping: Keeping) -> None:
+    def put(self, key: Key, items: Iterable[Any], limit: StoreLimit) -> None:
         """A key's content never varies, so a late copy from an abandoned step is discarded."""
         if key in self._items:
             return
         kept: list[Any] = []
         try:
             for item in items:
-                kept.append(self._keep(key[0], item, keeping))
+                kept.append(self._keep(key[0], item, limit))
         except BaseException:
             self._free(key[0], kept)
             raise
         if self._items.setdefault(key, kept) is not kept:
             self._free(key[0], kept)
 
-    def _keep(self, kind: str, item: Any, keeping: Keeping) -> Any:
+    def _keep(self, kind: str, item: Any, limit: StoreLimit) -> Any:
         with self._lock:
-            if self._used[kind] + item.nbytes <= keeping.memory:
+            if self._used[kind] + item.nbytes <= limit.memory:
                 self._used[kind] += item.nbytes
                 return item
-        need = f"The workers need {math.ceil(keeping.total / 1e6):,} MB between them."
+        need = f"The workers need {math.ceil(limit.total / 1e6):,} MB between them."
         with self.new_file(need) as file:
             pickle.dump(item, file, protocol=5)
         return Path(file.name)

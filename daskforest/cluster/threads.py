@@ -8,7 +8,7 @@ from typing import Any
 
 import psutil
 
-from daskforest.cluster.pool import Handle, Offer, Pool, Worker, call
+from daskforest.cluster.pool import Handle, Pool, RemoteResults, Worker, call
 from daskforest.cluster.scratch import Scratch
 from daskforest.cluster.store import Store
 
@@ -27,7 +27,7 @@ class ThreadPool(Pool):
     def send(self, worker: str, value: Any) -> Handle:
         return value
 
-    def offer(self, handles: Sequence[tuple[str, Handle]]) -> Offer:
+    def offer(self, handles: Sequence[tuple[str, Handle]]) -> RemoteResults:
         return _Results(self.gather([handle for _, handle in handles]))
 
     def gather(

@@ -9,7 +9,7 @@ import numpy as np
 from daskforest.arrays import Array
 from daskforest.binning.blocks import Block
 from daskforest.binning.exact import exact_sum
-from daskforest.evaluation.tally import Survey
+from daskforest.evaluation.tally import EvaluationSettings
 from daskforest.kernels.layout import ENTROPY
 from daskforest.kernels.trees import add_pruned_votes
 from daskforest.model.pruning import kept_splits, split_gains
@@ -31,11 +31,11 @@ class AlphaPath:
 def try_alphas(
     blocks: Iterable[Block],
     trees: Callable[[], Iterable[Tree]],
-    survey: Survey,
+    survey: EvaluationSettings,
     grid: Array,
     budget: int,
 ) -> AlphaPath:
-    outputs = survey.units.classes or 1
+    outputs = survey.scale.classes or 1
     step = max(256, budget // (16 * len(grid) * outputs))
     paths = (
         _try_block(block.slice(start, start + step), trees(), survey, grid)
@@ -47,12 +47,14 @@ def try_alphas(
     )
 
 
-def _try_block(block: Block, trees: Iterable[Tree], survey: Survey, grid: Array) -> AlphaPath:
-    units, outputs = survey.units, survey.units.classes or 1
+def _try_block(
+    block: Block, trees: Iterable[Tree], survey: EvaluationSettings, grid: Array
+) -> AlphaPath:
+    scale, outputs = survey.scale, survey.scale.classes or 1
     votes, voters = np.zeros((len(block), len(grid), outputs)), np.zeros(len(block))
     leaves = np.zeros(len(grid), np.int64)
     for index, tree in enumerate(trees):
-        gains = split_gains(tree, units, survey.rules.criterion == ENTROPY)
+        gains = split_gains(tree, scale, survey.rules.criterion == ENTROPY)
         lifetime = np.zeros(len(gains), np.uint8)
         for step, alpha in enumerate(grid):
             kept = kept_splits(tree, gains, alpha)
@@ -61,17 +63,17 @@ def _try_block(block: Block, trees: Iterable[Tree], survey: Survey, grid: Array)
         parent = np.append(0, tree.splits.repeat(2)).astype(np.uint32)
         rows = np.flatnonzero(survey.bags(index, block) == 0)
         reached = tree.route(block.bins.take(rows, axis=0))
-        add_pruned_votes(tree.values(units), parent, lifetime, rows, reached, votes)
+        add_pruned_votes(tree.values(scale), parent, lifetime, rows, reached, votes)
         voters[rows] += 1
     weights = np.minimum(voters, 1) * (block.weight if len(block.weight) else 1)
-    if units.classes:
+    if scale.classes:
         # Without them the least error would come from pure leaves, which undo the weights.
         weights *= survey.rules.fixed.class_weights[block.target.astype(np.int64)]
     errors = []
     for step in range(len(grid)):
         squares = np.zeros(len(block))
         for output in range(outputs):
-            truth = block.target == output if units.classes else block.target
+            truth = block.target == output if scale.classes else block.target
             squares += (votes[:, step, output] / np.maximum(voters, 1) - truth) ** 2
         errors.append(exact_sum(squares * weights) / outputs)
     return AlphaPath(exact_sum(weights), errors, leaves)

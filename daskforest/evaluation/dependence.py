@@ -12,7 +12,7 @@ from daskforest.binning.profile import Profile
 from daskforest.binning.schema import CategoricalInput, Input, Schema
 from daskforest.kernels.layout import MISSING
 from daskforest.kernels.trees import add_votes
-from daskforest.model.tree import Tree, Units
+from daskforest.model.tree import SumScale, Tree
 
 INPUTS = 6
 _POINTS = 16
@@ -21,7 +21,7 @@ _COPIES_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
-class Sweep:
+class DependenceGrid:
     """The bins at which some inputs are tried."""
 
     examples: Array
@@ -29,12 +29,12 @@ class Sweep:
     bins: list[Array]
 
 
-def plan_sweep(
+def dependence_grid(
     schema: Schema, profile: Profile, typical: Mapping[str, Array], names: Sequence[str]
-) -> Sweep:
+) -> DependenceGrid:
     features = [schema.names.index(name) for name in names[:INPUTS]]
     bins = [_bins_to_try(profile.bin_counts[f], typical.get(schema.names[f])) for f in features]
-    return Sweep(profile.examples, features, bins)
+    return DependenceGrid(profile.examples, features, bins)
 
 
 def _bins_to_try(counts: Array, numbers: Array | None) -> Array:
@@ -49,15 +49,15 @@ def _bins_to_try(counts: Array, numbers: Array | None) -> Array:
     return np.append(filled, MISSING) if counts[MISSING] else filled
 
 
-def sum_dependence(trees: Iterable[Tree], units: Units, sweep: Sweep) -> Array:
+def sum_dependence(trees: Iterable[Tree], scale: SumScale, grid: DependenceGrid) -> Array:
     """[point, output]: the examples' mean prediction, summed over trees."""
-    examples, bins = sweep.examples, np.concatenate(sweep.bins)
-    features = np.repeat(sweep.features, [len(tried) for tried in sweep.bins])
+    examples, bins = grid.examples, np.concatenate(grid.bins)
+    features = np.repeat(grid.features, [len(tried) for tried in grid.bins])
     at_once = min(len(bins), max(1, _COPIES_BYTES // examples.nbytes))
     copies = np.tile(examples, (at_once, 1, 1))
-    votes = np.zeros((len(bins), len(examples), units.classes or 1))
+    votes = np.zeros((len(bins), len(examples), scale.classes or 1))
     for tree in trees:
-        values = tree.values(units)
+        values = tree.values(scale)
         for start in range(0, len(bins), at_once):
             some = slice(start, start + at_once)
             changed = features[some]
@@ -71,17 +71,17 @@ def sum_dependence(trees: Iterable[Tree], units: Units, sweep: Sweep) -> Array:
 
 
 def describe_dependence(
-    schema: Schema, typical: Mapping[str, Array], sweep: Sweep, means: Array
+    schema: Schema, typical: Mapping[str, Array], grid: DependenceGrid, means: Array
 ) -> list[dict[str, Any]]:
     """A record for each input, as summary.json holds them. A value of None stands for missing."""
-    parts = np.split(means, np.cumsum([len(bins) for bins in sweep.bins])[:-1])
+    parts = np.split(means, np.cumsum([len(bins) for bins in grid.bins])[:-1])
     return [
         {
             "name": schema.inputs[feature].name,
             "values": [_value(schema.inputs[feature], typical, int(value)) for value in bins],
             "predictions": part.tolist(),
         }
-        for feature, bins, part in zip(sweep.features, sweep.bins, parts, strict=True)
+        for feature, bins, part in zip(grid.features, grid.bins, parts, strict=True)
     ]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from daskforest.arrays import Array
-from daskforest.binning.row_counts import Census
+from daskforest.binning.row_counts import RowCounts
 from daskforest.binning.schema import Schema, Target
 from daskforest.evaluation.curves import class_totals, describe_outcomes, mean_square
 from daskforest.evaluation.tally import HELD_OUT, IN_BAG, Tally
@@ -93,25 +93,25 @@ def fit_statistics(
     return pd.DataFrame(columns)
 
 
-def baseline(target: Target, census: Census, variance: float) -> dict[str, float]:
+def baseline(target: Target, counts: RowCounts, variance: float) -> dict[str, float]:
     """The errors of predicting the training proportions or mean."""
     if target.labels is None:
         return {"average_square_error": variance}
-    shares = _shares(target, census)
+    shares = _shares(target, counts)
     return _class_errors(shares, shares)
 
 
-def validation_baseline(target: Target, census: Census, validation: Tally) -> dict[str, float]:
+def validation_baseline(target: Target, counts: RowCounts, validation: Tally) -> dict[str, float]:
     """The errors of the same prediction on the validation rows, whose mix may be another."""
     if target.labels is None:
         return {"average_square_error": mean_square(validation.outcomes)}
     totals = class_totals(validation.outcomes, target.outputs)
-    return _class_errors(_shares(target, census), totals / totals.sum())
+    return _class_errors(_shares(target, counts), totals / totals.sum())
 
 
-def _shares(target: Target, census: Census) -> Array:
-    weights = census.labels or {}
-    return np.array([float(weights[label] / census.weight) for label in target.labels or ()])
+def _shares(target: Target, counts: RowCounts) -> Array:
+    weights = counts.labels or {}
+    return np.array([float(weights[label] / counts.weight) for label in target.labels or ()])
 
 
 def _class_errors(predicted: Array, actual: Array) -> dict[str, float]:

@@ -9,10 +9,10 @@ import numpy as np
 from daskforest.arrays import Array
 from daskforest.binning.blocks import Block
 from daskforest.evaluation.curves import count_outcomes
-from daskforest.evaluation.permutation import METHODS, Donors, loss_rises
+from daskforest.evaluation.permutation import METHODS, BinSampler, loss_rises
 from daskforest.kernels.fit import add_tree_to_fit
 from daskforest.kernels.hashing import BAG, drawn
-from daskforest.kernels.layout import Rows, Rules
+from daskforest.kernels.layout import KernelSettings, Rows
 from daskforest.kernels.losses import (
     add_reductions,
     class_losses,
@@ -21,22 +21,22 @@ from daskforest.kernels.losses import (
     tally_leaves,
 )
 from daskforest.kernels.trees import sum_upwards
-from daskforest.model.tree import Tree, Units
+from daskforest.model.tree import SumScale, Tree
 
 IN_BAG, HELD_OUT = 0, 1
 
 
 @dataclass(frozen=True)
-class Survey:
+class EvaluationSettings:
     """What to measure."""
 
-    rules: Rules
-    units: Units
+    rules: KernelSettings
+    scale: SumScale
     trees: int
     mean: float  # of the training target
     training: bool  # False for validation rows, which are in no bag
     extra: tuple[str, ...] = ()
-    donors: Donors | None = None
+    sampler: BinSampler | None = None
 
     def tally_bytes(self, leaves: Iterable[int]) -> int:
         """At most, for trees with these numbers of leaves."""
@@ -77,9 +77,9 @@ def row_memory(outputs: int) -> int:
 
 
 def tally_blocks(
-    blocks: Iterable[Block], trees: Callable[[], Iterable[Tree]], survey: Survey
+    blocks: Iterable[Block], trees: Callable[[], Iterable[Tree]], survey: EvaluationSettings
 ) -> Tally:
-    inputs, outputs = len(survey.rules.categorical), survey.units.classes or 1
+    inputs, outputs = len(survey.rules.categorical), survey.scale.classes or 1
     fit, sizes = np.zeros((survey.trees, 2, 4)), np.zeros((survey.trees, 2))
     outcomes = count_outcomes(np.empty((outputs, 0)), np.empty(0), np.empty(0), survey.mean)
     methods = [METHODS.index(name) for name in survey.extra]
@@ -90,7 +90,7 @@ def tally_blocks(
         for index, tree in enumerate(trees()):
             if index == len(used):
                 used.append(_TreeUses(tree, len(methods)))
-            own, values = used[index], tree.values(survey.units)
+            own, values = used[index], tree.values(survey.scale)
             leaves, bags = tree.route(block.bins), survey.bags(index, block)
             add_tree_to_fit(values, leaves, bags, rows, index + 1, votes, voters, fit[index])
             weights, losses = _node_losses(tree, values, leaves, bags, rows, survey)
@@ -98,9 +98,9 @@ def tally_blocks(
             reductions = np.zeros((inputs, 2, 3))
             add_reductions(tree.feature, tree.left, losses, reductions.reshape(inputs, -1))
             own.reductions += reductions[own.inputs]
-            if survey.donors is not None:
+            if survey.sampler is not None:
                 rises = loss_rises(
-                    survey.donors, survey.rules, tree, index, values, rows, leaves, bags
+                    survey.sampler, survey.rules, tree, index, values, rows, leaves, bags
                 )
                 own.rises += rises[methods][:, own.inputs].swapaxes(0, 1)
             del tree, values, losses  # A worker may have room for only one tree.
@@ -119,17 +119,17 @@ def tally_blocks(
 
 
 def _node_losses(
-    tree: Tree, values: Array, leaves: Array, bags: Array, rows: Rows, survey: Survey
+    tree: Tree, values: Array, leaves: Array, bags: Array, rows: Rows, survey: EvaluationSettings
 ) -> tuple[Array, Array]:
     """The weight of each set, and losses[node, set × measure]."""
-    nodes, units = len(tree.feature), survey.units
-    sums, losses = np.zeros((nodes, 2, units.lanes)), np.empty((nodes, 2, 3))
+    nodes, scale = len(tree.feature), survey.scale
+    sums, losses = np.zeros((nodes, 2, scale.lanes)), np.empty((nodes, 2, 3))
     tally_leaves(leaves, bags, rows, survey.rules.fixed.class_weights, survey.mean, sums)
     sum_upwards(tree.feature, tree.left, sums.reshape(nodes, -1))
-    if units.classes:
+    if scale.classes:
         class_losses(sums, values, losses)
         return sums[0].sum(axis=1), losses.reshape(nodes, -1)
-    means = units.values(tree.sums, survey.mean).ravel()
+    means = scale.values(tree.sums, survey.mean).ravel()
     scratch = ordering(nodes, len(leaves))
     number_losses(
         tree.feature, tree.left, means, sums, leaves, bags, rows, survey.mean, scratch, losses

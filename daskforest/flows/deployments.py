@@ -30,7 +30,7 @@ def deployments(options: TrainOptions, schedule: ScheduleOptions) -> list[Runner
     """Training's, and then scoring's, which is only scheduled if it has rows to score."""
     refuse_credentials(options)
     refuse_credentials(schedule)
-    series, timing = check_retraining(options, schedule), _timing(schedule)
+    history, timing = check_retraining(options, schedule), _timing(schedule)
     if (schedule.score_data is None) != (schedule.score_out is None):
         raise InputError("Options score_data and score_out go together: set both, or neither.")
     if schedule.score_data and schedule.score_out:
@@ -38,7 +38,7 @@ def deployments(options: TrainOptions, schedule: ScheduleOptions) -> list[Runner
             check_apart(data, schedule.score_out)
     scoring = ScoreOptions(
         **_given(options.only(ClusterOptions)),
-        run=series.location(LATEST),
+        run=history.location(LATEST),
         data=schedule.score_data,
         out=schedule.score_out,
         encoding=options.encoding,

@@ -6,7 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskforest.arrays import Array
-from daskforest.kernels.layout import LEAF, NUMERIC_RULES, SUBSET_BYTES, Nodes, Rules, Search
+from daskforest.kernels.layout import (
+    LEAF,
+    NUMERIC_RULES,
+    SUBSET_BYTES,
+    KernelSettings,
+    NodePaths,
+    Nodes,
+)
 from daskforest.kernels.routing import pack
 from daskforest.kernels.splitting import Splits
 
@@ -15,17 +22,17 @@ _OPEN, _SMALL, _DECIDED = range(3)
 
 
 @dataclass(frozen=True)
-class Wanted:
-    """Some nodes, and the way to them. Their place in these arrays is their slot."""
+class NodeBatch:
+    """Some nodes, and the way to them. A node's index is its place in these arrays."""
 
-    search: Search
+    paths: NodePaths
     trees: Array
     keys: Array
     depths: Array
     rows: Array  # in-bag rows; for a root that has not been counted, the table's rows
     constant: Array  # bits[nodes, inputs]: known not to vary in the node
     # Too many candidates proved constant, so this round finds all the node's constant inputs.
-    thorough: Array
+    find_constants: Array
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -40,25 +47,27 @@ class Decisions:
 
 
 @dataclass(frozen=True)
-class Crown:
+class TreeTop:
     """The part of one tree that grew from histograms."""
 
     nodes: Nodes
-    small: Array  # the leaves of `nodes` that subtrees replace, in slot order
+    small: Array  # the leaves of `nodes` that subtrees replace, in the order of `small_nodes`
 
 
 class Frontier:
-    def __init__(self, trees: range, rules: Rules, table_rows: int, local_rows: int) -> None:
-        self.trees, self._lanes, self._local_rows = trees, rules.lanes, local_rows
+    def __init__(
+        self, trees: range, settings: KernelSettings, table_rows: int, local_rows: int
+    ) -> None:
+        self.trees, self._lanes, self._local_rows = trees, settings.lanes, local_rows
         self._size = len(trees)
-        self._table = np.zeros(self._size, _record(rules))
+        self._table = np.zeros(self._size, _record(settings))
         self._table["tree"], self._table["rows"] = trees, table_rows
         self._table["feature"], self._table["parent"] = LEAF, -1
         self._table["state"] = _SMALL if table_rows <= local_rows else _OPEN
 
     @staticmethod
-    def node_bytes(rules: Rules) -> int:
-        return _record(rules).itemsize
+    def node_bytes(settings: KernelSettings) -> int:
+        return _record(settings).itemsize
 
     @property
     def _nodes(self) -> Array:
@@ -85,7 +94,7 @@ class Frontier:
         values: Array = self._table[name][nodes]
         return values
 
-    def wanted(self, nodes: Array) -> Wanted:
+    def batch(self, nodes: Array) -> NodeBatch:
         ancestors, level = [], nodes
         while len(level):
             level = np.unique(self.column("parent", level))
@@ -93,20 +102,20 @@ class Frontier:
         splits = np.unique(np.concatenate(ancestors))
         trees = np.unique(self.column("tree", nodes))
         kept, table = self._cut(trees, splits)
-        slots = np.full(len(kept), -1, np.int32)
-        slots[np.searchsorted(kept, nodes)] = np.arange(len(nodes))
+        node_indices = np.full(len(kept), -1, np.int32)
+        node_indices[np.searchsorted(kept, nodes)] = np.arange(len(nodes))
         reached = np.dot(self.column("rows", nodes), self.column("depth", nodes))
         sweep = math.ceil(reached / max(1, self.column("rows", trees - self.trees.start).sum()))
         routes = pack(table.feature, table.rule, table.left, table.subsets, sweep)
-        search = Search(routes, trees, np.arange(len(trees)), slots)
-        names = ("tree", "key", "depth", "rows", "constant", "thorough")
-        return Wanted(search, *(self.column(name, nodes) for name in names))
+        paths = NodePaths(routes, trees, np.arange(len(trees)), node_indices)
+        names = ("tree", "key", "depth", "rows", "constant", "find_constants")
+        return NodeBatch(paths, *(self.column(name, nodes) for name in names))
 
-    def crown(self, tree: int) -> Crown:
+    def top(self, tree: int) -> TreeTop:
         nodes = self._nodes
         splits = np.flatnonzero((nodes["tree"] == tree) & (nodes["feature"] != LEAF))
         kept, table = self._cut(np.array([tree]), splits)
-        return Crown(table, np.searchsorted(kept, self.small_nodes(range(tree, tree + 1))))
+        return TreeTop(table, np.searchsorted(kept, self.small_nodes(range(tree, tree + 1))))
 
     def _cut(self, trees: Array, splits: Array) -> tuple[Array, Nodes]:
         """The trees with only these splits: the nodes that remain, and their new table."""
@@ -126,7 +135,7 @@ class Frontier:
         """Record a round's splits, and open their children."""
         splits, table = decisions.splits, self._table
         table["constant"][nodes] = decisions.constant
-        table["thorough"][nodes] = decisions.again
+        table["find_constants"][nodes] = decisions.again
         table["sums"][nodes] = splits.total[:, : self._lanes]
         table["rows"][nodes] = splits.total[:, -1]
         table["state"][nodes[~decisions.again]] = _DECIDED
@@ -159,18 +168,18 @@ class Frontier:
         self._size = size
 
 
-def _record(rules: Rules) -> np.dtype[np.void]:
+def _record(settings: KernelSettings) -> np.dtype[np.void]:
     return np.dtype(
         [
             *((name, np.int64) for name in ("tree", "key", "depth", "rows", "parent", "left")),
             ("place", np.float64),  # from 0 at the tree's left edge to 1 at its right
-            ("sums", np.int64, (rules.lanes,)),
+            ("sums", np.int64, (settings.lanes,)),
             ("feature", np.int32),
             ("rule", np.int32),
             ("state", np.uint8),
-            ("thorough", np.bool_),
+            ("find_constants", np.bool_),
             ("subset", np.uint8, (SUBSET_BYTES,)),
-            ("constant", np.uint8, (-(-len(rules.categorical) // 8),)),
+            ("constant", np.uint8, (-(-len(settings.categorical) // 8),)),
         ],
         align=True,
     )

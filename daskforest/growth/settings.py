@@ -7,14 +7,21 @@ from fractions import Fraction
 import numpy as np
 
 from daskforest.arrays import Array
-from daskforest.binning.row_counts import LARGEST, Census
+from daskforest.binning.row_counts import LARGEST, RowCounts
 from daskforest.binning.schema import CategoricalInput, Schema, Target
 from daskforest.config import ModelOptions
 from daskforest.errors import InputError, suggest
 from daskforest.kernels.hashing import MAX_BAG_COUNT, bag_thresholds
-from daskforest.kernels.layout import ENTROPY, GINI, MARGIN, SQUARED_ERROR, FixedPoint, Rules
+from daskforest.kernels.layout import (
+    ENTROPY,
+    GINI,
+    MARGIN,
+    SQUARED_ERROR,
+    FixedPoint,
+    KernelSettings,
+)
 from daskforest.kernels.splitting import NODE_LEVELS
-from daskforest.model.tree import Units
+from daskforest.model.tree import SumScale
 from daskforest.monitor import Monitor
 
 CRITERIA = {"gini": GINI, "entropy": ENTROPY, "margin": MARGIN, "squared_error": SQUARED_ERROR}
@@ -22,22 +29,22 @@ CRITERIA = {"gini": GINI, "entropy": ENTROPY, "margin": MARGIN, "squared_error":
 _TOTAL_BITS = 62 - MAX_BAG_COUNT.bit_length()
 # In an input with many levels, one stands alone in a node only with this share of the bag there,
 # held between these numbers of rows.
-_LEVEL_SHARE = 0.001
+_LEVEL_FRACTION = 0.001
 _LEVEL_ROWS = (5, 200)
 
 
 @dataclass(frozen=True)
-class Recipe:
+class GrowthSettings:
     """All that a worker needs to grow and pack a tree."""
 
-    rules: Rules
-    units: Units
+    kernel: KernelSettings
+    scale: SumScale
     alpha: float
     table_sums: Array  # int64[lanes]: what a tree with an empty bag predicts from
 
     @property
     def entropy(self) -> bool:
-        return self.rules.criterion == ENTROPY
+        return self.kernel.criterion == ENTROPY
 
 
 def criterion_name(options: ModelOptions, target: Target) -> str:
@@ -76,39 +83,39 @@ def features_tried(options: ModelOptions, inputs: int) -> int:
     return int(options.max_features)
 
 
-def make_recipe(
-    options: ModelOptions, schema: Schema, census: Census, deviation: Fraction, weighted: bool
-) -> Recipe:
+def growth_settings(
+    options: ModelOptions, schema: Schema, counts: RowCounts, deviation: Fraction, weighted: bool
+) -> GrowthSettings:
     labels = schema.target.labels or ()
-    totals = [(census.labels or {})[label] for label in labels]
+    totals = [(counts.labels or {})[label] for label in labels]
     class_weights = _class_weights(options, labels, totals)
     totals = [total * Fraction(w) for total, w in zip(totals, class_weights, strict=True)]
-    weight = sum(totals) if labels else census.weight
+    weight = sum(totals) if labels else counts.weight
     weight_scale = _scale(weight) if weighted or options.class_weight else 1.0
     centre, target_scale = 0.0, 1.0
     if labels:
         table_sums = [int(total * Fraction(weight_scale)) for total in totals]
         table_sums[0] = sum(table_sums)
     else:
-        centre = _round_centre(census.mean, float(deviation / weight))
+        centre = _round_centre(counts.mean, float(deviation / weight))
         # Rounding the centre at most doubles the deviation.
         target_scale = _scale(2 * deviation) / weight_scale if deviation else 1.0
         table_sums = [int(weight * Fraction(weight_scale))]
-        table_sums.append(round((census.mean - centre) * target_scale * table_sums[0]))
-    bag_weight = options.bag_share * float(weight) * weight_scale
-    row_weight = min(1.0, float(weight / census.rows_used)) * weight_scale
-    level_weight = np.clip(_LEVEL_SHARE * bag_weight, *np.multiply(_LEVEL_ROWS, row_weight))
+        table_sums.append(round((counts.mean - centre) * target_scale * table_sums[0]))
+    bag_weight = options.bag_fraction * float(weight) * weight_scale
+    row_weight = min(1.0, float(weight / counts.rows_used)) * weight_scale
+    level_weight = np.clip(_LEVEL_FRACTION * bag_weight, *np.multiply(_LEVEL_ROWS, row_weight))
     many_levels = [
         isinstance(column, CategoricalInput)
         and (column.pooled or len(column.levels) >= NODE_LEVELS)
         for column in schema.inputs
     ]
-    units = Units(len(labels), weight_scale, centre, target_scale)
-    rules = Rules(
+    scale = SumScale(len(labels), weight_scale, centre, target_scale)
+    settings = KernelSettings(
         seed=options.random_state,
-        bag=bag_thresholds(options.bag_share, options.bootstrap),
+        bag=bag_thresholds(options.bag_fraction, options.bootstrap),
         criterion=CRITERIA[criterion_name(options, schema.target)],
-        lanes=units.lanes,
+        lanes=scale.lanes,
         max_features=features_tried(options, len(schema.inputs)),
         max_depth=2**30 if options.max_depth == "none" else options.max_depth,
         min_rows=options.min_samples_leaf,
@@ -118,7 +125,7 @@ def make_recipe(
         fixed=FixedPoint(class_weights, weight_scale, centre, target_scale),
     )
     alpha = 0.0 if options.ccp_alpha == "auto" else options.ccp_alpha
-    return Recipe(rules, units, alpha, np.array(table_sums, np.int64))
+    return GrowthSettings(settings, scale, alpha, np.array(table_sums, np.int64))
 
 
 def _class_weights(options: ModelOptions, labels: tuple[str, ...], totals: list[Fraction]) -> Array:
@@ -144,8 +151,8 @@ def _round_centre(mean: float, spread: float) -> float:
     return round(mean / step) * step
 
 
-def most_leaves(recipe: Recipe, rows: int, bag_share: float) -> int:
+def most_leaves(growth: GrowthSettings, rows: int, bag_fraction: float) -> int:
     """About the most leaves that one tree can have."""
-    rules = recipe.rules
-    by_weight = int(recipe.table_sums[0] * bag_share) // rules.min_weight
-    return max(1, min(1 << min(rules.max_depth, 62), rows // rules.min_rows, by_weight))
+    settings = growth.kernel
+    by_weight = int(growth.table_sums[0] * bag_fraction) // settings.min_weight
+    return max(1, min(1 << min(settings.max_depth, 62), rows // settings.min_rows, by_weight))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from daskforest.arrays import Array
-from daskforest.kernels.entries import Scratch, entry_at, offset
+from daskforest.kernels.entries import SubtreeBuffers, entry_at, offset
 from daskforest.kernels.hashing import next_input, restore_inputs
 from daskforest.kernels.intrinsics import WORDS, flattened, note_differences, stack_array
 from daskforest.kernels.jit import i64, inline, routine, u64
@@ -52,28 +52,28 @@ def _sweep(bins: Array, feature: int, entries: Array, done: int, out: Array) -> 
 
 
 @inline
-def _note_constant(feature: int, known: int, scratch: Scratch) -> int:
-    scratch.constant[u64(feature)] = True
-    scratch.constants[u64(known)] = feature
+def _note_constant(feature: int, known: int, buffers: SubtreeBuffers) -> int:
+    buffers.constant[u64(feature)] = True
+    buffers.constants[u64(known)] = feature
     return known + 1
 
 
 @inline
 def find_candidates(
-    bins: Array, entries: Array, key: int, known: int, scratch: Scratch
+    bins: Array, entries: Array, key: int, known: int, buffers: SubtreeBuffers
 ) -> tuple[int, int]:
     """Find the first inputs that vary. Returns their number and that of known constants."""
-    inputs, swaps = scratch.inputs[0], scratch.inputs[1]
+    inputs, swaps = buffers.inputs[0], buffers.inputs[1]
     flat, swept = flattened(bins), stack_array(WORDS, np.uint64)
     found, position, chunk, done = 0, 0, -1, 0
-    while found < len(scratch.candidates) and position < len(inputs):
+    while found < len(buffers.candidates) and position < len(inputs):
         feature = next_input(key, position, inputs, swaps)
         position += 1
-        if scratch.constant[u64(feature)]:
+        if buffers.constant[u64(feature)]:
             continue
         if not _input_varies(flat, feature, entries[:_GLANCE]):
             if len(entries) <= _GLANCE:
-                known = _note_constant(feature, known, scratch)
+                known = _note_constant(feature, known, buffers)
                 continue
             # Constants come in numbers, and one sweep finds all those of a chunk.
             if feature & -_CHUNK != chunk:
@@ -83,10 +83,10 @@ def find_candidates(
             done = _sweep(bins, feature, entries, done, swept)
             if not _byte(swept, feature - chunk):
                 for other in range(chunk, min(chunk + _CHUNK, len(inputs))):
-                    if not (_byte(swept, other - chunk) | scratch.constant[other]):
-                        known = _note_constant(other, known, scratch)
+                    if not (_byte(swept, other - chunk) | buffers.constant[other]):
+                        known = _note_constant(other, known, buffers)
                 continue
-        scratch.candidates[u64(found)] = feature
+        buffers.candidates[u64(found)] = feature
         found += 1
     restore_inputs(position, inputs, swaps)
     return found, known

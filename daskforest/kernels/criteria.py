@@ -12,16 +12,16 @@ import numpy as np
 from daskforest.arrays import Array
 from daskforest.kernels.intrinsics import choose, scalar, stack_array, tail
 from daskforest.kernels.jit import i64, inline, routine, u64
-from daskforest.kernels.layout import BINS, ENTROPY, GINI, NARROW_LANES, NARROW_MOST, Rules
+from daskforest.kernels.layout import BINS, ENTROPY, GINI, NARROW_LANES, NARROW_MOST, KernelSettings
 
 _VECTOR = 4
 _NO_SCORE = -1
 
 
 @inline
-def _allowed(rules: Rules, weight: int, rows: int, total: Array) -> bool:
-    enough_rows = rules.min_rows == 1 or min(rows, total[-1] - rows) >= rules.min_rows
-    return enough_rows & (min(weight, total[0] - weight) >= rules.min_weight)
+def _allowed(settings: KernelSettings, weight: int, rows: int, total: Array) -> bool:
+    enough_rows = settings.min_rows == 1 or min(rows, total[-1] - rows) >= settings.min_rows
+    return enough_rows & (min(weight, total[0] - weight) >= settings.min_weight)
 
 
 @inline
@@ -30,19 +30,19 @@ def _entropy_term(count: float, weight: float) -> float:
 
 
 @routine
-def _side_loss(rules: Rules, left: Array, total: Array, right: bool) -> float:
+def _side_loss(settings: KernelSettings, left: Array, total: Array, right: bool) -> float:
     """Entropy or SNM of one side of a cut."""
     rest = total[0] - left[0] if right else left[0]
     weight = float(rest)
     summed = largest = second = 0.0
-    for lane in range(rules.lanes - 1, -1, -1):
+    for lane in range(settings.lanes - 1, -1, -1):
         units = (total[lane] - left[lane] if right else left[lane]) if lane else rest
         rest -= units
         count = float(units)
-        summed += _entropy_term(count, weight) if rules.criterion == ENTROPY else count * count
+        summed += _entropy_term(count, weight) if settings.criterion == ENTROPY else count * count
         second = max(second, min(largest, count))
         largest = max(largest, count)
-    if rules.criterion == ENTROPY:
+    if settings.criterion == ENTROPY:
         return summed
     return (largest * (second + weight - largest) - summed) / weight
 
@@ -77,7 +77,7 @@ def _scan_two_lanes(
     width: int,
     order: Array,
     total: Array,
-    rules: Rules,
+    settings: KernelSettings,
     best: float,
 ) -> tuple[float, int]:
     """Squared error, and Gini or margin of two classes: all cuts are scored in one vector loop."""
@@ -90,13 +90,13 @@ def _scan_two_lanes(
         weight += cells[u64(at)]
         amount += cells[u64(at + 1)]
         weights[i], amounts[i] = weight, amount
-        if rules.min_rows > 1:
+        if settings.min_rows > 1:
             rows += cells[u64(at + 2)]
-            weights[i] = choose(min(rows, total[2] - rows) >= rules.min_rows, weight, 0)
+            weights[i] = choose(min(rows, total[2] - rows) >= settings.min_rows, weight, 0)
     top = _NO_SCORE
     for i in range((cuts + _VECTOR - 1) & -_VECTOR):
         gap = _gap(amounts[i], all_amount, weights[i], all_weight)
-        scores[i] = _score_bits(gap * gap, weights[i], all_weight, i < cuts, rules.min_weight)
+        scores[i] = _score_bits(gap * gap, weights[i], all_weight, i < cuts, settings.min_weight)
         top = max(top, scores[i])
     return _first_best(scores, top, best)
 
@@ -108,7 +108,7 @@ def _scan_gini(
     width: int,
     order: Array,
     total: Array,
-    rules: Rules,
+    settings: KernelSettings,
     best: float,
     present: Array,
 ) -> tuple[float, int]:
@@ -132,9 +132,9 @@ def _scan_gini(
             second += cell[b]
             third += cell[c]
             weights[i], firsts[i], seconds[i], thirds[i] = weight, first, second, third
-            if rules.min_rows > 1:
-                rows += cell[u64(rules.lanes)]
-                weights[i] = choose(min(rows, total[-1] - rows) >= rules.min_rows, weight, 0)
+            if settings.min_rows > 1:
+                rows += cell[u64(settings.lanes)]
+                weights[i] = choose(min(rows, total[-1] - rows) >= settings.min_rows, weight, 0)
         all_a, all_b, all_c = total[a], total[b], total[c]
         for i in range(padded):
             x = _gap(firsts[i], all_a, weights[i], all_weight)
@@ -145,7 +145,7 @@ def _scan_gini(
     for i in range(padded):
         # Gaps sum to zero over all classes, which gives that of class 0.
         summed = squares[i] + gaps[i] * gaps[i]
-        scores[i] = _score_bits(summed, weights[i], all_weight, i < cuts, rules.min_weight)
+        scores[i] = _score_bits(summed, weights[i], all_weight, i < cuts, settings.min_weight)
         top = max(top, scores[i])
     return _first_best(scores, top, best)
 
@@ -189,7 +189,7 @@ def _scan_losses(
     width: int,
     order: Array,
     total: Array,
-    rules: Rules,
+    settings: KernelSettings,
     best: float,
     left: Array,
 ) -> tuple[float, int]:
@@ -200,8 +200,10 @@ def _scan_losses(
     for i in range(len(order) - 1):
         for lane in range(width):
             left[lane] += scalar(cells[u64(base + order[i] * width + lane)])
-        score = -(_side_loss(rules, left, total, False) + _side_loss(rules, left, total, True))
-        if score > best and _allowed(rules, left[0], left[width - 1], total):
+        score = -(
+            _side_loss(settings, left, total, False) + _side_loss(settings, left, total, True)
+        )
+        if score > best and _allowed(settings, left[0], left[width - 1], total):
             best, cut = score, i
     return best, cut
 
@@ -213,7 +215,7 @@ def scan(
     width: int,
     order: Array,
     total: Array,
-    rules: Rules,
+    settings: KernelSettings,
     best: float,
     left: Array,
     present: Array,
@@ -222,10 +224,10 @@ def scan(
 
     Cut i sends order[:i + 1] left. The first of equal cuts wins.
     """
-    if rules.lanes == 2 and rules.criterion != ENTROPY:
-        return _scan_two_lanes(cells, base, width, order, total, rules, best)
-    if width < rules.lanes:
-        return _scan_narrow(cells, base, order, total, rules.min_weight, best)
-    if rules.criterion == GINI:
-        return _scan_gini(cells, base, width, order, total, rules, best, present)
-    return _scan_losses(cells, base, width, order, total, rules, best, left)
+    if settings.lanes == 2 and settings.criterion != ENTROPY:
+        return _scan_two_lanes(cells, base, width, order, total, settings, best)
+    if width < settings.lanes:
+        return _scan_narrow(cells, base, order, total, settings.min_weight, best)
+    if settings.criterion == GINI:
+        return _scan_gini(cells, base, width, order, total, settings, best, present)
+    return _scan_losses(cells, base, width, order, total, settings, best, left)

@@ -8,7 +8,7 @@ from daskforest.arrays import Array
 from daskforest.kernels.hashing import MAX_BAG_COUNT
 from daskforest.kernels.intrinsics import WORDS, prefetch
 from daskforest.kernels.jit import inline, u64
-from daskforest.kernels.layout import BINS, GINI, NARROW_LANES, Rules
+from daskforest.kernels.layout import BINS, GINI, NARROW_LANES, KernelSettings
 from daskforest.kernels.splitting import Workspace, workspace
 
 MARK_WORDS = BINS // 64
@@ -21,7 +21,7 @@ PLANE = AT_ONCE * LINE
 _AHEAD = 24
 
 
-class Scratch(NamedTuple):
+class SubtreeBuffers(NamedTuple):
     # A row's entry is the offset of its bins, and in the high 32 bits the number of its terms.
     # A node owns a range of one half, and its children the same range of the other half.
     entries: Array  # uint64[2, rows]
@@ -42,36 +42,36 @@ class Scratch(NamedTuple):
     work: Workspace
 
 
-def cell_width(rules: Rules) -> int:
-    return rules.lanes + (rules.min_rows > 1)
+def cell_width(settings: KernelSettings) -> int:
+    return settings.lanes + (settings.min_rows > 1)
 
 
-def _narrow_terms(rules: Rules) -> Array:
-    unweighted = rules.fixed.weight_scale == 1 and (rules.fixed.class_weights == 1).all()
-    plain = unweighted and rules.criterion == GINI and rules.min_rows == 1
-    classes = rules.lanes if plain and 2 < rules.lanes <= NARROW_LANES else 0
+def _narrow_terms(settings: KernelSettings) -> Array:
+    unweighted = settings.fixed.weight_scale == 1 and (settings.fixed.class_weights == 1).all()
+    plain = unweighted and settings.criterion == GINI and settings.min_rows == 1
+    classes = settings.lanes if plain and 2 < settings.lanes <= NARROW_LANES else 0
     cells = np.zeros((classes, MAX_BAG_COUNT + 1, NARROW_LANES), "<u2")
     for label in range(classes):
         cells[label, :, 0] = cells[label, :, label] = np.arange(MAX_BAG_COUNT + 1)
     return cells.reshape(-1, NARROW_LANES).view("<i8")
 
 
-def scratch_for(rules: Rules, rows: int) -> Scratch:
-    inputs, terms = len(rules.categorical), max(rows, rules.lanes * (MAX_BAG_COUNT + 1))
-    return Scratch(
+def subtree_buffers(settings: KernelSettings, rows: int) -> SubtreeBuffers:
+    inputs, terms = len(settings.categorical), max(rows, settings.lanes * (MAX_BAG_COUNT + 1))
+    return SubtreeBuffers(
         np.empty((2, rows), np.uint64),
         np.empty((terms, 2), np.int64),
         np.empty(terms, np.uint16),
-        _narrow_terms(rules),
-        np.zeros(rules.max_features * BINS * cell_width(rules) + WORDS, np.int64),
-        np.zeros(rules.max_features * MARK_WORDS, np.uint64),
-        np.zeros(rules.lanes * PLANE, np.int64),
+        _narrow_terms(settings),
+        np.zeros(settings.max_features * BINS * cell_width(settings) + WORDS, np.int64),
+        np.zeros(settings.max_features * MARK_WORDS, np.uint64),
+        np.zeros(settings.lanes * PLANE, np.int64),
         np.empty((rows + 1, 6), np.int64),
         np.tile(np.arange(inputs, dtype=np.int32), (2, 1)),
-        np.empty(rules.max_features, np.int32),
+        np.empty(settings.max_features, np.int32),
         np.zeros(inputs, np.bool_),
         np.empty(inputs, np.int32),
-        workspace(rules, rules.max_features),
+        workspace(settings, settings.max_features),
     )
 
 

@@ -5,7 +5,15 @@ from typing import Any
 import numpy as np
 
 from daskforest.arrays import Array
-from daskforest.kernels.entries import AT_ONCE, LINE, MARK_WORDS, PLANE, Scratch, entry_at, offset
+from daskforest.kernels.entries import (
+    AT_ONCE,
+    LINE,
+    MARK_WORDS,
+    PLANE,
+    SubtreeBuffers,
+    entry_at,
+    offset,
+)
 from daskforest.kernels.histogram import add_to_cell
 from daskforest.kernels.intrinsics import (
     WORDS,
@@ -17,7 +25,7 @@ from daskforest.kernels.intrinsics import (
     trailing_zeros,
 )
 from daskforest.kernels.jit import flag, i64, inline, routine, u64
-from daskforest.kernels.layout import BINS, NARROW_MOST, Rows, Rules
+from daskforest.kernels.layout import BINS, NARROW_MOST, KernelSettings, Rows
 from daskforest.kernels.splitting import list_occupied
 
 # Up to this many rows, marking bins as they fill is cheaper than sweeping all of them.
@@ -38,19 +46,19 @@ def _add_rows(
     lanes: int,
     counted: bool,
     mark: bool,
-    scratch: Scratch,
+    buffers: SubtreeBuffers,
 ) -> None:
     """Fill the histograms of `count` candidates, a constant, from the `first`."""
     width = lanes + counted
     features = stack_array(AT_ONCE, np.uint64)
     for c in range(count):
-        features[c] = scratch.candidates[u64(first + c)]
-    cells, marks = scratch.cells[first * BINS * width :], scratch.marks[first * MARK_WORDS :]
+        features[c] = buffers.candidates[u64(first + c)]
+    cells, marks = buffers.cells[first * BINS * width :], buffers.marks[first * MARK_WORDS :]
     for i in range(len(entries)):
         entry = entries[i] if mark else entry_at(bins, entries, i, (features[0], features[0]))
         term = entry >> u64(32)
         weight, amount = terms[term, 0], terms[term, 1]
-        lane, row = i64(scratch.lanes[term]), tail(bins, offset(entry))
+        lane, row = i64(buffers.lanes[term]), tail(bins, offset(entry))
         for c in range(count):
             value = i64(row[features[c]])
             add_to_cell(cells, (c * BINS + value) * width, lanes, counted, lane, weight, amount)
@@ -67,23 +75,23 @@ def _add_in_passes(
     lanes: int,
     counted: bool,
     mark: bool,
-    scratch: Scratch,
+    buffers: SubtreeBuffers,
 ) -> None:
     first = 0
     while first < count:
         step = count - first if count - first <= 6 else 4
         # The size of each pass must be a constant.
         if step == 6:
-            _add_rows(bins, entries, terms, first, i64(6), lanes, counted, mark, scratch)
+            _add_rows(bins, entries, terms, first, i64(6), lanes, counted, mark, buffers)
         elif step == 5:
-            _add_rows(bins, entries, terms, first, i64(5), lanes, counted, mark, scratch)
+            _add_rows(bins, entries, terms, first, i64(5), lanes, counted, mark, buffers)
         elif step == 4:
-            _add_rows(bins, entries, terms, first, i64(4), lanes, counted, mark, scratch)
+            _add_rows(bins, entries, terms, first, i64(4), lanes, counted, mark, buffers)
         elif step == 3:
-            _add_rows(bins, entries, terms, first, i64(3), lanes, counted, mark, scratch)
+            _add_rows(bins, entries, terms, first, i64(3), lanes, counted, mark, buffers)
         else:
             step = 1
-            _add_rows(bins, entries, terms, first, i64(1), lanes, counted, mark, scratch)
+            _add_rows(bins, entries, terms, first, i64(1), lanes, counted, mark, buffers)
         first += step
 
 
@@ -96,16 +104,18 @@ def _ends(features: Array) -> tuple[Any, Any]:
 
 
 @inline
-def _add_to_planes(bins: Array, entries: Array, first: int, count: int, scratch: Scratch) -> None:
+def _add_to_planes(
+    bins: Array, entries: Array, first: int, count: int, buffers: SubtreeBuffers
+) -> None:
     features = stack_array(AT_ONCE, np.uint64)
     for c in range(AT_ONCE):
-        features[c] = scalar(u64(scratch.candidates[u64(min(first + c, count - 1))]))
-    ends = _ends(scratch.candidates[first:count])
+        features[c] = scalar(u64(buffers.candidates[u64(min(first + c, count - 1))]))
+    ends = _ends(buffers.candidates[first:count])
     for i in range(len(entries)):
         entry = entry_at(bins, entries, i, ends)
         term = entry >> u64(32)
-        weight, row = scratch.terms[term, 0], tail(bins, offset(entry))
-        plane = tail(scratch.planes, u64(scratch.lanes[term] * PLANE))
+        weight, row = buffers.terms[term, 0], tail(bins, offset(entry))
+        plane = tail(buffers.planes, u64(buffers.lanes[term] * PLANE))
         for c in range(AT_ONCE):
             plane[u64(c * LINE) + u64(row[features[c]])] += weight
             if is_last(c, count - first):
@@ -113,14 +123,16 @@ def _add_to_planes(bins: Array, entries: Array, first: int, count: int, scratch:
 
 
 @routine
-def _fill_by_class(bins: Array, entries: Array, count: int, total: Array, scratch: Scratch) -> None:
+def _fill_by_class(
+    bins: Array, entries: Array, count: int, total: Array, buffers: SubtreeBuffers
+) -> None:
     """One addition for each row and candidate, where a cell would take two."""
-    work, lanes = scratch.work, len(total)
+    work, lanes = buffers.work, len(total)
     weights = stack_array(BINS, np.int64)
     for first in range(0, count, AT_ONCE):
-        _add_to_planes(bins, entries, first, count, scratch)
+        _add_to_planes(bins, entries, first, count, buffers)
         for c in range(first, min(first + AT_ONCE, count)):
-            planes, cells = scratch.planes[(c - first) * LINE :], scratch.cells[c * BINS * lanes :]
+            planes, cells = buffers.planes[(c - first) * LINE :], buffers.cells[c * BINS * lanes :]
             for value in range(BINS):
                 weights[value] = 0
             for label in range(lanes):
@@ -154,26 +166,26 @@ def _fill_cells(
     count: int,
     lanes: int,
     counted: bool,
-    scratch: Scratch,
+    buffers: SubtreeBuffers,
 ) -> None:
-    work, sparse = scratch.work, len(entries) <= _SPARSE_ROWS
+    work, sparse = buffers.work, len(entries) <= _SPARSE_ROWS
     no, yes = flag(False), flag(True)
     if lanes == 2 and not counted:
         if sparse:
-            _add_in_passes(bins, entries, terms, count, i64(2), no, yes, scratch)
+            _add_in_passes(bins, entries, terms, count, i64(2), no, yes, buffers)
         else:
-            _add_in_passes(bins, entries, terms, count, i64(2), no, no, scratch)
+            _add_in_passes(bins, entries, terms, count, i64(2), no, no, buffers)
     else:
-        _add_in_passes(bins, entries, terms, count, lanes, counted, sparse, scratch)
+        _add_in_passes(bins, entries, terms, count, lanes, counted, sparse, buffers)
     if not sparse:
         for c in range(count):
-            list_occupied(scratch.cells, c, lanes + counted, work)
+            list_occupied(buffers.cells, c, lanes + counted, work)
         return
     for c in range(count):
         size = 0
         for word in range(MARK_WORDS):
-            marks = scratch.marks[c * MARK_WORDS + word]
-            scratch.marks[c * MARK_WORDS + word] = 0
+            marks = buffers.marks[c * MARK_WORDS + word]
+            buffers.marks[c * MARK_WORDS + word] = 0
             while marks:
                 size += 1
                 work.occupied[c, u64(size)] = word * 64 + i64(trailing_zeros(marks))
@@ -182,44 +194,51 @@ def _fill_cells(
 
 
 @inline
-def _clear_cells(count: int, width: int, reach: int, scratch: Scratch) -> None:
+def _clear_cells(count: int, width: int, reach: int, buffers: SubtreeBuffers) -> None:
     """A constant `reach`, which may pass the end of a cell, spares a call for each."""
     for c in range(count):
-        for i in range(scratch.work.sizes[c]):
-            at = (c * BINS + scratch.work.occupied[c, u64(i + 1)]) * width
+        for i in range(buffers.work.sizes[c]):
+            at = (c * BINS + buffers.work.occupied[c, u64(i + 1)]) * width
             for lane in range(reach):
-                scratch.cells[u64(at + lane)] = 0
+                buffers.cells[u64(at + lane)] = 0
 
 
 @inline
-def _can_be_narrow(rules: Rules, count: int, total: Array, scratch: Scratch) -> bool:
-    narrow = len(scratch.narrow) > 0 and total[0] <= _NARROW_WEIGHT
+def _can_be_narrow(
+    settings: KernelSettings, count: int, total: Array, buffers: SubtreeBuffers
+) -> bool:
+    narrow = len(buffers.narrow) > 0 and total[0] <= _NARROW_WEIGHT
     for c in range(count if narrow else 0):
-        narrow &= not rules.categorical[scratch.candidates[c]]
+        narrow &= not settings.categorical[buffers.candidates[c]]
     return narrow
 
 
 @inline
 def fill_histograms(
-    rows: Rows, entries: Array, count: int, rules: Rules, total: Array, scratch: Scratch
+    rows: Rows,
+    entries: Array,
+    count: int,
+    settings: KernelSettings,
+    total: Array,
+    buffers: SubtreeBuffers,
 ) -> int:
     """Fill the cells of `count` candidates, and list those occupied. Returns a cell's width."""
-    bins, lanes = flattened(rows.bins), rules.lanes
-    if len(rows.weight) == 0 and _can_be_narrow(rules, count, total, scratch):
-        _fill_cells(bins, entries, scratch.narrow, count, i64(2), flag(False), scratch)
+    bins, lanes = flattened(rows.bins), settings.lanes
+    if len(rows.weight) == 0 and _can_be_narrow(settings, count, total, buffers):
+        _fill_cells(bins, entries, buffers.narrow, count, i64(2), flag(False), buffers)
         return 2
     if len(total) == lanes > 2 and len(entries) > _ROWS_A_PLANE * lanes:
-        _fill_by_class(bins, entries, count, total, scratch)
+        _fill_by_class(bins, entries, count, total, buffers)
     else:
-        _fill_cells(bins, entries, scratch.terms, count, lanes, len(total) > lanes, scratch)
+        _fill_cells(bins, entries, buffers.terms, count, lanes, len(total) > lanes, buffers)
     return len(total)
 
 
 @inline
-def clear_histograms(count: int, width: int, scratch: Scratch) -> None:
+def clear_histograms(count: int, width: int, buffers: SubtreeBuffers) -> None:
     if width == 2:
-        _clear_cells(count, i64(2), i64(2), scratch)
+        _clear_cells(count, i64(2), i64(2), buffers)
     elif width <= WORDS:
-        _clear_cells(count, width, i64(WORDS), scratch)
+        _clear_cells(count, width, i64(WORDS), buffers)
     else:
-        _clear_cells(count, width, width, scratch)
+        _clear_cells(count, width, width, buffers)

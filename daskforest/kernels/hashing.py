@@ -9,7 +9,7 @@ from daskforest.arrays import Array
 from daskforest.kernels.jit import i64, inline, kernel, u64
 
 # Streams keep the different uses of one seed apart.
-BAG, ORDER, SAMPLE, DISTURBANCE = range(4)
+BAG, ORDER, SAMPLE, PERMUTATION = range(4)
 DRAWS = 1 << 32
 MAX_BAG_COUNT = 15
 
@@ -38,14 +38,16 @@ def draw(key: Any, value: Any) -> Any:
     return i64(u64(combine(key, value)) >> u64(32))
 
 
-def bag_thresholds(share: float, bootstrap: bool) -> Array:
+def bag_thresholds(fraction: float, bootstrap: bool) -> Array:
     """A row's bag count is the number of these that its draw reaches."""
     thresholds = np.full(MAX_BAG_COUNT + 1, DRAWS, np.int64)
     if bootstrap:
-        chances = [math.exp(-share) * share**k / math.factorial(k) for k in range(MAX_BAG_COUNT)]
+        chances = [
+            math.exp(-fraction) * fraction**k / math.factorial(k) for k in range(MAX_BAG_COUNT)
+        ]
         thresholds[:-1] = np.minimum(np.round(np.cumsum(chances) * DRAWS), DRAWS)
     else:
-        thresholds[0] = round((1 - share) * DRAWS)
+        thresholds[0] = round((1 - fraction) * DRAWS)
     return thresholds
 
 

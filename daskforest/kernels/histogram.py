@@ -15,8 +15,8 @@ from daskforest.kernels.hashing import (
 )
 from daskforest.kernels.intrinsics import add_pair, flattened, scalar, stack_array, tail
 from daskforest.kernels.jit import i64, inline, kernel, u64
-from daskforest.kernels.layout import BINS, FixedPoint, Rows, Rules, Search
-from daskforest.kernels.routing import TILE, find_wanted
+from daskforest.kernels.layout import BINS, FixedPoint, KernelSettings, NodePaths, Rows
+from daskforest.kernels.routing import TILE, find_in_batch
 
 FOUND = 3 * TILE
 # The draws of fewer rows than this fit in the low half of a packed lane.
@@ -29,12 +29,12 @@ class Histograms(NamedTuple):
     cells: Array  # int64[nodes, candidates, BINS, lanes + 1]
     # The OR and the AND of each node's rows, with the target's bits as the last word. They differ
     # exactly where a column varies.
-    ones: Array  # uint64[nodes, words + 1]
-    common: Array  # uint64[nodes, words + 1]
+    bits_or: Array  # uint64[nodes, words + 1]
+    bits_and: Array  # uint64[nodes, words + 1]
 
 
 class Watch(NamedTuple):
-    thorough: Array  # bool[nodes]: whether the inputs' OR and AND are wanted, or only the target's
+    find_constants: Array  # bool[nodes]: whether to take the inputs' OR and AND, or the target's
     settled: Array  # bool[nodes], scratch: all that is wanted is known to vary
 
 
@@ -91,15 +91,15 @@ def draw_candidates(
 
 
 @inline
-def _all_vary(ones: Array, common: Array, slot: int, padding: Any) -> bool:
-    last = ones.shape[1] - 2
+def _all_vary(bits_or: Array, bits_and: Array, node_index: int, padding: Any) -> bool:
+    last = bits_or.shape[1] - 2
     for word in range(last + 1):
-        differing = ones[slot, word] & ~common[slot, word]
+        differing = bits_or[node_index, word] & ~bits_and[node_index, word]
         if word == last:
             differing |= padding
         if (differing - _LOW_BITS) & ~differing & _HIGH_BITS:  # Some byte is zero.
             return False
-    return bool(ones[slot, last + 1] & ~common[slot, last + 1])
+    return bool(bits_or[node_index, last + 1] & ~bits_and[node_index, last + 1])
 
 
 @inline
@@ -115,12 +115,12 @@ def _add_found(
     flat, stride, tried = flattened(block.bins), block.bins.shape[1], chosen.shape[1]
     all_chosen = flattened(chosen)
     for i in range(count):
-        row, slot, bag = found[i], found[TILE + i], found[2 * TILE + i]
+        row, node_index, bag = found[i], found[TILE + i], found[2 * TILE + i]
         lane, weight, amount = row_terms(
             fixed, block.target[u64(row)], weight_of(block.weight, row)
         )
-        values, features = tail(flat, u64(row * stride)), tail(all_chosen, u64(slot * tried))
-        own = tail(cells, u64(slot * tried * BINS * (lanes + 1)))
+        values, features = tail(flat, u64(row * stride)), tail(all_chosen, u64(node_index * tried))
+        own = tail(cells, u64(node_index * tried * BINS * (lanes + 1)))
         for c in range(tried):
             at = i64(values[u64(np.uint32(features[c]))]) * (lanes + 1)
             add_to_cell(own, at, lanes, True, lane, weight * bag, amount * bag)
@@ -132,9 +132,9 @@ def _add_found_packed(block: Rows, found: Array, count: int, chosen: Array, cell
     flat, stride, tried = flattened(block.bins), block.bins.shape[1], chosen.shape[1]
     all_chosen, all_cells, width = flattened(chosen), flattened(cells), cells.shape[-1]
     for i in range(count):
-        row, slot, packed = found[i], found[TILE + i], found[2 * TILE + i] + (1 << 32)
-        values, features = tail(flat, u64(row * stride)), tail(all_chosen, u64(slot * tried))
-        own = tail(all_cells, u64(slot * tried * BINS * width + i64(block.target[u64(row)])))
+        row, node_index, packed = found[i], found[TILE + i], found[2 * TILE + i] + (1 << 32)
+        values, features = tail(flat, u64(row * stride)), tail(all_chosen, u64(node_index * tried))
+        own = tail(all_cells, u64(node_index * tried * BINS * width + i64(block.target[u64(row)])))
         for c in range(tried):
             own[u64(values[u64(np.uint32(features[c]))] * width)] += packed
             own = tail(own, u64(BINS * width))
@@ -160,29 +160,31 @@ def unpack_cells(fixed: FixedPoint, cells: Array) -> None:
 def _note_values(
     block: Rows, inputs: int, found: Array, count: int, out: Histograms, watch: Watch
 ) -> None:
-    thorough, settled = watch
+    find_constants, settled = watch
     words, target_bits = block.bins.view(np.uint64), block.target.view(np.uint64)
     last = words.shape[1]
     for i in range(count):
-        row, slot = u64(found[i]), u64(found[TILE + i])
-        if not settled[slot]:
-            for word in range(last if thorough[slot] else 0):
+        row, node_index = u64(found[i]), u64(found[TILE + i])
+        if not settled[node_index]:
+            for word in range(last if find_constants[node_index] else 0):
                 bits = scalar(words[row, word])
-                out.ones[slot, word] |= bits
-                out.common[slot, word] &= bits
-            out.ones[slot, last] |= target_bits[row]
-            out.common[slot, last] &= target_bits[row]
+                out.bits_or[node_index, word] |= bits
+                out.bits_and[node_index, word] &= bits
+            out.bits_or[node_index, last] |= target_bits[row]
+            out.bits_and[node_index, last] &= target_bits[row]
     if count:
         padding = ~(~u64(0) >> u64(8 * (8 * last - inputs)))
         for i in (0, count // 2, count - 1):
-            slot = found[TILE + i]
-            settled[slot] = settled[slot] or _all_vary(out.ones, out.common, slot, padding)
+            node_index = found[TILE + i]
+            settled[node_index] = settled[node_index] or _all_vary(
+                out.bits_or, out.bits_and, node_index, padding
+            )
 
 
 @kernel
 def add_block(
-    search: Search,
-    rules: Rules,
+    paths: NodePaths,
+    settings: KernelSettings,
     block: Rows,
     candidates: Array,
     out: Histograms,
@@ -190,7 +192,7 @@ def add_block(
     stripe_tiles: int,
     packed: bool,
 ) -> None:
-    """Add a block's in-bag rows to the histograms of the wanted nodes.
+    """Add a block's in-bag rows to the histograms of a batch of nodes.
 
     All trees visit a stripe of rows before the next, which keeps it in cache. Unweighted rows of
     classes can be `packed`: one addition counts them and their draws, in their class's lane.
@@ -198,16 +200,18 @@ def add_block(
     found = stack_array(FOUND, np.int64)
     cells, stripe = flattened(out.cells), stripe_tiles * TILE
     for start in range(0, len(block.bins), stripe):
-        for index in range(len(search.trees)):
+        for index in range(len(paths.trees)):
             for first in range(start, min(start + stripe, len(block.bins)), TILE):
-                count = find_wanted(search, index, rules, block, first, found)
+                count = find_in_batch(paths, index, settings, block, first, found)
                 if packed:
                     _add_found_packed(block, found, count, candidates, out.cells)
-                elif rules.lanes == 2:
-                    _add_found(block, rules.fixed, i64(2), found, count, candidates, cells)
+                elif settings.lanes == 2:
+                    _add_found(block, settings.fixed, i64(2), found, count, candidates, cells)
                 else:
-                    _add_found(block, rules.fixed, rules.lanes, found, count, candidates, cells)
-                _note_values(block, len(rules.categorical), found, count, out, watch)
+                    _add_found(
+                        block, settings.fixed, settings.lanes, found, count, candidates, cells
+                    )
+                _note_values(block, len(settings.categorical), found, count, out, watch)
 
 
 @kernel

@@ -55,7 +55,7 @@ class FixedPoint(NamedTuple):
     target_scale: float
 
 
-class Rules(NamedTuple):
+class KernelSettings(NamedTuple):
     """Everything that decides a tree, apart from the rows."""
 
     seed: int
@@ -89,10 +89,10 @@ class Routes(NamedTuple):
     sweep: int  # levels that most rows descend; those that arrive sooner wait at their leaves
 
 
-class Search(NamedTuple):
-    """The tops of some trees, cut down to the ways to the nodes that are wanted."""
+class NodePaths(NamedTuple):
+    """The tops of some trees, cut down to the ways to a batch of nodes."""
 
     routes: Routes
     trees: Array  # int64[trees]: their numbers in the forest
     roots: Array  # int64[trees]
-    slots: Array  # int32[nodes]: the place of a wanted node in the result, or -1
+    node_indices: Array  # int32[nodes]: a node's index in the batch, or -1

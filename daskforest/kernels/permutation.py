@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daskforest.arrays import Array
-from daskforest.kernels.hashing import DISTURBANCE, draw, stream_key
+from daskforest.kernels.hashing import PERMUTATION, draw, stream_key
 from daskforest.kernels.histogram import weight_of
 from daskforest.kernels.intrinsics import choose, flattened, prefetch, scalar, stack_array, tail
 from daskforest.kernels.jit import flag, i64, inline, kernel, routine, u64
@@ -39,7 +39,7 @@ _LEVELS_A_SWEEP = 3
 _AHEAD = 16
 
 
-class Disturbance(NamedTuple):
+class Permutation(NamedTuple):
     # The first draw that goes right when permuted, how many do, and the first when branched.
     spans: Array  # uint32[nodes, 3]
     # A split by subset instead takes, when permuted, the first bin whose limit exceeds the draw.
@@ -92,7 +92,7 @@ def fill_class_losses(shares: Array, table: Array) -> None:
 
 
 @inline
-def _going_right(routes: Routes, how: Disturbance, at: Any, detour: Any, subsets: bool) -> Any:
+def _going_right(routes: Routes, how: Permutation, at: Any, detour: Any, subsets: bool) -> Any:
     """The methods that take a row to a node's right child."""
     value, span = (
         (detour >> u64(18)) & u64((1 << DRAW_BITS) - 1),
@@ -143,7 +143,7 @@ def _sweep(routes: Routes, bins: Array, walks: _Walks, count: int, subsets: bool
 
 @routine
 def _follow_detours(
-    routes: Routes, how: Disturbance, bins: Array, walks: _Walks, count: int, ended: _Walks
+    routes: Routes, how: Permutation, bins: Array, walks: _Walks, count: int, ended: _Walks
 ) -> int:
     """Walk until all are at leaves. Returns how many there then are, in `ended`."""
     forks = _Walks(stack_array(_FORKED, np.uint32), stack_array(_FORKED, np.uint64))
@@ -204,7 +204,7 @@ def _add_ended(
 @inline
 def _step(
     routes: Routes,
-    how: Disturbance,
+    how: Permutation,
     bins: Array,
     rows: _Walks,
     walking: int,
@@ -236,7 +236,7 @@ def _step(
 @kernel
 def add_rises(
     routes: Routes,
-    how: Disturbance,
+    how: Permutation,
     losses: Losses,
     block: Rows,
     leaves: Array,
@@ -251,7 +251,7 @@ def add_rises(
     `strayed` is zeroed scratch, uint16[inputs × TILE]: the methods that have left a row's path at
     an input, and above them the number of the tile in which that was.
     """
-    key = stream_key(seed, DISTURBANCE, tree)
+    key = stream_key(seed, PERMUTATION, tree)
     tile = _Walks(stack_array(TILE, np.uint32), stack_array(TILE, np.uint64))
     out = _Walks(stack_array(_FORKED, np.uint32), stack_array(_FORKED, np.uint64))
     ended = _Walks(stack_array(_FORKED, np.uint32), stack_array(_FORKED, np.uint64))

@@ -15,10 +15,10 @@ from daskforest.kernels.layout import (
     NUMERIC_MASKS,
     NUMERIC_RULES,
     SUBSET_BYTES,
+    KernelSettings,
+    NodePaths,
     Routes,
     Rows,
-    Rules,
-    Search,
 )
 
 TILE = 256
@@ -133,34 +133,34 @@ def find_leaves(routes: Routes, bins: Array, leaves: Array) -> None:
 
 
 @routine
-def find_wanted(
-    search: Search, index: int, rules: Rules, block: Rows, first: int, found: Array
+def find_in_batch(
+    paths: NodePaths, index: int, settings: KernelSettings, block: Rows, first: int, found: Array
 ) -> int:
-    """The in-bag rows of one tile that reach a wanted node of tree `index` in the search.
+    """The in-bag rows of one tile that reach a node of the batch in tree `index` of `paths`.
 
-    Returns their number, and puts their rows, slots and bag counts in the thirds of `found`.
+    Returns their number, and puts their rows, node indices and bag counts in `found`'s thirds.
     """
     size = min(TILE, len(block.bins) - first)
-    key = stream_key(rules.seed, BAG, search.trees[index])
+    key = stream_key(settings.seed, BAG, paths.trees[index])
     draws = stack_array(TILE, np.int64)
     ends = stack_array(TILE, np.uint32)
     for i in range(size):
         draws[i] = draw(key, block.first + first + i)
-    bagged, threshold = 0, rules.bag[0]
+    bagged, threshold = 0, settings.bag[0]
     for i in range(size):
         found[u64(bagged)] = first + i
         bagged += i64(draws[i] >= threshold)
-    root = search.roots[index]
-    if search.slots[root] < 0:
-        descend(search.routes, root, block.bins, found, bagged, ends)
+    root = paths.roots[index]
+    if paths.node_indices[root] < 0:
+        descend(paths.routes, root, block.bins, found, bagged, ends)
     else:
         for i in range(bagged):
             ends[i] = root
     count = 0
     for i in range(bagged):
-        slot = search.slots[ends[i]]
-        found[u64(count)], found[u64(TILE + count)] = found[i], slot
-        count += i64(slot >= 0)
+        node_index = paths.node_indices[ends[i]]
+        found[u64(count)], found[u64(TILE + count)] = found[i], node_index
+        count += i64(node_index >= 0)
     for i in range(count):
-        found[u64(2 * TILE + i)] = bag_count(draws[u64(found[i] - first)], rules.bag)
+        found[u64(2 * TILE + i)] = bag_count(draws[u64(found[i] - first)], settings.bag)
     return count

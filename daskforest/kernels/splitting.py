@@ -16,7 +16,7 @@ from daskforest.kernels.layout import (
     MISSING_LEFT,
     NUMERIC_RULES,
     SUBSET_BYTES,
-    Rules,
+    KernelSettings,
 )
 
 # Many levels overfit, so only a node's heaviest stand alone. The others move as one group.
@@ -48,13 +48,13 @@ class Splits(NamedTuple):
     child_may_split: Array  # bool[nodes, 2]
 
 
-def workspace(rules: Rules, candidates: int) -> Workspace:
+def workspace(settings: KernelSettings, candidates: int) -> Workspace:
     return Workspace(
         np.full((candidates, BINS + 1), MISSING, np.uint8),
         np.zeros(candidates, np.int64),
-        np.zeros(rules.lanes + 1, np.int64),
+        np.zeros(settings.lanes + 1, np.int64),
         np.zeros(SUBSET_BYTES, np.uint8),
-        np.zeros(rules.lanes, np.uint32),
+        np.zeros(settings.lanes, np.uint32),
     )
 
 
@@ -138,7 +138,7 @@ def _best_subset(
     candidate: int,
     width: int,
     total: Array,
-    rules: Rules,
+    settings: KernelSettings,
     best: float,
     least: int,
     work: Workspace,
@@ -157,12 +157,14 @@ def _best_subset(
     levels = work.occupied[candidate][1 : work.sizes[candidate] + 1]
     size, merged = _group_levels(cells, base, width, levels, least, groups)
     count = 0
-    for k in range(_ordering_lanes(total, rules.lanes, labels)):
+    for k in range(_ordering_lanes(total, settings.lanes, labels)):
         for i in range(size):
             at = base + groups[i] * width
-            mean = float(_class_units(cells, at, labels[k], rules.lanes)) / float(cells[at])
+            mean = float(_class_units(cells, at, labels[k], settings.lanes)) / float(cells[at])
             _insert(means, order, i, mean, groups[i])
-        best, cut = scan(cells, base, width, order[:size], total, rules, best, work.left, present)
+        best, cut = scan(
+            cells, base, width, order[:size], total, settings, best, work.left, present
+        )
         if cut >= 0:
             count = cut + 1
             for i in range(count):
@@ -201,29 +203,34 @@ def _numeric_rule(order: Array, cut: int, missing_seen: bool, left_is_larger: bo
 
 @routine
 def best_split(
-    cells: Array, width: int, candidates: Array, total: Array, rules: Rules, work: Workspace
+    cells: Array,
+    width: int,
+    candidates: Array,
+    total: Array,
+    settings: KernelSettings,
+    work: Workspace,
 ) -> tuple[int, int]:
     """The input and rule of a node's best split, or LEAF. Its left cell is put in `work.left`.
 
     The first of equal candidates wins. Cells of categorical candidates are changed.
     """
     classes = 0
-    for lane in range(1, rules.lanes):
+    for lane in range(1, settings.lanes):
         work.present[classes] = lane
         classes += i64(total[lane] != 0)
     present = work.present[: max(classes, 1)]  # A node of class 0 alone has gaps of 0 in any lane.
     left_levels = stack_array(BINS, np.uint8)
     best, winner, start, count = -np.inf, -1, 0, 0
     for c in range(len(candidates)):
-        if rules.categorical[candidates[c]]:
+        if settings.categorical[candidates[c]]:
             best, found = _best_subset(
                 cells,
                 c,
                 width,
                 total,
-                rules,
+                settings,
                 best,
-                rules.level_weight[candidates[c]],
+                settings.level_weight[candidates[c]],
                 work,
                 present,
                 left_levels,
@@ -235,7 +242,7 @@ def best_split(
         for side in range(2 if listed[size] == MISSING else 1):
             order = listed[1 - side : 1 - side + size]
             best, cut = scan(
-                cells, c * BINS * width, width, order, total, rules, best, work.left, present
+                cells, c * BINS * width, width, order, total, settings, best, work.left, present
             )
             if cut >= 0:
                 winner, start, count = c, 1 - side, cut + 1
@@ -243,17 +250,17 @@ def best_split(
         return LEAF, 0
     feature = i64(candidates[winner])
     listed = work.occupied[winner]
-    order = left_levels if rules.categorical[feature] else listed[start:]
+    order = left_levels if settings.categorical[feature] else listed[start:]
     for lane in range(width):
         units = 0
         for i in range(count):
             units += scalar(cells[u64((winner * BINS + order[i]) * width + lane)])
         work.left[lane] = units
-    if width < rules.lanes:
+    if width < settings.lanes:
         low, high = work.left[0], work.left[1]
-        for lane in range(rules.lanes):
+        for lane in range(settings.lanes):
             work.left[lane] = narrow_lane(low, high, lane)
-    if rules.categorical[feature]:
+    if settings.categorical[feature]:
         return feature, NUMERIC_RULES
     missing_seen = listed[work.sizes[winner]] == MISSING
     if order[0] == MISSING and count == 1:  # Rounding aside, the same as the last cut of side 0.
@@ -264,8 +271,12 @@ def best_split(
 
 
 @inline
-def may_split(rules: Rules, depth: int, rows: int, weight: int) -> bool:
-    return depth < rules.max_depth and rows >= 2 * rules.min_rows and weight >= 2 * rules.min_weight
+def may_split(settings: KernelSettings, depth: int, rows: int, weight: int) -> bool:
+    return (
+        depth < settings.max_depth
+        and rows >= 2 * settings.min_rows
+        and weight >= 2 * settings.min_weight
+    )
 
 
 @kernel
@@ -274,31 +285,31 @@ def choose_splits(
     candidates: Array,
     keys: Array,
     depths: Array,
-    rules: Rules,
+    settings: KernelSettings,
     work: Workspace,
     out: Splits,
 ) -> None:
     """Decide each node of a round from its histograms. `candidates` are padded with -1."""
-    width = rules.lanes + 1
+    width = settings.lanes + 1
     for node in range(len(cells)):
         flat, total = flattened(cells[node]), out.total[node]
         for value in range(BINS):
             for lane in range(width):
                 total[lane] += flat[value * width + lane]
         count = 0
-        if may_split(rules, depths[node], total[rules.lanes], total[0]):
+        if may_split(settings, depths[node], total[settings.lanes], total[0]):
             while count < candidates.shape[1] and candidates[node, count] >= 0:
                 list_occupied(flat, count, width, work)
                 count += 1
         out.feature[node], out.rule[node] = best_split(
-            flat, width, candidates[node][:count], total, rules, work
+            flat, width, candidates[node][:count], total, settings, work
         )
         for lane in range(width):
             out.left[node, lane] = work.left[lane]
         for byte in range(SUBSET_BYTES):
             out.subsets[node, byte] = work.subset[byte]
-        rows, weight = work.left[rules.lanes], work.left[0]
+        rows, weight = work.left[settings.lanes], work.left[0]
         for side in range(2):
             out.child_keys[node, side] = combine(keys[node], side)
-            out.child_may_split[node, side] = may_split(rules, depths[node] + 1, rows, weight)
-            rows, weight = total[rules.lanes] - rows, total[0] - weight
+            out.child_may_split[node, side] = may_split(settings, depths[node] + 1, rows, weight)
+            rows, weight = total[settings.lanes] - rows, total[0] - weight

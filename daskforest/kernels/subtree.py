@@ -4,7 +4,7 @@ from typing import Any
 
 from daskforest.arrays import Array
 from daskforest.kernels.candidates import find_candidates
-from daskforest.kernels.entries import Scratch, offset
+from daskforest.kernels.entries import SubtreeBuffers, offset
 from daskforest.kernels.filling import clear_histograms, fill_histograms
 from daskforest.kernels.hashing import MAX_BAG_COUNT, ORDER, combine, stream_key
 from daskforest.kernels.histogram import row_terms, weight_of
@@ -16,18 +16,18 @@ from daskforest.kernels.layout import (
     MISSING_LEFT,
     NUMERIC_RULES,
     SUBSET_BYTES,
+    KernelSettings,
     Nodes,
     Rows,
-    Rules,
 )
 from daskforest.kernels.splitting import best_split, may_split
 
 
 @inline
-def _is_pure(rows: Rows, rules: Rules, total: Array, entries: Array) -> bool:
-    if len(rules.fixed.class_weights):
+def _is_pure(rows: Rows, settings: KernelSettings, total: Array, entries: Array) -> bool:
+    if len(settings.fixed.class_weights):
         largest = others = 0
-        for lane in range(1, rules.lanes):
+        for lane in range(1, settings.lanes):
             largest, others = max(largest, total[lane]), others + total[lane]
         return bool(others == 0 or largest == total[0])
     first = rows.target[entries[0] >> u64(32)]
@@ -61,30 +61,35 @@ def _partition(
 
 @inline
 def _enter_rows(
-    rows: Rows, bags: Array, rules: Rules, entries: Array, total: Array, scratch: Scratch
+    rows: Rows,
+    bags: Array,
+    settings: KernelSettings,
+    entries: Array,
+    total: Array,
+    buffers: SubtreeBuffers,
 ) -> None:
-    shared = len(rules.fixed.class_weights) > 0 and len(rows.weight) == 0
-    for term in range(rules.lanes * (MAX_BAG_COUNT + 1) if shared else len(bags)):
+    shared = len(settings.fixed.class_weights) > 0 and len(rows.weight) == 0
+    for term in range(settings.lanes * (MAX_BAG_COUNT + 1) if shared else len(bags)):
         if shared:
             label, bag = divmod(term, MAX_BAG_COUNT + 1)
-            lane, weight, amount = row_terms(rules.fixed, float(label), 1.0)
+            lane, weight, amount = row_terms(settings.fixed, float(label), 1.0)
         else:
             bag = i64(bags[term])
             lane, weight, amount = row_terms(
-                rules.fixed, rows.target[term], weight_of(rows.weight, term)
+                settings.fixed, rows.target[term], weight_of(rows.weight, term)
             )
-        scratch.terms[term, 0], scratch.terms[term, 1] = weight * bag, amount * bag
-        scratch.lanes[term] = lane
+        buffers.terms[term, 0], buffers.terms[term, 1] = weight * bag, amount * bag
+        buffers.lanes[term] = lane
     for lane in range(len(total)):
         total[lane] = 0
     all_weight = 0
     for i in range(len(bags)):
         term = i64(rows.target[i]) * (MAX_BAG_COUNT + 1) + bags[i] if shared else i
         entries[i] = term << 32 | i * rows.bins.shape[1]
-        all_weight += scratch.terms[u64(term), 0]
-        total[scratch.lanes[u64(term)]] += scratch.terms[u64(term), 1]
+        all_weight += buffers.terms[u64(term), 0]
+        total[buffers.lanes[u64(term)]] += buffers.terms[u64(term), 1]
     total[0] = all_weight
-    if len(total) > rules.lanes:
+    if len(total) > settings.lanes:
         total[-1] = len(bags)
 
 
@@ -104,14 +109,14 @@ def grow_subtree(
     tree: int,
     root_key: int,
     root_depth: int,
-    rules: Rules,
-    scratch: Scratch,
+    settings: KernelSettings,
+    buffers: SubtreeBuffers,
     out: Nodes,
 ) -> tuple[int, int]:
     """Grow a node from its in-bag rows into `out`. Returns the numbers of nodes and subsets."""
-    work, pending, bins = scratch.work, scratch.pending, flattened(rows.bins)
-    _enter_rows(rows, bags, rules, scratch.entries[root_depth & 1], out.sums[0], scratch)
-    order_key = stream_key(rules.seed, ORDER, tree)
+    work, pending, bins = buffers.work, buffers.pending, flattened(rows.bins)
+    _enter_rows(rows, bags, settings, buffers.entries[root_depth & 1], out.sums[0], buffers)
+    order_key = stream_key(settings.seed, ORDER, tree)
     out.feature[0] = LEAF
     nodes, subsets, known = 1, 0, 0
     top = _push(pending, i64(0), i64(0), i64(0), len(bags), root_depth, root_key, i64(0))
@@ -119,20 +124,20 @@ def grow_subtree(
         top -= 1
         node, start, stop = pending[top, 0], pending[top, 1], pending[top, 2]
         depth, key = pending[top, 3], pending[top, 4]
-        entries, total = scratch.entries[depth & 1][start:stop], out.sums[node]
-        if not may_split(rules, depth, stop - start, total[0]):
+        entries, total = buffers.entries[depth & 1][start:stop], out.sums[node]
+        if not may_split(settings, depth, stop - start, total[0]):
             continue
-        if _is_pure(rows, rules, total, entries):
+        if _is_pure(rows, settings, total, entries):
             continue
         while known > pending[top, 5]:
             known -= 1
-            scratch.constant[scratch.constants[known]] = False
-        count, known = find_candidates(rows.bins, entries, combine(order_key, key), known, scratch)
-        width = fill_histograms(rows, entries, count, rules, total, scratch)
+            buffers.constant[buffers.constants[known]] = False
+        count, known = find_candidates(rows.bins, entries, combine(order_key, key), known, buffers)
+        width = fill_histograms(rows, entries, count, settings, total, buffers)
         feature, rule = best_split(
-            scratch.cells, width, scratch.candidates[:count], total, rules, work
+            buffers.cells, width, buffers.candidates[:count], total, settings, work
         )
-        clear_histograms(count, width, scratch)
+        clear_histograms(count, width, buffers)
         if feature == LEAF:
             continue
         if rule == NUMERIC_RULES:
@@ -147,11 +152,11 @@ def grow_subtree(
         for lane in range(len(total)):
             out.sums[left, lane] = work.left[lane]
             out.sums[left + 1, lane] = total[lane] - work.left[lane]
-        if depth + 1 < rules.max_depth:
-            halves = scratch.entries[(depth + 1) & 1][start:stop]
+        if depth + 1 < settings.max_depth:
+            halves = buffers.entries[(depth + 1) & 1][start:stop]
             middle = start + _partition(bins, feature, rule, work.subset, entries, halves)
             top = _push(pending, top, left + 1, middle, stop, depth + 1, combine(key, 1), known)
             top = _push(pending, top, left, start, middle, depth + 1, combine(key, 0), known)
     for i in range(known):
-        scratch.constant[scratch.constants[i]] = False
+        buffers.constant[buffers.constants[i]] = False
     return nodes, subsets

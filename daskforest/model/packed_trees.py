@@ -12,7 +12,7 @@ _MEMORY_BYTES = 128 << 20
 _DECODED_BYTES = 128 << 20
 
 
-class Grove:
+class PackedTrees:
     """Trees in forest order. Beyond a certain size they move to a temporary file."""
 
     def __init__(self, trees: Iterable[PackedTree] = ()) -> None:
@@ -49,9 +49,9 @@ class Grove:
         return (self[index] for index in range(len(self)))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Grove, (list(self),)
+        return PackedTrees, (list(self),)
 
-    def trees(self) -> Iterator[Tree]:
+    def decoded(self) -> Iterator[Tree]:
         """Decoding costs more than predicting a few rows, so the first trees stay decoded."""
         room = _DECODED_BYTES
         for index in range(len(self)):

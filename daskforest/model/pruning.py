@@ -8,15 +8,15 @@ import numpy as np
 from daskforest.arrays import Array
 from daskforest.kernels.layout import LEAF
 from daskforest.kernels.trees import mark_worth
-from daskforest.model.tree import Tree, Units
+from daskforest.model.tree import SumScale, Tree
 
 _GRID_POINTS = 64
 
 
-def split_gains(tree: Tree, units: Units, entropy: bool) -> Array:
+def split_gains(tree: Tree, scale: SumScale, entropy: bool) -> Array:
     """Each node's fall in Gini, entropy or squared error, over the root's weight; 0 for leaves."""
     weights = tree.sums[:, 0] / tree.sums[0, 0]
-    values = units.values(tree.sums, units.centre)
+    values = scale.values(tree.sums, scale.centre)
     left = tree.left[tree.splits]
     gains = np.zeros(len(weights))
     if entropy:
@@ -38,16 +38,16 @@ def kept_splits(tree: Tree, gains: Array, alpha: float) -> Array:
     return worth > 0
 
 
-def prune(tree: Tree, units: Units, entropy: bool, alpha: float) -> Tree:
+def prune(tree: Tree, scale: SumScale, entropy: bool, alpha: float) -> Tree:
     if alpha == 0:
         return tree
-    kept = kept_splits(tree, split_gains(tree, units, entropy), alpha)
+    kept = kept_splits(tree, split_gains(tree, scale, entropy), alpha)
     return Tree.of(tree.nodes._replace(feature=np.where(kept, tree.feature, LEAF)))
 
 
-def gain_range(tree: Tree, units: Units, entropy: bool) -> tuple[float, float] | None:
+def gain_range(tree: Tree, scale: SumScale, entropy: bool) -> tuple[float, float] | None:
     """Without the weakest tenth, which can be almost as small as any number."""
-    gains = split_gains(tree, units, entropy)
+    gains = split_gains(tree, scale, entropy)
     gains = np.sort(gains[gains > 0])
     return (float(gains[len(gains) // 10]), float(gains[-1])) if len(gains) else None
 

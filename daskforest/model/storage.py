@@ -22,8 +22,8 @@ from daskforest.binning.schema import (
 from daskforest.errors import InputError
 from daskforest.kernels.layout import NUMERIC_RULES
 from daskforest.kernels.routing import MAX_INPUTS
-from daskforest.model.packed_trees import Grove
-from daskforest.model.tree import PackedTree, Tree, Units
+from daskforest.model.packed_trees import PackedTrees
+from daskforest.model.tree import PackedTree, SumScale, Tree
 from daskforest.prediction.forest import Forest
 from daskforest.sources.columns import Kind
 
@@ -82,22 +82,22 @@ def write_forest(forest: Forest, file: IO[bytes]) -> None:
 
 
 def _chunks(forest: Forest) -> Iterator[bytes]:
-    target, units = forest.schema.target, forest.units
+    target, scale = forest.schema.target, forest.scale
     header = _Header(
         fingerprint=forest.fingerprint,
         inputs=[_record(column) for column in forest.schema.inputs],
         target=target.name,
         target_kind=target.kind,
         labels=target.labels,
-        weight_scale=units.weight_scale,
-        centre=units.centre,
-        target_scale=units.target_scale,
+        weight_scale=scale.weight_scale,
+        centre=scale.centre,
+        target_scale=scale.target_scale,
         remembered=_Remembered(**forest.remembered),
-        tree_bytes=forest.grove.sizes,
+        tree_bytes=forest.trees.sizes,
     )
     text = header.model_dump_json().encode()
     yield _PREAMBLE.pack(_MAGIC, FORMAT, len(text)) + text
-    yield from (tree.data for tree in forest.grove)
+    yield from (tree.data for tree in forest.trees)
 
 
 def _record(column: Input) -> _Numeric | _Categorical:
@@ -158,13 +158,13 @@ def _forest(header: _Header, file: IO[bytes]) -> Forest:
     if len(set(schema.names)) < len(schema.names):
         raise ValueError("two inputs have one name")
     classes = 0 if target.classes is None else len(target.classes)
-    units = Units(classes, header.weight_scale, header.centre, header.target_scale)
-    grove = Grove()
+    scale = SumScale(classes, header.weight_scale, header.centre, header.target_scale)
+    trees = PackedTrees()
     with ThreadPoolExecutor(_THREADS) as threads:
         for start in range(0, len(header.tree_bytes), 4 * _THREADS):
             some = [file.read(size) for size in header.tree_bytes[start : start + 4 * _THREADS]]
-            grove.extend(threads.map(lambda data: _checked(data, schema, units), some))
-    forest = Forest(schema, units, grove, header.remembered.model_dump())
+            trees.extend(threads.map(lambda data: _checked(data, schema, scale), some))
+    forest = Forest(schema, scale, trees, header.remembered.model_dump())
     if forest.fingerprint != header.fingerprint:
         raise ValueError("its content does not match its fingerprint")
     return forest
@@ -181,9 +181,9 @@ def _input(record: Any) -> Input:
     return NumericInput(record.name, record.kind, edges)
 
 
-def _checked(data: bytes, schema: Schema, units: Units) -> PackedTree:
+def _checked(data: bytes, schema: Schema, scale: SumScale) -> PackedTree:
     tree = Tree.decode(data)
-    if tree.feature.max() >= len(schema.inputs) or tree.leaf_sums.shape[1] != units.lanes:
+    if tree.feature.max() >= len(schema.inputs) or tree.leaf_sums.shape[1] != scale.lanes:
         raise ValueError("a tree does not match the model's inputs and classes")
     by_subset = tree.rule.take(tree.splits) >= NUMERIC_RULES
     if (by_subset != schema.categorical.take(tree.feature.take(tree.splits))).any():
@@ -191,6 +191,6 @@ def _checked(data: bytes, schema: Schema, units: Units) -> PackedTree:
     sums = tree.leaf_sums.astype(np.int64)
     if np.abs(sums.astype(float)).sum() >= 2**63:
         raise ValueError("a tree's counts overflow")
-    if sums[:, 0].min() <= 0 or (units.classes and units.class_sums(sums).min() < 0):
+    if sums[:, 0].min() <= 0 or (scale.classes and scale.class_sums(sums).min() < 0):
         raise ValueError("a leaf has impossible counts")
-    return PackedTree(data, tree.digest(units), len(sums))
+    return PackedTree(data, tree.digest(scale), len(sums))

@@ -20,7 +20,7 @@ _MOST_INFLATION = 1 << 15  # zstd cannot exceed this, so a larger claim is false
 
 
 @dataclass(frozen=True)
-class Units:
+class SumScale:
     """What a tree's integer sums stand for."""
 
     classes: int  # 0 for a numeric target
@@ -103,10 +103,10 @@ class Tree:
     def nodes(self) -> Nodes:
         return Nodes(self.feature, self.rule, self.left, self.subsets, self.sums)
 
-    def values(self, units: Units) -> Array:
+    def values(self, scale: SumScale) -> Array:
         """`units.values` of every node, only faster. Loading a model uses that, and no kernel."""
-        if not units.classes:
-            return units.values(self.sums)
+        if not scale.classes:
+            return scale.values(self.sums)
         shares = np.empty(self.sums.shape)
         fill_shares(self.sums, shares)
         return shares
@@ -117,9 +117,9 @@ class Tree:
         find_leaves(self.routes, bins, leaves)
         return leaves
 
-    def digest(self, units: Units) -> bytes:
+    def digest(self, scale: SumScale) -> bytes:
         """A hash of the splits and leaf values: all that decides the tree's predictions."""
-        values = units.values(self.leaf_sums.astype(np.int64))
+        values = scale.values(self.leaf_sums.astype(np.int64))
         digest = hashlib.sha256(struct.pack("<I", len(self.feature)))
         for array in (self.feature, self.rule.take(self.splits), self.subsets, values):
             digest.update(array.tobytes())
@@ -188,5 +188,5 @@ class PackedTree:
         return len(self.data)
 
     @classmethod
-    def of(cls, tree: Tree, units: Units) -> "PackedTree":
-        return cls(tree.encode(), tree.digest(units), len(tree.leaf_sums))
+    def of(cls, tree: Tree, scale: SumScale) -> "PackedTree":
+        return cls(tree.encode(), tree.digest(scale), len(tree.leaf_sums))

@@ -8,19 +8,22 @@ import numpy as np
 from daskforest.arrays import Array
 from daskforest.binning.schema import Target
 from daskforest.kernels.trees import add_votes
-from daskforest.model.tree import Tree, Units
+from daskforest.model.tree import SumScale, Tree
 
 
 def mean_votes(
-    trees: Iterable[Tree], units: Units, bins: Array, rows_of: Callable[[int], Array] | None = None
+    trees: Iterable[Tree],
+    scale: SumScale,
+    bins: Array,
+    rows_of: Callable[[int], Array] | None = None,
 ) -> Array:
     """float64[rows, outputs]: the mean over trees, summed in forest order.
 
     With `rows_of`, a tree votes only on the rows listed for its number, and NaN means no vote.
     """
-    votes, voters = np.zeros((len(bins), units.classes or 1)), np.zeros((len(bins), 1))
+    votes, voters = np.zeros((len(bins), scale.classes or 1)), np.zeros((len(bins), 1))
     for index, tree in enumerate(trees):
-        values = tree.values(units)
+        values = tree.values(scale)
         if rows_of is None:
             add_votes(values, tree.route(bins), votes)
             voters += 1

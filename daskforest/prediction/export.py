@@ -168,7 +168,7 @@ def _votes(graph: Graph, forest: Forest, bins: str) -> str:
     """float64[rows, outputs]. The rows are padded to fill equal blocks, and at least one."""
     outputs, inputs = forest.schema.target.outputs, len(forest.schema.inputs)
     rows = graph.add("Shape", bins, end=1)
-    blocks = graph.add("Div", rows, max(1, _BLOCK_CELLS // (len(forest.grove) * outputs)))
+    blocks = graph.add("Div", rows, max(1, _BLOCK_CELLS // (len(forest.trees) * outputs)))
     blocks = graph.add("Add", blocks, 1)
     size = graph.add("Add", graph.add("Div", graph.add("Sub", rows, 1), blocks), 1)
     size = graph.add("Max", size, 1)
@@ -181,7 +181,7 @@ def _votes(graph: Graph, forest: Forest, bins: str) -> str:
 
 def _block_votes(outer: Graph, forest: Forest) -> Any:
     """The graph for one block. Its arrays have an item for each tree and row, tree by tree."""
-    trees, outputs = len(forest.grove), forest.schema.target.outputs
+    trees, outputs = len(forest.trees), forest.schema.target.outputs
     tables, depth = _node_tables(forest)
     table = {name: outer.constant(array) for name, array in tables.items()}
     graph = outer.inner()
@@ -232,7 +232,7 @@ def _node_tables(forest: Forest) -> tuple[dict[str, Array], int]:
     columns: dict[str, list[Array]] = {name: [] for name in ("feature", "mask", "left", "leaf")}
     roots, values = [], []
     nodes = leaves = subsets = depth = size = 0
-    for tree in forest.grove.trees():
+    for tree in forest.trees.decoded():
         is_leaf = tree.left == 0
         rule = np.where(tree.rule < NUMERIC_RULES, tree.rule, tree.rule + subsets)
         arrays = (
@@ -245,14 +245,14 @@ def _node_tables(forest: Forest) -> tuple[dict[str, Array], int]:
             column.append(array.astype(np.int32))
         roots.append([nodes])
         masks.append(tree.subsets)
-        values.append(forest.units.values(tree.leaf_sums.astype(np.int64)))
+        values.append(forest.scale.values(tree.leaf_sums.astype(np.int64)))
         nodes, leaves = nodes + len(rule), leaves + len(tree.leaves)
         subsets, depth = subsets + len(tree.subsets), max(depth, _depth(tree.splits))
         size += 4 * len(arrays) * len(rule) + tree.subsets.nbytes + values[-1].nbytes
         if size > _MOST_BYTES:
             raise InputError(
                 f"An ONNX file holds 2 GB, which is {len(roots) - 1} of these "
-                f"{len(forest.grove)} trees. Train fewer, or raise min_samples_leaf."
+                f"{len(forest.trees)} trees. Train fewer, or raise min_samples_leaf."
             )
     tables = {name: np.concatenate(parts) for name, parts in columns.items()}
     tables |= {"masks": np.concatenate(masks).ravel(), "values": np.concatenate(values)}

@@ -17,12 +17,12 @@ from daskforest.binning.roles import input_columns
 from daskforest.binning.schema import NumericInput, Schema
 from daskforest.errors import InputError
 from daskforest.kernels.jit import THREADS
-from daskforest.model.packed_trees import Grove
-from daskforest.model.tree import Units
+from daskforest.model.packed_trees import PackedTrees
+from daskforest.model.tree import SumScale
 from daskforest.model.voting import mean_votes
 from daskforest.sources.fragments import Segment
 from daskforest.sources.frames import as_table, inspect_frame, is_dask_frame
-from daskforest.sources.selection import Reading, read_segment
+from daskforest.sources.selection import Selection, read_segment
 
 # Each thread decodes the trees for itself, which takes as long as walking this many rows.
 _ROWS_A_THREAD = 100_000
@@ -33,8 +33,8 @@ class Forest:
     """Predicts by column name from pandas frames and Arrow tables, and lazily from Dask frames."""
 
     schema: Schema
-    units: Units
-    grove: Grove
+    scale: SumScale
+    trees: PackedTrees
     # The options that scoring takes over from training: id, missing_values.
     remembered: dict[str, Any]
 
@@ -53,7 +53,7 @@ class Forest:
             for column in self.schema.inputs
         ]
         schema = json.dumps([inputs, self.schema.target.labels]).encode()
-        return hashlib.sha256(schema + b"".join(self.grove.digests)).hexdigest()
+        return hashlib.sha256(schema + b"".join(self.trees.digests)).hexdigest()
 
     def predict(self, frame: Any) -> Any:
         """Each row's most probable class, or its number."""
@@ -75,10 +75,12 @@ class Forest:
         names = self.schema.names
         table = as_table(frame, names)
         columns = {column.name: column for column in inspect_frame(table, "The frame").columns}
-        reading = Reading(input_columns(self.schema, columns, "The frame"), (), max(len(table), 1))
+        selection = Selection(
+            input_columns(self.schema, columns, "The frame"), (), max(len(table), 1)
+        )
         unseen: Counter[str] = Counter()
         bins = self.schema.empty_bins(len(table))
-        for whole in read_segment(Segment("The frame", None, 0, len(table)), reading, table):
+        for whole in read_segment(Segment("The frame", None, 0, len(table)), selection, table):
             self.schema.bin(whole, bins, unseen)
         for message in unseen_warnings(unseen):
             warnings.warn(message, stacklevel=3)
@@ -86,7 +88,7 @@ class Forest:
 
     def _vote_on_threads(self, bins: Array) -> Array:
         def vote(some: Array) -> Array:
-            return mean_votes(self.grove.trees(), self.units, some)
+            return mean_votes(self.trees.decoded(), self.scale, some)
 
         count = min(THREADS, len(bins) // _ROWS_A_THREAD)
         # Any other thread belongs to Dask or a search, which have the cores busy already.
@@ -112,7 +114,7 @@ class Forest:
     def __repr__(self) -> str:
         target = self.schema.target
         return (
-            f"<Forest of {len(self.grove)} trees, {target.task} of {target.name!r}, "
+            f"<Forest of {len(self.trees)} trees, {target.task} of {target.name!r}, "
             f"{self.fingerprint[:12]}>"
         )
 

@@ -27,10 +27,10 @@ _LISTED_LEVELS = 8
 
 
 def tree_lines(forest: Forest, index: int) -> Iterator[str]:
-    trees = len(forest.grove)
+    trees = len(forest.trees)
     if not 0 <= index < trees:
         raise InputError(f"There is no tree {index}. Pass an --index from 0 to {trees - 1}.")
-    tree = Tree.decode(forest.grove[index].data)
+    tree = Tree.decode(forest.trees[index].data)
     figures = _Figures(forest, tree)
     yield f"Tree {index} of {trees:,}, counting from 0. Leaves: {len(tree.leaves):,}."
     yield from figures.legend()
@@ -42,18 +42,18 @@ def tree_lines(forest: Forest, index: int) -> Iterator[str]:
 
 class _Figures:
     def __init__(self, forest: Forest, tree: Tree) -> None:
-        units = forest.units
-        self._schema, self._tree, self._weighted = forest.schema, tree, units.weight_scale != 1
+        scale = forest.scale
+        self._schema, self._tree, self._weighted = forest.schema, tree, scale.weight_scale != 1
         self._labels = [cell_text(label) for label in forest.schema.target.labels or ()]
-        self._sizes = tree.sums[:, 0] / units.weight_scale
-        self._values = tree.values(units)
-        if not units.classes:
-            self._gains = split_gains(tree, units, entropy=False)[:, None] * self._sizes[0]
+        self._sizes = tree.sums[:, 0] / scale.weight_scale
+        self._values = tree.values(scale)
+        if not scale.classes:
+            self._gains = split_gains(tree, scale, entropy=False)[:, None] * self._sizes[0]
             # Means that differ only in their late digits, as with a large offset, need more.
             ratio = np.abs(self._values).max() / (np.ptp(self._values) or np.inf)
             self._digits = int(np.clip(5 + np.log10(max(ratio, 1)), 10, 17))
             return
-        self._counts = units.class_sums(tree.sums) / units.weight_scale
+        self._counts = scale.class_sums(tree.sums) / scale.weight_scale
         losses = np.empty((len(self._sizes), 1, 3))
         class_losses(self._counts.reshape(len(losses), 1, -1), self._values, losses)
         own = losses[:, 0, :2]

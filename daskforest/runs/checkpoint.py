@@ -10,7 +10,7 @@ from typing import Any
 from daskforest.errors import RunError
 from daskforest.model.tree import PackedTree
 from daskforest.monitor import Monitor
-from daskforest.place import Place, cause
+from daskforest.place import StoragePath, cause
 
 _RECORD = struct.Struct("<QQ32s")  # bytes, leaves, digest
 _CHECKSUM_BYTES = 32
@@ -37,7 +37,7 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
 
 
 class Checkpoint:
-    def __init__(self, folder: Place, origin: Mapping[str, Any]) -> None:
+    def __init__(self, folder: StoragePath, origin: Mapping[str, Any]) -> None:
         self._folder, self._origin = folder, origin
         self._manifest = json.dumps(origin, sort_keys=True).encode()
 
@@ -80,7 +80,7 @@ class Checkpoint:
                 "Once that is mended, the same command resumes."
             ) from None
 
-    def _batch(self, first: int) -> Place:
+    def _batch(self, first: int) -> StoragePath:
         return self._folder / f"trees-{first:06d}"
 
     def _checksum(self, first: int, *body: bytes | memoryview) -> bytes:

@@ -107,7 +107,7 @@ def _shared_rows(old: Summary, new: Summary, kinds: tuple[str, ...]) -> str | No
 
 def check_gate(gate: PromotionOptions, options: TrainOptions) -> None:
     bounded = gate.max_error is not None or gate.max_error_increase is not None
-    if bounded and options.bag_share == 1 and not options.bootstrap and not options.validation:
+    if bounded and options.bag_fraction == 1 and not options.bootstrap and not options.validation:
         raise InputError(
             "The quality gate needs rows that the trees do not see. Set validation, or lower "
             "max_samples."

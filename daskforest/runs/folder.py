@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import IO, Self
 
 from daskforest.errors import InputError, RunError
-from daskforest.place import Place, cause
+from daskforest.place import StoragePath, cause
 from daskforest.runs import locks
 from daskforest.sources.files import check_apart, files_in, list_files
 
@@ -34,7 +34,7 @@ class _Folder:
 
     def __init__(self, location: str | os.PathLike[str], overwrite: bool) -> None:
         self.location, self._overwrite = os.fspath(location), overwrite
-        self._place = Place(self.location)
+        self._place = StoragePath(self.location)
         self._work = self._place / _WORK
 
     @property
@@ -103,7 +103,7 @@ class _Folder:
                     (self._work / name).remove()
 
     @contextmanager
-    def staging(self, remedy: str = "") -> Iterator[Place]:
+    def staging(self, remedy: str = "") -> Iterator[StoragePath]:
         """A folder whose files, on success, take the place of all of ours."""
         # The tasks of a killed run may still be writing to the folder that it had.
         staging = self._work / f"staging-{uuid.uuid4().hex}"
@@ -116,7 +116,7 @@ class _Folder:
                 )
             self._replace_with(staging)
 
-    def _replace_with(self, staging: Place) -> None:
+    def _replace_with(self, staging: StoragePath) -> None:
         def move(name: str) -> None:
             (staging / name).replace(self._place / name)
 
@@ -155,7 +155,7 @@ class RunFolder(_Folder):
     )
 
     @property
-    def checkpoint(self) -> Place:
+    def checkpoint(self) -> StoragePath:
         return self._work / _CHECKPOINT
 
     def write(self, files: Mapping[str, Writer]) -> None:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
 from daskforest.errors import InputError, RunError
-from daskforest.place import Place, cause
+from daskforest.place import StoragePath, cause
 from daskforest.runs.folder import MODEL, RunFolder
 from daskforest.runs.reading import LATEST, follow_latest
 
@@ -14,9 +14,9 @@ _FORMAT = "%Y-%m-%dT%H%M%SZ"
 _NAME = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{6}Z")
 
 
-class Series:
+class RunHistory:
     def __init__(self, out: str) -> None:
-        self._out = Place(out)
+        self._out = StoragePath(out)
 
     def location(self, name: str) -> str:
         return (self._out / name).location
@@ -55,7 +55,7 @@ class Series:
     def latest(self) -> str | None:
         if not (self._out / LATEST).exists():
             return None
-        return Place(follow_latest(self.location(LATEST))).name
+        return StoragePath(follow_latest(self.location(LATEST))).name
 
     def promote(self, name: str) -> None:
         draft = self._out / f".{LATEST}"

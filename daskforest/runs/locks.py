@@ -9,7 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from daskforest.place import Place
+from daskforest.place import StoragePath
 
 PREFIX = "lock"
 RENEW_SECONDS = 2.0
@@ -56,13 +56,13 @@ class RemoteLock:
     A lock that stands still is superseded by creating the next in number, which only one can do.
     """
 
-    def __init__(self, folder: Place) -> None:
+    def __init__(self, folder: StoragePath) -> None:
         self._folder, self._token = folder, uuid.uuid4().hex.encode()
         self._number = 0
         self._ended = threading.Event()
         self._renewing = threading.Thread(target=self._renew, daemon=True)
 
-    def _file(self, number: int) -> Place:
+    def _file(self, number: int) -> StoragePath:
         return self._folder / f"{PREFIX}-{number}"
 
     def _newest(self) -> tuple[int, bytes | None]:

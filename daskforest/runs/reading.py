@@ -9,7 +9,7 @@ from typing import IO, Any
 
 from daskforest.errors import InputError
 from daskforest.model.storage import read_forest
-from daskforest.place import Place, cause
+from daskforest.place import StoragePath, cause
 from daskforest.prediction.forest import Forest
 from daskforest.runs.folder import MODEL, SUMMARY, RunFolder
 
@@ -18,7 +18,7 @@ LATEST = "latest"
 
 def follow_latest(run: str | os.PathLike[str]) -> str:
     """The run folder that a `latest` file names, given that file or its folder. Otherwise `run`."""
-    pointer = given = Place(os.fspath(run))
+    pointer = given = StoragePath(os.fspath(run))
     if given.is_dir() and not (given / MODEL).exists():
         pointer = given / LATEST
     if pointer.name != LATEST or not pointer.is_file():
@@ -31,7 +31,7 @@ def follow_latest(run: str | os.PathLike[str]) -> str:
     return (pointer.parent / name).location
 
 
-def _file_of(run: Place, name: str) -> Place:
+def _file_of(run: StoragePath, name: str) -> StoragePath:
     if not run.exists():
         raise InputError(f"{run}: no such run folder or model file.")
     is_folder = run.is_dir()
@@ -51,9 +51,9 @@ def _file_of(run: Place, name: str) -> Place:
 def open_in_run(run: str | os.PathLike[str], name: str) -> Iterator[IO[bytes]]:
     """One file of a run, given its folder, its model file or a `latest` pointer."""
     try:
-        file = _file_of(Place(follow_latest(run)), name).open()
+        file = _file_of(StoragePath(follow_latest(run)), name).open()
     except OSError as error:
-        raise InputError(f"Cannot read {Place(os.fspath(run))}: {cause(error)}.") from None
+        raise InputError(f"Cannot read {StoragePath(os.fspath(run))}: {cause(error)}.") from None
     with file:
         yield file
 

@@ -43,7 +43,7 @@ FORMS = {**NUMBERS, **DATES, "time": _CLOCK, "boolean": "(?i:true|false)"}
 
 
 @dataclass(frozen=True)
-class Spelling:
+class CellFormat:
     form: str  # a key of FORMS, or "text"
     missing: tuple[str, ...]  # besides the empty cell
 
@@ -61,16 +61,16 @@ def only_where(mask: pa.Array, text: pa.Array) -> pa.Array:
 
 
 def read_cells(
-    cells: pa.Array, spelling: Spelling, type: pa.DataType, quoted: pa.Array | None = None
+    cells: pa.Array, cell_format: CellFormat, type: pa.DataType, quoted: pa.Array | None = None
 ) -> pa.Array:
     """The cells' values. Markers that `quoted` points out stay text in a column of text."""
     if pa.types.is_null(type):
         return pa.nulls(len(cells))
     trimmed = pc.utf8_trim_whitespace(cells)
-    present = pc.invert(is_among(trimmed, ("", *spelling.missing)))
-    if spelling.form == "text":
+    present = pc.invert(is_among(trimmed, ("", *cell_format.missing)))
+    if cell_format.form == "text":
         return only_where(present if quoted is None else pc.or_(present, quoted), cells)
-    return parse(only_where(present, trimmed), spelling.form).cast(type)
+    return parse(only_where(present, trimmed), cell_format.form).cast(type)
 
 
 def parse(text: pa.Array, form: str) -> pa.Array:

@@ -14,11 +14,11 @@ _NUMBER_OR_DATE = "|".join(
     re.sub(r"\?P<\w+>", "?:", FORMS[form]) for form in ("point", "comma", *DATES)
 )
 # Such as $5, 12 kg, 7%, (3.5) and 1/2/24.
-_DRESSED = r"[-($€£¥]{0,2} ?\d[\d.,]*(?: ?[-%)$€£]| [A-Za-z]{1,3})?|\d\d?[/.]\d\d?[/.]\d\d"
+_WITH_UNITS = r"[-($€£¥]{0,2} ?\d[\d.,]*(?: ?[-%)$€£]| [A-Za-z]{1,3})?|\d\d?[/.]\d\d?[/.]\d\d"
 
 
 @dataclass(frozen=True)
-class Evidence:
+class CellSummary:
     chosen_markers: tuple[str, ...] | None = None  # option missing_values
     semicolons: bool = False
     values: int = 0  # cells that are not missing
@@ -28,17 +28,17 @@ class Evidence:
     capitals: bool = True  # every value is like US or DE
     markers: frozenset[str] = frozenset()  # those seen without quotes
     numbers: int = 0  # values that are numbers or dates
-    dressed: int = 0  # those, or numbers with a unit
+    with_units: int = 0  # those, or numbers with a unit
     example: tuple[str, str] | None = None  # a file, and a value in it
     misfit: tuple[str, str] | None = None  # the same for one that is no number or date
     # The decimal mark of the table's other columns, "point" or "comma", if they agree.
-    custom: str | None = None
+    decimal_mark: str | None = None
 
     @property
     def missing(self) -> tuple[str, ...]:
         return MARKERS if self.chosen_markers is None else self.chosen_markers
 
-    def __add__(self, other: "Evidence") -> "Evidence":
+    def __add__(self, other: "CellSummary") -> "CellSummary":
         return replace(
             self,
             semicolons=self.semicolons or other.semicolons,
@@ -49,39 +49,39 @@ class Evidence:
             capitals=self.capitals and other.capitals,
             markers=self.markers | other.markers,
             numbers=self.numbers + other.numbers,
-            dressed=self.dressed + other.dressed,
+            with_units=self.with_units + other.with_units,
             example=self.example or other.example,
             misfit=self.misfit or other.misfit,
         )
 
 
-def observe(known: Evidence, cells: pa.Array, quoted: pa.Array | None, file: str) -> Evidence:
+def observe(known: CellSummary, cells: pa.Array, quoted: pa.Array | None, file: str) -> CellSummary:
     """`known`, with these cells added."""
     text = pc.utf8_trim_whitespace(cells)
     missing = is_among(text, ("", *known.missing))
     if missing.true_count:
         bare = text.filter(missing if quoted is None else pc.and_not(missing, quoted))
-        known += Evidence(markers=frozenset(pc.unique(bare).to_pylist()) - {""})
+        known += CellSummary(markers=frozenset(pc.unique(bare).to_pylist()) - {""})
         text = text.filter(pc.invert(missing))
     if not len(text):
         return known
     glance = text[:_GLANCE].to_pylist()
     fits, coded = _fitting(text, glance, known.fits)
-    numbers = dressed = len(text)
+    numbers = with_units = len(text)
     misfit = None
     if fits.isdisjoint((*NUMBERS, *DATES)):
         others = text.filter(pc.invert(matches(text, _NUMBER_OR_DATE)))
         numbers -= len(others)
-        dressed = numbers + matches(others, _DRESSED).true_count
+        with_units = numbers + matches(others, _WITH_UNITS).true_count
         misfit = (file, others[0].as_py()) if len(others) else None
-    return known + Evidence(
+    return known + CellSummary(
         values=len(text),
         fits=fits,
         coded=coded or known.coded or _any(text, r"^[-+]?0\d+(?:[.,]\d*)?$"),
         clock=not fits.isdisjoint(DATES) and _any(text, ":"),
         capitals=known.capitals and len(glance[0]) == 2 and _all(text, "[A-Z]{2}"),
         numbers=numbers,
-        dressed=dressed,
+        with_units=with_units,
         example=(file, _telling(text, glance, fits)),
         misfit=misfit,
     )

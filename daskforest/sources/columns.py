@@ -9,8 +9,8 @@ from enum import StrEnum
 import pyarrow as pa
 
 from daskforest.errors import InputError
-from daskforest.sources.cell_format import Spelling
-from daskforest.sources.cell_summary import Evidence
+from daskforest.sources.cell_format import CellFormat
+from daskforest.sources.cell_summary import CellSummary
 
 MAX_COLUMNS = 100_000
 # The names under which pandas and Dask store an index that has none.
@@ -41,16 +41,16 @@ class Column:
     index: bool = False  # a stored pandas index
     blank: bool = False  # known to be all null, so that its type means nothing
     # An error and a warning, which matter only if the column is used.
-    fault: str | None = None
-    doubt: str | None = None
+    error: str | None = None
+    warning: str | None = None
     # For text files and hive keys: what the cells look like, and how they are read.
-    evidence: Evidence | None = None
-    spelling: Spelling | None = None
+    cell_summary: CellSummary | None = None
+    cell_format: CellFormat | None = None
     levels: tuple[str, ...] = ()  # of the model, for other spellings of them to be recognised
 
     def checked(self) -> "Column":
-        if self.fault:
-            raise InputError(self.fault)
+        if self.error:
+            raise InputError(self.error)
         return self
 
 
@@ -73,12 +73,14 @@ def describe(name: str, type: pa.DataType) -> Column:
     return Column(name, next(kinds, Kind.UNSUPPORTED), values, dictionary)
 
 
-def check_names(origin: str, names: Sequence[str]) -> None:
+def check_names(source_name: str, names: Sequence[str]) -> None:
     if len(names) > MAX_COLUMNS:
-        raise InputError(f"{origin} has {len(names):,} columns, and the limit is {MAX_COLUMNS:,}.")
+        raise InputError(
+            f"{source_name} has {len(names):,} columns, and the limit is {MAX_COLUMNS:,}."
+        )
     if len(set(names)) < len(names):
         ((repeated, _),) = Counter(names).most_common(1)
-        raise InputError(f'{origin}: two columns are named "{repeated}". Rename one of them.')
+        raise InputError(f'{source_name}: two columns are named "{repeated}". Rename one of them.')
 
 
 def stored_index(schema: pa.Schema) -> list[str]:
@@ -88,8 +90,8 @@ def stored_index(schema: pa.Schema) -> list[str]:
         return []
 
 
-def describe_schema(origin: str, schema: pa.Schema) -> tuple[Column, ...]:
-    check_names(origin, schema.names)
+def describe_schema(source_name: str, schema: pa.Schema) -> tuple[Column, ...]:
+    check_names(source_name, schema.names)
     index = stored_index(schema)
     return tuple(
         replace(describe(field.name, field.type), index=field.name in index)
@@ -115,7 +117,7 @@ def merge_columns(files: Iterable[tuple[str, Sequence[Column]]]) -> dict[str, Co
             name, known = column.name, merged.get(column.name)
             if known is None or known.kind == Kind.EMPTY or (known.blank and _filled(column)):
                 merged[name], first_in[name] = column, file
-            elif column == known or not _filled(column) or known.fault:
+            elif column == known or not _filled(column) or known.error:
                 continue
             elif column.kind == known.kind or {column.kind, known.kind} == INSTANTS:
                 merged[name] = _widened(known, column)
@@ -123,7 +125,7 @@ def merge_columns(files: Iterable[tuple[str, Sequence[Column]]]) -> dict[str, Co
                 nested = [c for c in (known, column) if c.kind == Kind.UNSUPPORTED]
                 merged[name] = replace(
                     nested[0] if nested else describe(name, pa.string()),
-                    fault=f'{file}: column "{name}" is {_kind(column)} here but {_kind(known)} in '
+                    error=f'{file}: column "{name}" is {_kind(column)} here but {_kind(known)} in '
                     f"{first_in[name]}.\n"
                     + (f"Pass --drop {shlex.quote(name)}." if nested else or_leave_out(name)),
                 )
@@ -150,4 +152,4 @@ def _widened(known: Column, other: Column) -> Column:
     if pa.uint64() in types and any(map(pa.types.is_signed_integer, types)):
         type = pa.decimal128(20)  # No integer type holds both.
     dictionary = known.dictionary or other.dictionary
-    return replace(known, type=type, dictionary=dictionary, fault=other.fault)
+    return replace(known, type=type, dictionary=dictionary, error=other.error)

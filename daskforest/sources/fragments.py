@@ -1,4 +1,4 @@
-"""The parts of a table, each a file or a frame in memory."""
+"""The fragments of a table, each a file or a frame in memory."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from daskforest.sources.files import File
 BATCH_BYTES = 16 << 20
 
 
-class Layout(Protocol):
+class FormatReader(Protocol):
     """What a file's format needs to know in order to read rows from it."""
 
     def tables(
@@ -23,7 +23,7 @@ class Layout(Protocol):
 
 
 @dataclass(frozen=True)
-class Part:
+class Fragment:
     """What a file or frame holds."""
 
     name: str
@@ -31,7 +31,7 @@ class Part:
     # The sizes of the runs of rows that can be read without reading those before them.
     groups: tuple[int, ...]
     file: File | None = None
-    layout: Layout | None = None
+    format_reader: FormatReader | None = None
     warnings: tuple[str, ...] = ()
 
     @property
@@ -41,13 +41,13 @@ class Part:
 
 @dataclass(frozen=True)
 class Segment:
-    """Some consecutive rows of a part."""
+    """Some consecutive rows of a fragment."""
 
     name: str
     file: File | None
     start: int
     stop: int
-    layout: Layout | None = None
+    format_reader: FormatReader | None = None
 
 
 def rows_only(rows: int) -> pa.Table:

@@ -1,4 +1,4 @@
-"""pandas frames and Arrow tables as parts of a table."""
+"""pandas frames and Arrow tables as fragments of a table."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from daskforest.errors import InputError
 from daskforest.sources.columns import check_names, describe_schema, or_leave_out
-from daskforest.sources.fragments import Part
+from daskforest.sources.fragments import Fragment
 
 # Metadata of a field whose values had several types, and were turned into text.
 _MIXED = {b"daskforest": b"mixed"}
@@ -81,13 +81,13 @@ def _label(value: Any) -> str:
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
-def inspect_frame(frame: Any, name: str) -> Part:
+def inspect_frame(frame: Any, name: str) -> Fragment:
     table = as_table(frame)
     columns = []
     for column in describe_schema(name, table.schema):
         if table.schema.field(column.name).metadata == _MIXED:
-            fault = f'{name}: column "{column.name}" cannot be read as one type.'
-            column = replace(column, fault=f"{fault}\n{or_leave_out(column.name)}")
+            error = f'{name}: column "{column.name}" cannot be read as one type.'
+            column = replace(column, error=f"{error}\n{or_leave_out(column.name)}")
         blank = table[column.name].null_count == len(table)
         columns.append(replace(column, blank=True) if blank else column)
-    return Part(name, tuple(columns), (table.num_rows,))
+    return Fragment(name, tuple(columns), (table.num_rows,))

@@ -1,4 +1,4 @@
-"""Cutting a table's parts into partitions: the units that workers read and hold."""
+"""Cutting a table's fragments into partitions: the units that workers read and hold."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,15 +7,15 @@ from typing import Any
 
 import pyarrow as pa
 
-from daskforest.sources.fragments import BATCH_BYTES, Part, Segment
-from daskforest.sources.selection import Reading, read_segment
+from daskforest.sources.fragments import BATCH_BYTES, Fragment, Segment
+from daskforest.sources.selection import Selection, read_segment
 
 
 @dataclass(frozen=True)
 class Partition:
     index: int
     segments: tuple[Segment, ...]
-    # For rows in memory, which part of the table they are in. Such a partition has one segment.
+    # For rows in memory, which fragment they are in. Such a partition has one segment.
     frame: int | None = None
 
     @property
@@ -25,11 +25,13 @@ class Partition:
 
 @dataclass(frozen=True)
 class Batch:
-    origin: str  # the file or files, for messages
+    source_name: str  # the file or files, for messages
     table: pa.Table
 
 
-def plan_partitions(parts: Sequence[Part], rows: int, most_cuts: int | None) -> list[Partition]:
+def plan_partitions(
+    fragments: Sequence[Fragment], rows: int, most_cuts: int | None
+) -> list[Partition]:
     """Partitions of about `rows` rows, in the table's order.
 
     A piece of a row group is reached by decoding all before it, so a group is cut into at most
@@ -46,15 +48,17 @@ def plan_partitions(parts: Sequence[Part], rows: int, most_cuts: int | None) -> 
         pending.clear()
         size = 0
 
-    for number, part in enumerate(parts):
-        for start, stop in _pieces(part.groups, rows, most_cuts if part.file else None):
+    for number, fragment in enumerate(fragments):
+        for start, stop in _pieces(fragment.groups, rows, most_cuts if fragment.file else None):
             if size + (stop - start) / 2 > rows:
                 close()
             size += stop - start
-            joins = pending and pending[-1].file is part.file and pending[-1].stop == start
+            joins = pending and pending[-1].file is fragment.file and pending[-1].stop == start
             first = pending.pop().start if joins else start
-            pending.append(Segment(part.name, part.file, first, stop, part.layout))
-            if part.file is None:
+            pending.append(
+                Segment(fragment.name, fragment.file, first, stop, fragment.format_reader)
+            )
+            if fragment.file is None:
                 close(number)
     close()
     return partitions
@@ -69,9 +73,11 @@ def _pieces(groups: Sequence[int], rows: int, most_cuts: int | None) -> Iterator
         start += size
 
 
-def read_partition(partition: Partition, reading: Reading, frame: Any = None) -> Iterator[Batch]:
+def read_partition(
+    partition: Partition, selection: Selection, frame: Any = None
+) -> Iterator[Batch]:
     for segment in partition.segments:
-        for table in read_segment(segment, reading, frame):
+        for table in read_segment(segment, selection, frame):
             yield Batch(segment.name, table)
 
 

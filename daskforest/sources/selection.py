@@ -1,4 +1,4 @@
-"""A table as a list of parts, each a file or a frame in memory, and the one way to read them."""
+"""The columns of a table's fragments, and the one way to read a selection of them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from daskforest.sources.cell_format import Spelling, read_cells
-from daskforest.sources.cell_summary import Evidence
+from daskforest.sources.cell_format import CellFormat, read_cells
+from daskforest.sources.cell_summary import CellSummary
 from daskforest.sources.columns import Column, Kind, merge_columns
 from daskforest.sources.conditions import Condition
 from daskforest.sources.files import File
-from daskforest.sources.fragments import Part, Segment, in_batches
+from daskforest.sources.fragments import Fragment, Segment, in_batches
 from daskforest.sources.frames import as_table
 from daskforest.sources.inference import infer_columns, key_columns
 from daskforest.sources.values import in_known_spelling
 
 
 @dataclass(frozen=True)
-class Reading:
+class Selection:
     """Which columns to read, and which rows."""
 
     columns: tuple[Column, ...]
@@ -40,33 +40,35 @@ class Reading:
         return pa.schema(zip(self.names, types, strict=True))
 
 
-def distinct_columns(parts: Sequence[Part]) -> list[tuple[str, tuple[Column, ...]]]:
-    """Each description of columns once, with its first part. Empty parts have no say."""
+def distinct_columns(fragments: Sequence[Fragment]) -> list[tuple[str, tuple[Column, ...]]]:
+    """Each description of columns once, with its first fragment. Empty ones have no say."""
     found: dict[int, tuple[str, tuple[Column, ...]]] = {}
-    for part in [part for part in parts if part.rows] or parts:
-        found.setdefault(id(part.columns), (part.name, part.columns))
+    for fragment in [fragment for fragment in fragments if fragment.rows] or fragments:
+        found.setdefault(id(fragment.columns), (fragment.name, fragment.columns))
     return list(found.values())
 
 
 def table_columns(
-    parts: Sequence[Part], as_text: Sequence[str] = (), ignored: Sequence[str] = ()
+    fragments: Sequence[Fragment], as_text: Sequence[str] = (), ignored: Sequence[str] = ()
 ) -> dict[str, Column]:
-    """The columns of all parts, and then those in the names of their folders.
+    """The columns of all fragments, and then those in the names of their folders.
 
-    Those in `as_text` or `ignored` may be of a different kind in each part.
+    Those in `as_text` or `ignored` may be of a different kind in each fragment.
     """
-    described = distinct_columns(parts)
-    seen: dict[str, Evidence] = {}
+    described = distinct_columns(fragments)
+    seen: dict[str, CellSummary] = {}
     for _, found in described:
         for column in found:
-            if column.evidence is not None:
+            if column.cell_summary is not None:
                 known = seen.get(column.name)
-                seen[column.name] = known + column.evidence if known else column.evidence
+                seen[column.name] = known + column.cell_summary if known else column.cell_summary
     columns = infer_columns(seen, as_text) if seen else merge_columns(described)
     for name in columns.keys() & {*as_text, *ignored}:
         if columns[name].kind == Kind.TEXT:
-            columns[name] = replace(columns[name], fault=None)
-    for key, column in key_columns([part.file for part in parts if part.file]).items():
+            columns[name] = replace(columns[name], error=None)
+    for key, column in key_columns(
+        [fragment.file for fragment in fragments if fragment.file]
+    ).items():
         columns.setdefault(key, column)
     return columns
 
@@ -81,30 +83,30 @@ def file_passes(file: File, conditions: Sequence[Condition]) -> bool:
     )
 
 
-def read_segment(segment: Segment, reading: Reading, frame: Any = None) -> Iterator[pa.Table]:
+def read_segment(segment: Segment, selection: Selection, frame: Any = None) -> Iterator[pa.Table]:
     """The segment's rows that meet the conditions, in order, and never an empty table.
 
     Every asked column is there, in the type that its file has.
     """
-    tested = [condition.column for condition in reading.conditions]
-    columns = [*reading.columns, *tested]
-    span = (segment.start, segment.stop, reading.batch_rows)
-    if segment.file is None or segment.layout is None:
+    tested = [condition.column for condition in selection.conditions]
+    columns = [*selection.columns, *tested]
+    span = (segment.start, segment.stop, selection.batch_rows)
+    if segment.file is None or segment.format_reader is None:
         stream = in_batches(as_table(frame, [column.name for column in columns]), *span)
     else:
-        stream = segment.layout.tables(segment.file, columns, *span)
+        stream = segment.format_reader.tables(segment.file, columns, *span)
     keys = dict(segment.file.keys) if segment.file else {}
     for table in stream:
-        if reading.schema is not None and table.schema.equals(reading.schema):
+        if selection.schema is not None and table.schema.equals(selection.schema):
             yield table
             continue
         # A column of text that is both read and tested comes twice, each in its own spelling.
         stored = list(zip(table.column_names, table.columns, strict=True))
         first, last, rows = dict(reversed(stored)), dict(stored), len(table)
-        arrays = [_array(first, keys, column, rows) for column in reading.columns]
-        table = pa.table(arrays, names=reading.names)
+        arrays = [_array(first, keys, column, rows) for column in selection.columns]
+        table = pa.table(arrays, names=selection.names)
         if tested:
-            met = [c.met(_array(last, keys, c.column, rows)) for c in reading.conditions]
+            met = [c.met(_array(last, keys, c.column, rows)) for c in selection.conditions]
             table = table.filter(np.logical_and.reduce(met))
         if len(table):
             yield table
@@ -132,15 +134,15 @@ def _array(
 def _constant(keys: Mapping[str, str | None], column: Column, rows: int) -> pa.Array:
     if (text := keys.get(column.name)) is None:
         return pa.nulls(rows, column.type)
-    return pa.repeat(_key_value(text, column.spelling, column.type, column.levels), rows)
+    return pa.repeat(_key_value(text, column.cell_format, column.type, column.levels), rows)
 
 
 @lru_cache(maxsize=4096)
 def _key_value(
-    text: str, spelling: Spelling | None, type: pa.DataType, levels: tuple[str, ...]
+    text: str, cell_format: CellFormat | None, type: pa.DataType, levels: tuple[str, ...]
 ) -> pa.Scalar:
     cells = pa.array([text])
-    if spelling is None:  # Other files store this column.
+    if cell_format is None:  # Other files store this column.
         return cells.cast(type)[0]
-    values = read_cells(cells, spelling, type)
+    values = read_cells(cells, cell_format, type)
     return (in_known_spelling(values, levels) if levels else values)[0]

@@ -13,14 +13,14 @@ from daskforest.cluster.pool import Local, Pool
 from daskforest.cluster.store import Key, Store
 from daskforest.errors import InputError
 from daskforest.evaluation.alpha import AlphaPath, merge_paths, try_alphas
-from daskforest.evaluation.dependence import Sweep, sum_dependence
-from daskforest.evaluation.tally import Survey, Tally, merge_tallies, tally_blocks
-from daskforest.growth.settings import Recipe
+from daskforest.evaluation.dependence import DependenceGrid, sum_dependence
+from daskforest.evaluation.tally import EvaluationSettings, Tally, merge_tallies, tally_blocks
+from daskforest.growth.settings import GrowthSettings
 from daskforest.kernels.fit import add_tree_to_fit
 from daskforest.kernels.jit import is_cached
-from daskforest.model.packed_trees import Grove
+from daskforest.model.packed_trees import PackedTrees
 from daskforest.model.pruning import alpha_grid, gain_range, prune
-from daskforest.model.tree import PackedTree, Tree, Units
+from daskforest.model.tree import PackedTree, SumScale, Tree
 from daskforest.stages.shared.blocks import BinnedTable
 from daskforest.stages.shared.trees import HeldTrees, SharedTrees
 
@@ -33,22 +33,28 @@ class Evaluator:
     pool: Pool
     trees: SharedTrees
 
-    def tally(self, table: BinnedTable, survey: Survey, progress: Callable[[float], None]) -> Tally:
+    def tally(
+        self, table: BinnedTable, survey: EvaluationSettings, progress: Callable[[float], None]
+    ) -> Tally:
         # Every task's tally waits on its worker until all are done, beside the rows' votes.
-        room = table.table.budget.slot_bytes // (4 * survey.tally_bytes(self.trees.leaves))
+        room = table.table.budget.thread_bytes // (4 * survey.tally_bytes(self.trees.leaves))
         turns = min(_TASKS_A_THREAD, max(1, room))
         tally: Tally = self._over_rows(table, turns, progress, merge_tallies, tally_blocks, survey)
         return tally
 
-    def dependence(self, units: Units, sweep: Sweep) -> Array:
-        summed: Array = np.sum(self._over_trees(sum_dependence, units, sweep), axis=0)
+    def dependence(self, scale: SumScale, grid: DependenceGrid) -> Array:
+        summed: Array = np.sum(self._over_trees(sum_dependence, scale, grid), axis=0)
         return summed
 
     def alpha_path(
-        self, table: BinnedTable, survey: Survey, recipe: Recipe, progress: Callable[[float], None]
+        self,
+        table: BinnedTable,
+        survey: EvaluationSettings,
+        growth: GrowthSettings,
+        progress: Callable[[float], None],
     ) -> tuple[Array, AlphaPath]:
-        grid = alpha_grid(itertools.chain(*self._over_trees(_gain_ranges, recipe)))
-        budget = table.table.budget.slot_bytes
+        grid = alpha_grid(itertools.chain(*self._over_trees(_gain_ranges, growth)))
+        budget = table.table.budget.thread_bytes
         path = self._over_rows(
             table, _TASKS_A_THREAD, progress, merge_paths, try_alphas, survey, grid, budget
         )
@@ -73,7 +79,7 @@ class Evaluator:
 
         def step() -> Any:
             shares, trees = table.shares(pool), self.trees.share(pool)
-            work = pool.share(partial(_on_blocks, function, arguments))
+            work = pool.broadcast(partial(_on_blocks, function, arguments))
             tasks = [
                 (worker, pool.submit(worker, evaluate, work, Local.STORE, some, trees))
                 for turn in range(turns)
@@ -90,10 +96,13 @@ class Evaluator:
         pool = self.pool
 
         def step() -> list[Any]:
-            trees, slots = self.trees.share(pool), pool.slots
-            work = pool.share(partial(_on_trees, function, arguments, len(slots)))
+            trees, threads = self.trees.share(pool), pool.threads
+            work = pool.broadcast(partial(_on_trees, function, arguments, len(threads)))
             return pool.gather(
-                [pool.submit(w, evaluate, work, Local.STORE, trees, i) for i, w in enumerate(slots)]
+                [
+                    pool.submit(w, evaluate, work, Local.STORE, trees, i)
+                    for i, w in enumerate(threads)
+                ]
             )
 
         return pool.attempt("evaluating", step)
@@ -134,23 +143,25 @@ def _on_trees(
     return function(HeldTrees(store, trees)(first, step), *rest)
 
 
-def _gain_ranges(trees: Sequence[Tree], recipe: Recipe) -> list[tuple[float, float] | None]:
-    return [gain_range(tree, recipe.units, recipe.entropy) for tree in trees]
+def _gain_ranges(trees: Sequence[Tree], growth: GrowthSettings) -> list[tuple[float, float] | None]:
+    return [gain_range(tree, growth.scale, growth.entropy) for tree in trees]
 
 
-def _prune(packed: PackedTree, recipe: Recipe, alpha: float) -> PackedTree:
-    tree = prune(Tree.decode(packed.data), recipe.units, recipe.entropy, alpha)
-    return PackedTree.of(tree, recipe.units)
+def _prune(packed: PackedTree, growth: GrowthSettings, alpha: float) -> PackedTree:
+    tree = prune(Tree.decode(packed.data), growth.scale, growth.entropy, alpha)
+    return PackedTree.of(tree, growth.scale)
 
 
-def prune_grove(pool: Pool, grove: Grove, recipe: Recipe, alpha: float) -> Grove:
+def prune_grove(
+    pool: Pool, trees: PackedTrees, growth: GrowthSettings, alpha: float
+) -> PackedTrees:
     def step() -> list[PackedTree]:
-        turn = zip(pool.slots * 4, range(len(pruned), len(grove)), strict=False)
+        turn = zip(pool.threads * 4, range(len(pruned), len(trees)), strict=False)
         return pool.gather(
-            [pool.submit(w, _prune, pool.send(w, grove[i]), recipe, alpha) for w, i in turn]
+            [pool.submit(w, _prune, pool.send(w, trees[i]), growth, alpha) for w, i in turn]
         )
 
-    pruned = Grove()
-    while len(pruned) < len(grove):
+    pruned = PackedTrees()
+    while len(pruned) < len(trees):
         pruned.extend(pool.attempt("pruning", step))
     return pruned

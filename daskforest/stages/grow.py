@@ -14,13 +14,13 @@ from functools import partial
 import numpy as np
 
 from daskforest.arrays import Array
-from daskforest.cluster.pool import Local, Offer, Pool
+from daskforest.cluster.pool import Local, Pool, RemoteResults
 from daskforest.cluster.store import Key, Store
 from daskforest.growth.finishing import Gathered, assemble, finish, gather
-from daskforest.growth.frontier import Crown, Decisions, Frontier, Wanted
+from daskforest.growth.frontier import Decisions, Frontier, NodeBatch, TreeTop
 from daskforest.growth.levels import Counts, count_histograms, decide, merge_counts
-from daskforest.growth.settings import Recipe
-from daskforest.kernels.layout import Rules
+from daskforest.growth.settings import GrowthSettings
+from daskforest.kernels.layout import KernelSettings
 from daskforest.model.tree import PackedTree, Tree
 from daskforest.stages.shared.blocks import BinnedTable
 from daskforest.stages.shared.plan import GrowthPlan
@@ -36,7 +36,7 @@ class Grower:
     pool: Pool
     table: BinnedTable
     rows: int
-    recipe: Recipe
+    growth: GrowthSettings
     plan: GrowthPlan
     trees: int  # in the forest
     splits: Counter[str]  # by where they were chosen
@@ -46,7 +46,7 @@ class Grower:
         share = 0.0
         if self._frontier is None or trees[-1] not in self._frontier.trees:
             share = _ROUNDS_SHARE if self.plan.local_rows else 1.0
-            ahead = range(trees.start, min(self.trees, trees.start + self.plan.crown_trees))
+            ahead = range(trees.start, min(self.trees, trees.start + self.plan.top_trees))
             self._frontier = self._crowns(ahead, lambda done, text: progress(share * done, text))
 
         def finishing(done: float) -> None:
@@ -60,23 +60,25 @@ class Grower:
 
     def _crowns(self, trees: range, progress: Callable[[float, str], None]) -> Frontier:
         self._frontier = None  # The driver has room for one.
-        frontier = Frontier(trees, self.recipe.rules, self.rows, self.plan.local_rows)
+        frontier = Frontier(trees, self.growth.kernel, self.rows, self.plan.local_rows)
         levels = min(
-            self.recipe.rules.max_depth, 2 * np.log2(self.rows / (self.plan.local_rows + 1))
+            self.growth.kernel.max_depth, 2 * np.log2(self.rows / (self.plan.local_rows + 1))
         )
         while len(nodes := frontier.take_open(self.plan.round_nodes)):
             level = int(frontier.column("depth", nodes).min())
             progress(level / max(levels, level + 1), f"level {level}")
-            step = partial(self._round, frontier.wanted(nodes))
+            step = partial(self._round, frontier.batch(nodes))
             frontier.advance(nodes, self.pool.attempt("counting histograms", step))
         return frontier
 
-    def _round(self, wanted: Wanted) -> Decisions:
-        pool, rules = self.pool, self.recipe.rules
+    def _round(self, batch: NodeBatch) -> Decisions:
+        pool, settings = self.pool, self.growth.kernel
         shares = self.table.shares(pool)
-        sent = pool.share(wanted)
-        tasks = [(w, pool.submit(w, _histograms, Local.STORE, k, sent, rules)) for w, k in shares]
-        decisions: Decisions = pool.reduce(tasks, merge_counts, decide, sent, rules)
+        sent = pool.broadcast(batch)
+        tasks = [
+            (w, pool.submit(w, _histograms, Local.STORE, k, sent, settings)) for w, k in shares
+        ]
+        decisions: Decisions = pool.reduce(tasks, merge_counts, decide, sent, settings)
         return decisions
 
     def _finish_in_place(
@@ -84,16 +86,16 @@ class Grower:
     ) -> list["Grown"]:
         pool = self.pool
         jobs = [
-            _Job(frontier.crown(tree), frontier.wanted(small) if len(small) else None)
+            _Job(frontier.top(tree), frontier.batch(small) if len(small) else None)
             for tree in trees
             for small in [frontier.small_nodes(range(tree, tree + 1))]
         ]
 
         def step() -> list[list[Grown]]:
             self.table.copy_everywhere(pool)
-            count = max(len(pool.slots), len(jobs) * self.rows // _TASK_ROWS)
+            count = max(len(pool.threads), len(jobs) * self.rows // _TASK_ROWS)
             groups = [jobs[r.start : r.stop] for r in _even_ranges(np.ones(len(jobs)), count)]
-            common = (_finish_trees, Local.STORE, self.table.keys, self.recipe)
+            common = (_finish_trees, Local.STORE, self.table.keys, self.growth)
             return pool.deal([(*common, group) for group in groups], progress)
 
         return [tree for group in pool.attempt("finishing trees", step) for tree in group]
@@ -106,11 +108,11 @@ class Grower:
         subtrees: dict[int, list[bytes]] = {tree: [] for tree in trees}
         done = 0
         while done < len(small):
-            room = (reached[done - 1] if done else 0) + self.plan.wave_rows * len(pool.slots)
+            room = (reached[done - 1] if done else 0) + self.plan.wave_rows * len(pool.threads)
             stop = max(done + 1, int(np.searchsorted(reached, room, side="right")))
-            wanted = frontier.wanted(small[done:stop])
-            grown = pool.attempt("finishing small nodes", partial(self._wave, wanted))
-            for tree, subtree in zip(wanted.trees.tolist(), grown, strict=True):
+            batch = frontier.batch(small[done:stop])
+            grown = pool.attempt("finishing small nodes", partial(self._wave, batch))
+            for tree, subtree in zip(batch.trees.tolist(), grown, strict=True):
                 subtrees[tree].append(subtree)
             done = stop
             progress(reached[done - 1] / reached[-1])
@@ -118,25 +120,25 @@ class Grower:
             frontier.splits(range(tree, tree + 1)) + sum(map(Tree.splits_in, parts))
             for tree, parts in subtrees.items()
         )
-        self.table.table.budget.require_tree(splits + 1, self.recipe.units.lanes)
+        self.table.table.budget.require_tree(splits + 1, self.growth.scale.lanes)
 
         def step() -> list[Grown]:
             tasks = []
-            for worker, (tree, parts) in zip(itertools.cycle(pool.slots), subtrees.items()):
-                sent = pool.send(worker, _Parts(frontier.crown(tree), parts))
-                tasks.append(pool.submit(worker, _assemble, sent, self.recipe))
+            for worker, (tree, parts) in zip(itertools.cycle(pool.threads), subtrees.items()):
+                sent = pool.send(worker, _Parts(frontier.top(tree), parts))
+                tasks.append(pool.submit(worker, _assemble, sent, self.growth))
             return pool.gather(tasks)
 
         return pool.attempt("assembling trees", step)
 
-    def _wave(self, wanted: Wanted) -> list[bytes]:
-        pool, rules = self.pool, self.recipe.rules
+    def _wave(self, batch: NodeBatch) -> list[bytes]:
+        pool, settings = self.pool, self.growth.kernel
         shares = self.table.shares(pool)
-        sent = pool.share(wanted)
-        sources = [(w, pool.submit(w, _gather, Local.STORE, k, sent, rules)) for w, k in shares]
-        offer = pool.share(pool.offer(sources))
-        turns = zip(pool.slots, _even_ranges(wanted.rows, len(pool.slots)), strict=False)
-        tasks = [pool.submit(w, _finish_nodes, offer, sent, own, self.recipe) for w, own in turns]
+        sent = pool.broadcast(batch)
+        sources = [(w, pool.submit(w, _gather, Local.STORE, k, sent, settings)) for w, k in shares]
+        offer = pool.broadcast(pool.offer(sources))
+        turns = zip(pool.threads, _even_ranges(batch.rows, len(pool.threads)), strict=False)
+        tasks = [pool.submit(w, _finish_nodes, offer, sent, own, self.growth) for w, own in turns]
         return [subtree for group in pool.gather(tasks) for subtree in group]
 
 
@@ -152,13 +154,13 @@ Grown = tuple[PackedTree, int]  # A tree, and the splits that it had before prun
 
 @dataclass(frozen=True)
 class _Job:
-    crown: Crown
-    wanted: Wanted | None
+    top: TreeTop
+    batch: NodeBatch | None
 
 
 @dataclass(frozen=True)
 class _Parts:
-    crown: Crown
+    top: TreeTop
     subtrees: list[bytes]
 
 
@@ -172,29 +174,35 @@ class _Rows:
         return [part for whole in self.gathered if (part := whole.part(start, stop))]
 
 
-def _histograms(store: Store, keys: list[Key], wanted: Wanted, rules: Rules) -> Counts:
-    return count_histograms(store.get(keys), wanted, rules)
+def _histograms(
+    store: Store, keys: list[Key], batch: NodeBatch, settings: KernelSettings
+) -> Counts:
+    return count_histograms(store.get(keys), batch, settings)
 
 
-def _gather(store: Store, keys: list[Key], wanted: Wanted, rules: Rules) -> _Rows:
-    return _Rows(list(gather(store.get(keys), wanted, rules)))
+def _gather(store: Store, keys: list[Key], batch: NodeBatch, settings: KernelSettings) -> _Rows:
+    return _Rows(list(gather(store.get(keys), batch, settings)))
 
 
-def _finish_nodes(offer: Offer, wanted: Wanted, slots: range, recipe: Recipe) -> list[bytes]:
-    gathered = [part for rows in offer.parts(slots.start, slots.stop) for part in rows]
-    return [Tree.of(nodes).encode() for nodes in finish(gathered, wanted, slots, recipe)]
+def _finish_nodes(
+    offer: RemoteResults, batch: NodeBatch, threads: range, growth: GrowthSettings
+) -> list[bytes]:
+    gathered = [part for rows in offer.parts(threads.start, threads.stop) for part in rows]
+    return [Tree.of(nodes).encode() for nodes in finish(gathered, batch, threads, growth)]
 
 
-def _assemble(parts: _Parts, recipe: Recipe) -> Grown:
-    return assemble(parts.crown, [Tree.decode(data).nodes for data in parts.subtrees], recipe)
+def _assemble(parts: _Parts, growth: GrowthSettings) -> Grown:
+    return assemble(parts.top, [Tree.decode(data).nodes for data in parts.subtrees], growth)
 
 
-def _finish_trees(store: Store, keys: list[Key], recipe: Recipe, jobs: list[_Job]) -> list[Grown]:
+def _finish_trees(
+    store: Store, keys: list[Key], growth: GrowthSettings, jobs: list[_Job]
+) -> list[Grown]:
     grown = []
     for job in jobs:
         subtrees = []
-        if job.wanted is not None:
-            gathered = list(gather(store.get(keys), job.wanted, recipe.rules))
-            subtrees = list(finish(gathered, job.wanted, range(len(job.wanted)), recipe))
-        grown.append(assemble(job.crown, subtrees, recipe))
+        if job.batch is not None:
+            gathered = list(gather(store.get(keys), job.batch, growth.kernel))
+            subtrees = list(finish(gathered, job.batch, range(len(job.batch)), growth))
+        grown.append(assemble(job.top, subtrees, growth))
     return grown

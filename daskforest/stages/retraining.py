@@ -8,7 +8,7 @@ from daskforest.config import PromotionOptions, TrainOptions, required
 from daskforest.errors import InputError
 from daskforest.monitor import Monitor, Stage
 from daskforest.runs import comparing
-from daskforest.runs.history import Series
+from daskforest.runs.history import RunHistory
 from daskforest.runs.reading import read_summary
 from daskforest.runs.run import IMPORTANCE, read_table
 from daskforest.sources.files import check_apart
@@ -17,7 +17,7 @@ from daskforest.stages.training import Training
 Verdict = Literal["Completed", "Unchanged", "Rejected"]
 
 
-def check_retraining(options: TrainOptions, promotion: PromotionOptions) -> Series:
+def check_retraining(options: TrainOptions, promotion: PromotionOptions) -> RunHistory:
     """The faults that show before there is any data."""
     required(options.data, "data")
     required(options.target, "target")
@@ -27,9 +27,9 @@ def check_retraining(options: TrainOptions, promotion: PromotionOptions) -> Seri
     out = required(options.out, "out")
     for data in filter(None, [options.data, options.validation]):
         check_apart(data, out)
-    series = Series(out)
-    series.check()
-    return series
+    history = RunHistory(out)
+    history.check()
+    return history
 
 
 class Retraining:
@@ -49,19 +49,19 @@ class Retraining:
     ) -> None:
         self._options, self._promotion, self._monitor = options, promotion, monitor
         self._dashboard = dashboard
-        self._series = check_retraining(options, promotion)
+        self._history = check_retraining(options, promotion)
         self._stack, self._work = ExitStack(), ExitStack()
         self._reused = False
 
     def __enter__(self) -> Self:
-        series = self._series
+        history = self._history
         with ExitStack() as stack:
-            stack.enter_context(series.claimed())
+            stack.enter_context(history.claimed())
             self._sources = comparing.sources(self._options)
-            self._current, self._name = series.latest, series.next_name()
-            if unfinished := series.newest(finished=False):
+            self._current, self._name = history.latest, history.next_name()
+            if unfinished := history.newest(finished=False):
                 # Its checkpoint knows what it was grown from, and says why if it is of no use.
-                series.adopt(unfinished, self._name)
+                history.adopt(unfinished, self._name)
                 self._monitor.note(f"Adopting the unfinished run {unfinished}.")
             options = self._options.model_copy(update={"out": self.folder, "overwrite": True})
             training = Training(options, self._monitor, dashboard=self._dashboard)
@@ -75,7 +75,7 @@ class Retraining:
     @property
     def folder(self) -> str:
         """This run's folder, or that of the earlier run that it would only have repeated."""
-        return self._series.location(self._name)
+        return self._history.location(self._name)
 
     @property
     def stages(self) -> Iterator[Stage]:
@@ -90,17 +90,17 @@ class Retraining:
         yield "promote", self._promote
 
     def _summary(self, name: str | None) -> dict[str, Any] | None:
-        return None if name is None else read_summary(self._series.location(name))
+        return None if name is None else read_summary(self._history.location(name))
 
     def _compare(self) -> None:
         # The newest run is not the current one if it was rejected, or killed before the gate.
         said = None
-        for name in filter(None, dict.fromkeys([self._current, self._series.newest(True)])):
-            old = read_summary(self._series.location(name))
+        for name in filter(None, dict.fromkeys([self._current, self._history.newest(True)])):
+            old = read_summary(self._history.location(name))
             reasons = comparing.reasons_to_train(old, self._training.origin, self._sources)
             if not reasons:
                 self._work.close()
-                self._series.remove(self._name)
+                self._history.remove(self._name)
                 self._name, self._reused = name, True
                 self._monitor.note(f"Data and options are those of {name}: training is skipped.")
                 return
@@ -108,10 +108,10 @@ class Retraining:
         self._monitor.note(f"{said or 'This is the first run.'} Training into {self.folder}")
 
     def _add_findings(self) -> None:
-        run, previous = self._training.run, self._current or self._series.newest(finished=True)
+        run, previous = self._training.run, self._current or self._history.newest(finished=True)
         run.summary["sources"] = self._sources
         if previous is not None:
-            old = self._series.location(previous)
+            old = self._history.location(previous)
             before = read_summary(old)
             if warning := comparing.changed_classes(before, run.summary):
                 self._monitor.warn(warning)
@@ -141,8 +141,8 @@ class Retraining:
             stays = f"The current model stays {current}." if current else "There is no model yet."
             self.verdict, self.message = "Rejected", f"{name} is rejected: {cause}. {stays}"
         else:
-            self._series.promote(name)
+            self._history.promote(name)
             self.verdict, self.message = "Completed", f"The current model is now {name}."
         (self._monitor.warn if self.verdict == "Rejected" else self._monitor.note)(self.message)
-        if (count := self._promotion.keep_runs) and (removed := self._series.keep(count)):
+        if (count := self._promotion.keep_runs) and (removed := self._history.keep(count)):
             self._monitor.note(f"Removed {', '.join(removed)} (keep_runs = {count}).")

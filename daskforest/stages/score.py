@@ -21,14 +21,14 @@ from daskforest.cluster.pool import Local, Pool
 from daskforest.cluster.store import CHUNK_BYTES, Key, Store
 from daskforest.errors import InputError, RunError
 from daskforest.kernels.hashing import BAG, drawn
-from daskforest.kernels.layout import Rules
-from daskforest.model.tree import Units
+from daskforest.kernels.layout import KernelSettings
+from daskforest.model.tree import SumScale
 from daskforest.model.voting import mean_votes, output_columns, output_names
-from daskforest.place import Place
+from daskforest.place import StoragePath
 from daskforest.sources.columns import Column
 from daskforest.sources.partitions import Partition, coalesced
 from daskforest.stages.shared.blocks import used_streams
-from daskforest.stages.shared.tables import Reader, Table
+from daskforest.stages.shared.tables import PartitionedTable, Reader
 from daskforest.stages.shared.trees import HeldTrees, SharedTrees
 
 _PARTITIONS_A_THREAD = 4
@@ -39,7 +39,7 @@ _OPEN = "open"
 @dataclass(frozen=True)
 class OutOfBag:
     roles: Roles
-    rules: Rules
+    rules: KernelSettings
     first_rows: dict[int, int]
 
 
@@ -47,7 +47,7 @@ class OutOfBag:
 class Scoring:
     reader: Reader
     schema: Schema
-    units: Units
+    scale: SumScale
     copied: tuple[Column, ...]
     block_rows: int
     out_of_bag: OutOfBag | None = None
@@ -76,18 +76,18 @@ def part_name(index: int) -> str:
 
 def score_table(
     pool: Pool,
-    table: Table,
+    table: PartitionedTable,
     trees: SharedTrees,
     scoring: Scoring,
-    folder: Place,
+    folder: StoragePath,
     progress: Callable[[float], None],
-) -> Iterator[tuple[Place, Scored]]:
+) -> Iterator[tuple[StoragePath, Scored]]:
     """Score each partition into a part in `folder`, and yield the parts in order."""
     (folder / _OPEN).write(b"")
 
-    def step(done: int) -> list[tuple[Place, Scored]]:
-        keys, sent = trees.share(pool), pool.share(scoring)
-        turn = list(zip(pool.slots * _PARTITIONS_A_THREAD, table.partitions[done:], strict=False))
+    def step(done: int) -> list[tuple[StoragePath, Scored]]:
+        keys, sent = trees.share(pool), pool.broadcast(scoring)
+        turn = list(zip(pool.threads * _PARTITIONS_A_THREAD, table.partitions[done:], strict=False))
         tasks = [table.submit(pool, w, _score, p, Local.STORE, keys, sent, folder) for w, p in turn]
         scored = pool.gather(
             tasks, lambda x: progress((done + x * len(turn)) / len(table.partitions))
@@ -106,7 +106,7 @@ def score_table(
     (folder / _OPEN).remove()
 
 
-def _fetch(pool: Pool, worker: str, name: str, place: Place) -> None:
+def _fetch(pool: Pool, worker: str, name: str, place: StoragePath) -> None:
     """Copy a worker's file a chunk at a time, so that no memory has to hold it."""
     with place.writing() as file:
         for index in itertools.count():
@@ -117,7 +117,7 @@ def _fetch(pool: Pool, worker: str, name: str, place: Place) -> None:
                 break
 
 
-def _is_open(folder: Place) -> bool:
+def _is_open(folder: StoragePath) -> bool:
     """Whether this worker can see the driver's folder, and the driver still wants parts there."""
     try:
         return (folder / _OPEN).exists()
@@ -131,7 +131,7 @@ def _score(
     store: Store,
     keys: list[Key],
     scoring: Scoring,
-    folder: Place,
+    folder: StoragePath,
 ) -> Scored:
     unseen: Counter[str] = Counter()
     tables = _scored_tables(partition, frame, HeldTrees(store, keys), scoring, unseen)
@@ -170,7 +170,7 @@ def _scored_tables(
     """At least one table, which may be empty."""
     reader, oob, first_row = scoring.reader, scoring.out_of_bag, 0
     if oob is None:
-        rows = reader.readings[0].batch_rows
+        rows = reader.selections[0].batch_rows
         streams = [coalesced((b.table for b in s), rows) for s in reader.streams(partition, frame)]
     else:
         streams = used_streams(reader, oob.roles, partition, frame)
@@ -211,7 +211,7 @@ def _score_block(
             drawn(oob.rules.seed, BAG, tree, first_row, len(bins), oob.rules.bag) == 0
         )
 
-    votes = mean_votes(trees(), scoring.units, bins, held_out if oob else None)
+    votes = mean_votes(trees(), scoring.scale, bins, held_out if oob else None)
     unscored = np.isnan(votes[:, 0])
     target = scoring.schema.target
     text = pa.string() if target.classes is not None and target.classes.dtype == object else None

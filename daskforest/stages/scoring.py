@@ -16,7 +16,7 @@ from daskforest.runs.reading import load_forest
 from daskforest.stages.prepare import scoring_columns
 from daskforest.stages.score import Scoring, check_output_names, score_table
 from daskforest.stages.shared.plan import Budget
-from daskforest.stages.shared.tables import Table, open_source
+from daskforest.stages.shared.tables import PartitionedTable, open_source
 from daskforest.stages.shared.trees import SharedTrees
 from daskforest.urls import redacting
 
@@ -69,11 +69,11 @@ class ScoringRun:
         if not source.rows:
             raise InputError(f"{source.name}: there are no rows to score.")
         budget = Budget.of(pool.workers, row_bytes(len(inputs), False, False), source.rows)
-        budget.require_tree(max(forest.grove.leaves), forest.units.lanes, growing=False)
-        table = Table.of(source, budget, options, len(inputs))
+        budget.require_tree(max(forest.trees.leaves), forest.scale.lanes, growing=False)
+        table = PartitionedTable.of(source, budget, options, len(inputs))
         block_rows = budget.block_rows(schema.target.outputs)
-        scoring = Scoring(table.reader(copied, inputs), schema, forest.units, copied, block_rows)
-        trees = SharedTrees("trees", forest.grove, budget.keeping_trees(sum(forest.grove.sizes)))
+        scoring = Scoring(table.reader(copied, inputs), schema, forest.scale, copied, block_rows)
+        trees = SharedTrees("trees", forest.trees, budget.tree_limit(sum(forest.trees.sizes)))
         unseen: Counter[str] = Counter()
         with self._folder.staging() as staging:
             progress = self._monitor.reporter("Scoring")

@@ -11,7 +11,7 @@ from daskforest.cluster.connection import connect
 from daskforest.cluster.pool import Pool
 from daskforest.config import TrainOptions, required
 from daskforest.errors import InputError, RunError
-from daskforest.model.packed_trees import Grove
+from daskforest.model.packed_trees import PackedTrees
 from daskforest.monitor import Monitor, Stage
 from daskforest.runs.checkpoint import Checkpoint
 from daskforest.runs.folder import RunFolder
@@ -63,7 +63,7 @@ class Training:
         self._validation = options.validation if validation is None else validation
         self._stack, self._cluster = ExitStack(), ExitStack()
         self._folder: RunFolder | None = None
-        self._grove = Grove()
+        self._trees = PackedTrees()
         self._seconds: dict[str, float] = {}
         self._findings: dict[str, Any] = {
             "seconds": self._seconds,
@@ -74,7 +74,7 @@ class Training:
     def __enter__(self) -> Self:
         options = self._options
         check_before_work(options)
-        unbagged = options.bag_share < 1 or options.bootstrap
+        unbagged = options.bag_fraction < 1 or options.bootstrap
         if options.ccp_alpha == "auto" and not unbagged and self._validation is None:
             raise InputError(
                 "Option ccp_alpha = auto needs rows that the trees do not see. "
@@ -139,22 +139,22 @@ class Training:
         checkpoint = None
         if self._folder is not None:
             if self._options.warm_start:
-                self._grove = finished_trees(self._folder, self._prepared, self._monitor)
+                self._trees = finished_trees(self._folder, self._prepared, self._monitor)
             checkpoint = Checkpoint(self._folder.checkpoint, self.origin)
-            resume(self._grove, checkpoint, self._options.n_estimators, self._monitor)
-        self._findings["trees_kept"] = len(self._grove)
+            resume(self._trees, checkpoint, self._options.n_estimators, self._monitor)
+        self._findings["trees_kept"] = len(self._trees)
         self._prepared, self._findings["splits"] = grow_rest(
-            self._pool, self._prepared, self._grove, checkpoint, self._monitor
+            self._pool, self._prepared, self._trees, checkpoint, self._monitor
         )
 
     def _prune(self) -> None:
-        self._grove, self._findings["pruning"] = prune_forest(
-            self._pool, self._prepared, self._grove, self._monitor
+        self._trees, self._findings["pruning"] = prune_forest(
+            self._pool, self._prepared, self._trees, self._monitor
         )
 
     def _evaluate(self) -> None:
         self.run = evaluate_forest(
-            self._pool, self._prepared, self._grove, self._findings, self._monitor
+            self._pool, self._prepared, self._trees, self._findings, self._monitor
         )
         self._cluster.close()
 

@@ -61,7 +61,7 @@ def test_a_worker_with_rows_on_disk_is_killed(job, cluster, tmp_path, monkeypatc
         assert list(tmp_path.glob("*/tmp*"))
         kill_one(cluster, 0)
 
-    monkeypatch.setattr(plan, "TABLE_SHARE", 0)
+    monkeypatch.setattr(plan, "TABLE_FRACTION", 0)
     cluster.add(2)
     with before_steps({"finishing small nodes": kill}):
         job.check_run(job.train(cluster, scratch=tmp_path))

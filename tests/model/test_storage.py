@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import daskforest
 from daskforest import InputError
-from daskforest.model.packed_trees import Grove
+from daskforest.model.packed_trees import PackedTrees
 from daskforest.model.storage import read_forest, write_forest
 from daskforest.model.tree import PackedTree
 from tests.helpers import make_table
@@ -54,16 +54,16 @@ def with_header(data, change):
 
 def with_tree(forest, change):
     """A file with one changed tree, whose checksum and fingerprint are both in order."""
-    tree = next(forest.grove.trees())
+    tree = next(forest.trees.decoded())
     forged = replace(tree, **change(tree))
     with np.errstate(all="ignore"):
-        packed = PackedTree.of(forged, forest.units)
-    return written(replace(forest, grove=Grove([packed])))
+        packed = PackedTree.of(forged, forest.scale)
+    return written(replace(forest, trees=PackedTrees([packed])))
 
 
 def test_the_forgeries_here_load_when_they_change_nothing(forest):
     assert read(with_header(written(forest), lambda _: None)).fingerprint == forest.fingerprint
-    assert len(read(with_tree(forest, lambda _: {})).grove) == 1
+    assert len(read(with_tree(forest, lambda _: {})).trees) == 1
 
 
 def test_every_truncation(forest):

@@ -8,16 +8,16 @@ import numpy as np
 import pytest
 
 import daskforest
-from daskforest.cluster.store import Keeping, NotHeldError, Store, fetch
+from daskforest.cluster.store import NotHeldError, Store, StoreLimit, fetch
 from daskforest.cluster.threads import thread_pool
 from daskforest.config import ScoreOptions
-from daskforest.place import Place
+from daskforest.place import StoragePath
 from daskforest.runs.folder import RunFolder
 from daskforest.stages import score
 from daskforest.stages.scoring import ScoringRun
 from tests.rig import Log, run_stages
 
-ON_DISK = Keeping(0, 0)
+ON_DISK = StoreLimit(0, 0)
 
 
 def contend(folder):
@@ -93,7 +93,7 @@ def test_a_late_task_of_another_model_writes_nothing(job, tmp_path, score_on_thr
 def test_scoring_that_stops_between_two_parts_is_not_finished(
     job, tmp_path, score_on_threads, monkeypatch
 ):
-    replace = Place.replace
+    replace = StoragePath.replace
 
     def interrupted(source, target):
         if source.name == score.part_name(2):
@@ -101,7 +101,7 @@ def test_scoring_that_stops_between_two_parts_is_not_finished(
         replace(source, target)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Place, "replace", interrupted)
+        patch.setattr(StoragePath, "replace", interrupted)
         score_on_threads()
     assert list(tmp_path.glob("scored/part-*"))
     score_on_threads(partition_rows=1200)

@@ -8,7 +8,7 @@ from daskforest.cluster.threads import thread_pool
 from daskforest.config import ReadOptions
 from daskforest.sources.columns import Kind
 from daskforest.sources.partitions import plan_partitions, read_partition
-from daskforest.sources.selection import Reading, table_columns
+from daskforest.sources.selection import Selection, table_columns
 from daskforest.stages.shared import tables
 
 
@@ -27,13 +27,13 @@ def read():
         data = data if hasattr(data, "columns") else str(data)
         with thread_pool(2, None) as pool:
             source = tables.open_source(pool, data, ReadOptions(**options), "The frame")
-        found = table_columns(source.parts, categorical).values()
+        found = table_columns(source.fragments, categorical).values()
         columns = tuple(c.checked() for c in found if c.checked().kind != Kind.UNSUPPORTED)
         values = {column.name: [] for column in columns}
-        reading = Reading(columns, source.conditions, rows)
-        for partition in plan_partitions(source.parts, rows, None) if columns else ():
+        selection = Selection(columns, source.conditions, rows)
+        for partition in plan_partitions(source.fragments, rows, None) if columns else ():
             frame = None if partition.frame is None else source.frames[partition.frame]
-            for batch in read_partition(partition, reading, frame):
+            for batch in read_partition(partition, selection, frame):
                 for name in values:
                     values[name] += batch.table[name].to_pylist()
         return values

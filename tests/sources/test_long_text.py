@@ -12,7 +12,7 @@ from daskforest.sources.files import list_files
 from daskforest.sources.formats import parquet
 from daskforest.sources.formats.parquet import Footers
 from daskforest.sources.fragments import Segment
-from daskforest.sources.selection import Reading, read_segment
+from daskforest.sources.selection import Selection, read_segment
 from tests.helpers import write_parts
 
 LONG = "a standard letter " * 28
@@ -60,10 +60,10 @@ def test_batches_are_cut_by_bytes(notes, texts, tmp_path, monkeypatch):
         monkeypatch.setattr(module, "BATCH_BYTES", 1_000_000)
     notes.to_parquet(tmp_path / "notes.parquet")
     (file,) = list_files(str(tmp_path / "notes.parquet"))
-    part = Footers().inspect(file)
-    segment = Segment(part.name, file, 0, part.rows, part.layout)
-    batches = read_segment(segment, Reading(part.columns[:1], (), part.rows))
-    tables = list(partitions.coalesced(batches, part.rows))
+    fragment = Footers().inspect(file)
+    segment = Segment(fragment.name, file, 0, fragment.rows, fragment.format_reader)
+    batches = read_segment(segment, Selection(fragment.columns[:1], (), fragment.rows))
+    tables = list(partitions.coalesced(batches, fragment.rows))
     assert [text for table in tables for text in table["note"].to_pylist()] == list(notes["note"])
     assert max(table.nbytes for table in tables) < 2_500_000
 

@@ -22,9 +22,9 @@ def assert_same_run(run, expected):
 @pytest.fixture
 def little_memory(monkeypatch):
     """Budgets are the driver's, so shrinking them here holds for any workers."""
-    monkeypatch.setattr(plan, "TABLE_SHARE", 0)
-    monkeypatch.setattr(plan, "_TREE_SHARE", 0)
-    monkeypatch.setattr(plan, "_MOST_SLOT_BYTES", 100_000)
+    monkeypatch.setattr(plan, "TABLE_FRACTION", 0)
+    monkeypatch.setattr(plan, "_TREE_FRACTION", 0)
+    monkeypatch.setattr(plan, "_MOST_THREAD_BYTES", 100_000)
 
 
 @pytest.mark.parametrize("classes", [3, 0])

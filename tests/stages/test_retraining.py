@@ -12,7 +12,7 @@ from daskforest.config import split_schedule
 from daskforest.monitor import Monitor
 from daskforest.runs.comparing import moved_inputs, rejection
 from daskforest.runs.folder import BusyError
-from daskforest.runs.history import Series
+from daskforest.runs.history import RunHistory
 from daskforest.runs.reading import read_summary
 from daskforest.stages.retraining import Retraining
 from tests.helpers import make_table
@@ -190,7 +190,7 @@ def test_a_run_that_stopped_just_before_the_pointer_is_promoted_by_the_next(nigh
 
 
 def test_two_runs_do_not_overlap(night, out):
-    with Series(str(out)).claimed(), pytest.raises(BusyError):
+    with RunHistory(str(out)).claimed(), pytest.raises(BusyError):
         night()
 
 
@@ -202,7 +202,7 @@ def test_a_schedule_on_a_url(night, data, tmp_path):
     assert read_summary(url)["trees_kept"] == 2
     assert night(out=url).verdict == "Unchanged"
     last = night(out=url, n_estimators=5, keep_runs=1)
-    assert Series(url).names() == [last.name]
+    assert RunHistory(url).names() == [last.name]
     assert daskforest.load(url).fingerprint == fingerprint(data, 5)
 
 
@@ -210,9 +210,9 @@ def test_only_run_folders_are_ever_removed(out):
     runs = [f"2020-01-0{day}T000000Z" for day in range(1, 5)]
     for name in [*runs, "notes"]:
         (out / name).mkdir(parents=True)
-    series = Series(str(out))
-    series.promote(runs[0])
-    assert series.keep(2) == [runs[1]]
+    history = RunHistory(str(out))
+    history.promote(runs[0])
+    assert history.keep(2) == [runs[1]]
     assert names(out) == [runs[0], *runs[2:], "latest", "notes"]
 
 

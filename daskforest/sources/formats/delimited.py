@@ -16,12 +16,12 @@ import pyarrow.csv as csv
 from daskforest.config import ReadOptions
 from daskforest.errors import InputError
 from daskforest.sources.cell_format import MARKERS, is_among, read_cells
-from daskforest.sources.cell_summary import Evidence, observe
+from daskforest.sources.cell_summary import CellSummary, observe
 from daskforest.sources.columns import Column, describe
 from daskforest.sources.files import File
 from daskforest.sources.formats.decoding import Text, open_text
 from daskforest.sources.formats.dialect import MAX_LINE_BYTES, Dialect, sniff
-from daskforest.sources.fragments import Part, in_batches, rows_only
+from daskforest.sources.fragments import Fragment, in_batches, rows_only
 from daskforest.sources.values import in_known_spelling
 
 CHUNK_BYTES = 1 << 21
@@ -104,7 +104,7 @@ def _filled_cells(
 
 
 @dataclass(frozen=True)
-class TextLayout:
+class TextFormatReader:
     dialect: Dialect
     encoding: str | None
     quotes: bool  # whether quotes tell text from a marker of missing
@@ -143,8 +143,8 @@ class TextLayout:
 
 
 def _values(column: Column, cells: pa.Array, quoted: pa.Array | None) -> pa.Array:
-    assert column.spelling is not None
-    values = read_cells(cells, column.spelling, column.type, quoted)
+    assert column.cell_format is not None
+    values = read_cells(cells, column.cell_format, column.type, quoted)
     return in_known_spelling(values, column.levels) if column.levels else values
 
 
@@ -192,7 +192,7 @@ def _chunks(text: Text, head: bytes, dialect: Dialect, file: File) -> Iterator[t
             reach = min(4 * reach, MAX_LINE_BYTES)
 
 
-def inspect(file: File, options: ReadOptions) -> Part:
+def inspect(file: File, options: ReadOptions) -> Fragment:
     chosen = options.missing_values
     markers = None if chosen is None else tuple(marker.strip() for marker in chosen)
     with open_text(file, options.encoding) as text:
@@ -200,7 +200,7 @@ def inspect(file: File, options: ReadOptions) -> Part:
         dialect = sniff(head + b"\n" * (len(head) != _HEAD_BYTES), file.name)
         head[: dialect.start].decode()
         quotes = markers is None and not dialect.all_quoted
-        seen = [Evidence(markers, dialect.separator == b";")] * len(dialect.names)
+        seen = [CellSummary(markers, dialect.separator == b";")] * len(dialect.names)
         chunks, start, blank, total = [], dialect.start, 0, None
         for data, line in _chunks(text, head, dialect, file):
             data.decode()
@@ -222,12 +222,14 @@ def inspect(file: File, options: ReadOptions) -> Part:
     if text.encoding != "utf-8" and not text.encoding.startswith("utf") and _is_utf8(head, text):
         warnings.append(f"{file.name} looks like UTF-8, but is read as {text.encoding}.")
     described = tuple(
-        replace(describe(name, pa.string()), evidence=evidence)
-        for name, evidence in zip(dialect.names, seen, strict=True)
+        replace(describe(name, pa.string()), cell_summary=cell_summary)
+        for name, cell_summary in zip(dialect.names, seen, strict=True)
         if name
     )
-    layout = TextLayout(dialect, options.encoding, quotes, tuple(chunks))
-    return Part(file.name, described, tuple(c.rows for c in chunks), file, layout, tuple(warnings))
+    layout = TextFormatReader(dialect, options.encoding, quotes, tuple(chunks))
+    return Fragment(
+        file.name, described, tuple(c.rows for c in chunks), file, layout, tuple(warnings)
+    )
 
 
 def _is_utf8(head: bytes, text: Text) -> bool:
@@ -253,7 +255,7 @@ def _ragged(row: Any, data: bytes, line: int, file: File) -> InputError:
     )
 
 
-def _warnings(file: File, dialect: Dialect, seen: Sequence[Evidence], blank: int) -> list[str]:
+def _warnings(file: File, dialect: Dialect, seen: Sequence[CellSummary], blank: int) -> list[str]:
     warnings = [
         f"{file.name}: column {place + 1} has no name and is left out."
         for place, name in enumerate(dialect.names)

@@ -6,7 +6,7 @@ from daskforest.config import ReadOptions
 from daskforest.errors import InputError
 from daskforest.sources.files import File
 from daskforest.sources.formats import parquet, sas
-from daskforest.sources.fragments import Part
+from daskforest.sources.fragments import Fragment
 
 _SUFFIXES = {
     **dict.fromkeys(["parquet", "parq", "pq"], "Parquet"),
@@ -58,21 +58,21 @@ def check_one_format(formats: Sequence[tuple[str, object]]) -> None:
             )
 
 
-def inspect_files(files: Sequence[File], options: ReadOptions) -> list[Part]:
-    footers, parts = parquet.Footers(), []
+def inspect_files(files: Sequence[File], options: ReadOptions) -> list[Fragment]:
+    footers, fragments = parquet.Footers(), []
     for file in files:
         format = _format(file)
         if format == "Parquet":
-            parts.append(footers.inspect(file))
+            fragments.append(footers.inspect(file))
         elif format == "SAS":
-            parts.append(sas.inspect(file, options.encoding))
+            fragments.append(sas.inspect(file, options.encoding))
         elif format == "text":
             from daskforest.sources.formats import delimited
 
-            parts.append(delimited.inspect(file, options))
+            fragments.append(delimited.inspect(file, options))
         else:
             raise InputError(
                 f"{file.name} is {format}, which is not read. Save it as Parquet or CSV, or move "
                 "it out of the data."
             )
-    return parts
+    return fragments

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from daskforest.errors import InputError
 from daskforest.sources.columns import Column, Kind, describe_schema
 from daskforest.sources.files import File, check_unchanged
-from daskforest.sources.fragments import BATCH_BYTES, Part, in_batches, rows_only
+from daskforest.sources.fragments import BATCH_BYTES, Fragment, in_batches, rows_only
 
 # One read of a small file is quicker than one for each of its columns.
 _SMALL_BYTES = 1 << 18
@@ -64,7 +64,7 @@ def _few_requests(metadata: pq.FileMetaData, leaves: Sequence[int]) -> dict[str,
 
 
 @dataclass(frozen=True)
-class ParquetLayout:
+class ParquetFormatReader:
     leaves: dict[str, list[int]]  # by column, the numbers of the leaf columns that store it
     int96: frozenset[str]
     texts: frozenset[int]  # the leaves whose values may have any length
@@ -150,9 +150,9 @@ class Footers:
     def __init__(self) -> None:
         self._schema: pq.ParquetSchema | None = None
         self._notes: dict[bytes, bytes] | None = None
-        self._described: tuple[tuple[Column, ...], ParquetLayout]
+        self._described: tuple[tuple[Column, ...], ParquetFormatReader]
 
-    def inspect(self, file: File) -> Part:
+    def inspect(self, file: File) -> Fragment:
         with _opened(file) as reader:
             metadata = reader.metadata
             groups = tuple(metadata.row_group(i).num_rows for i in range(metadata.num_row_groups))
@@ -162,10 +162,12 @@ class Footers:
                 if self._schema is None or described != self._described:
                     self._described = described
                 self._schema, self._notes = schema, notes
-        return Part(file.name, self._described[0], groups, file, self._described[1])
+        return Fragment(file.name, self._described[0], groups, file, self._described[1])
 
 
-def _describe(reader: pq.ParquetReader, file: File) -> tuple[tuple[Column, ...], ParquetLayout]:
+def _describe(
+    reader: pq.ParquetReader, file: File
+) -> tuple[tuple[Column, ...], ParquetFormatReader]:
     columns = describe_schema(file.name, reader.schema_arrow)
     leaves: dict[str, list[int]] = {}
     for leaf, path in enumerate(reader.column_paths):
@@ -178,17 +180,20 @@ def _describe(reader: pq.ParquetReader, file: File) -> tuple[tuple[Column, ...],
     )
     unbounded = (column.name for column in columns if column.kind in (Kind.TEXT, Kind.UNSUPPORTED))
     texts = frozenset(leaf for name in unbounded for leaf in leaves.get(name, ()))
-    return columns, ParquetLayout(leaves, int96, texts)
+    return columns, ParquetFormatReader(leaves, int96, texts)
 
 
-def mark_blanks(parts: Sequence[Part], names: frozenset[str]) -> list[Part]:
+def mark_blanks(fragments: Sequence[Fragment], names: frozenset[str]) -> list[Fragment]:
     """Find out which of the named columns hold only nulls: writers give those any type."""
 
-    def marked(part: Part, column: Column) -> Column:
-        if column.name not in names or part.file is None or part.layout is None:
+    def marked(fragment: Fragment, column: Column) -> Column:
+        if column.name not in names or fragment.file is None or fragment.format_reader is None:
             return column
-        tables = part.layout.tables(part.file, [column], 0, part.rows, 4096)
+        tables = fragment.format_reader.tables(fragment.file, [column], 0, fragment.rows, 4096)
         blank = all(t[0].is_null(nan_is_null=True).to_numpy().all() for t in tables)
         return replace(column, blank=blank)
 
-    return [replace(part, columns=tuple(marked(part, c) for c in part.columns)) for part in parts]
+    return [
+        replace(fragment, columns=tuple(marked(fragment, c) for c in fragment.columns))
+        for fragment in fragments
+    ]

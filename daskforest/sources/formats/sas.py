@@ -11,7 +11,7 @@ import pyarrow as pa
 from daskforest.errors import InputError
 from daskforest.sources.columns import Column, describe_schema
 from daskforest.sources.files import File, check_unchanged
-from daskforest.sources.fragments import Part, in_batches, rows_only
+from daskforest.sources.fragments import Fragment, in_batches, rows_only
 
 # Cells arrive as Python objects, and every call looks for its first row anew.
 _CHUNK_CELLS = 1 << 19
@@ -44,7 +44,7 @@ def _read(file: File, encoding: str | None, **settings: Any) -> tuple[dict[str, 
 
 
 @dataclass(frozen=True)
-class SasLayout:
+class SasFormatReader:
     schema: pa.Schema
     encoding: str | None
 
@@ -71,7 +71,7 @@ def _array(values: list[Any], type: pa.DataType) -> pa.Array:
     return pa.array([value or None for value in values] if type == pa.string() else values, type)
 
 
-def inspect(file: File, encoding: str | None) -> Part:
+def inspect(file: File, encoding: str | None) -> Fragment:
     _, metadata = _read(file, encoding, metadataonly=True)
     rows, stored = metadata.number_rows or 0, metadata.readstat_variable_types
     types = {n: pa.string() if stored[n] == "string" else pa.float64() for n in stored}
@@ -87,4 +87,4 @@ def inspect(file: File, encoding: str | None) -> Part:
         at, step = at + step, max(_CHUNK_CELLS // (len(unknown) + 1), 1)
     schema = pa.schema(types)
     columns = describe_schema(file.name, schema)
-    return Part(file.name, columns, (rows,), file, SasLayout(schema, encoding))
+    return Fragment(file.name, columns, (rows,), file, SasFormatReader(schema, encoding))

@@ -13,9 +13,9 @@ from daskforest.binning.roles import Roles
 from daskforest.binning.row_counts import used_rows
 from daskforest.binning.schema import Schema
 from daskforest.cluster.pool import Handle, Local, Pool, Worker
-from daskforest.cluster.store import Keeping, Key, Store, fetch
+from daskforest.cluster.store import Key, Store, StoreLimit, fetch
 from daskforest.sources.partitions import Partition, coalesced
-from daskforest.stages.shared.tables import Reader, Table
+from daskforest.stages.shared.tables import PartitionedTable, Reader
 
 
 @dataclass(frozen=True)
@@ -26,12 +26,14 @@ class Binning:
     roles: Roles
     schema: Schema
     block_rows: int
-    keeping: Keeping
+    limit: StoreLimit
 
 
 def used_streams(reader: Reader, roles: Roles, partition: Partition, frame: Any) -> list[Any]:
-    streams = zip(reader.streams(partition, frame), reader.readings, strict=True)
-    return [coalesced(used_rows(stream, roles), reading.batch_rows) for stream, reading in streams]
+    streams = zip(reader.streams(partition, frame), reader.selections, strict=True)
+    return [
+        coalesced(used_rows(stream, roles), selection.batch_rows) for stream, selection in streams
+    ]
 
 
 def _load(
@@ -42,7 +44,7 @@ def _load(
     blocks = make_blocks(
         binned, binning.roles, binning.schema.target, first_row, binning.block_rows
     )
-    store.put(key, blocks, binning.keeping)
+    store.put(key, blocks, binning.limit)
     pa.default_memory_pool().release_unused()  # Growth cannot reuse what Arrow keeps for later.
 
 
@@ -64,7 +66,7 @@ class BinnedTable:
     """A table's used rows as blocks on the workers."""
 
     kind: str
-    table: Table
+    table: PartitionedTable
     binning: Binning
     first_rows: dict[int, int]  # by partition; only those with used rows
     _copied: bool = field(default=False, init=False)
@@ -84,7 +86,7 @@ class BinnedTable:
         if not self._copied:
             self._drop_others(pool, owned)
         missing = [(w, key) for w, keys in owned.items() for key in keys if key not in pool.held[w]]
-        binning = pool.share(self.binning) if missing else None
+        binning = pool.broadcast(self.binning) if missing else None
         tasks = []
         for worker, key in missing:
             partition, first_row = self.table.partitions[key[1]], self.first_rows[key[1]]
@@ -103,7 +105,7 @@ class BinnedTable:
     def _assign(self, pool: Pool) -> dict[str, list[Key]]:
         """Partitions stay where they are, as far as that leaves the work even."""
         owned: dict[str, list[Key]] = {worker.name: [] for worker in pool.workers}
-        each = len(self.first_rows) / len(pool.slots)
+        each = len(self.first_rows) / len(pool.threads)
 
         def load(worker: Worker) -> float:
             return (len(owned[worker.name]) + 0.5) / worker.threads
@@ -133,6 +135,6 @@ class BinnedTable:
             for key in keys:
                 lacking = [w.name for w in pool.workers if key not in pool.held[w.name]]
                 blocks = pool.submit(owner, fetch, Local.STORE, key) if lacking else None
-                arguments = (Store.put, Local.STORE, key, blocks, self.binning.keeping)
+                arguments = (Store.put, Local.STORE, key, blocks, self.binning.limit)
                 tasks += [(worker, key, pool.submit(worker, *arguments)) for worker in lacking]
         keep_all(pool, tasks, None)

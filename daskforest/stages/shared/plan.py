@@ -5,24 +5,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from daskforest.cluster.pool import FAN_IN, Worker
-from daskforest.cluster.store import Keeping
+from daskforest.cluster.store import StoreLimit
 from daskforest.config import GrowthOptions
 from daskforest.errors import InputError
 from daskforest.evaluation.tally import row_memory
 from daskforest.growth.finishing import finishing_bytes
 from daskforest.growth.frontier import Frontier
 from daskforest.growth.levels import histogram_bytes
-from daskforest.growth.settings import Recipe
+from daskforest.growth.settings import GrowthSettings
 from daskforest.kernels.layout import SUBSET_BYTES
 from daskforest.kernels.permutation import MAX_BLOCK_ROWS
 
 # Dask pauses a worker at 80% of its limit. Libraries and compiled code take their share first.
-_USABLE_SHARE = 0.72
+_USABLE_FRACTION = 0.72
 _LIBRARY_BYTES = 290 << 20
-_LEAST_SLOT_BYTES = 24 << 20
-_MOST_SLOT_BYTES = 1 << 30
-TABLE_SHARE = 0.4
-_TREE_SHARE = 0.1
+_LEAST_THREAD_BYTES = 24 << 20
+_MOST_THREAD_BYTES = 1 << 30
+TABLE_FRACTION = 0.4
+_TREE_FRACTION = 0.1
 _INPUT_BYTES = 3000  # of an input's bins, in the model file
 _DRIVER_BYTES = 384 << 20  # for one batch of trees, if they reach the bound on their size
 # By default a third of the table, so that its top levels come from histograms, within these.
@@ -34,21 +34,21 @@ _MOST_BLOCK_ROWS = min(1 << 19, MAX_BLOCK_ROWS)
 _BATCH_WORK = 25_000_000
 _BATCHES = 4  # at least, since they are the checkpoints and the unit of progress
 _MOST_BATCH_TREES = 100
-_SMALL_CROWN = 64  # nodes
+_SMALL_TOP = 64  # nodes
 
 
 def size_text(size: float) -> str:
     return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{math.ceil(size / 1e6)} MB"
 
 
-def _memory_for(threads: int, slot_bytes: int) -> float:
-    return (_LIBRARY_BYTES + threads * slot_bytes / (1 - _TREE_SHARE)) / _USABLE_SHARE
+def _memory_for(threads: int, thread_bytes: int) -> float:
+    return (_LIBRARY_BYTES + threads * thread_bytes / (1 - _TREE_FRACTION)) / _USABLE_FRACTION
 
 
 def check_memory(
-    memory: int, threads: int, slot_bytes: int = _LEAST_SLOT_BYTES, why: str = ""
+    memory: int, threads: int, thread_bytes: int = _LEAST_THREAD_BYTES, why: str = ""
 ) -> None:
-    if memory < (needed := _memory_for(threads, slot_bytes)):
+    if memory < (needed := _memory_for(threads, thread_bytes)):
         if needed >= 1e9:  # Rounded up, so that the figure in the message is enough.
             needed = math.ceil(needed / 1e8) * 1e8
         raise InputError(
@@ -74,12 +74,12 @@ class Budget:
     @classmethod
     def of(cls, workers: Sequence[Worker], row_bytes: int, rows: int) -> "Budget":
         budget = cls(tuple(workers), row_bytes, rows)
-        budget.require(_LEAST_SLOT_BYTES)
+        budget.require(_LEAST_THREAD_BYTES)
         return budget
 
-    def require(self, slot_bytes: int, why: str = "") -> None:
+    def require(self, thread_bytes: int, why: str = "") -> None:
         for worker in self.workers:
-            check_memory(worker.memory, worker.threads, slot_bytes, why)
+            check_memory(worker.memory, worker.threads, thread_bytes, why)
 
     def require_tree(self, leaves: int, lanes: int, growing: bool = True) -> None:
         """A forest may be larger than memory, but each thread works on one tree whole."""
@@ -89,7 +89,7 @@ class Budget:
         self.require(_tree_bytes(leaves, lanes, growing), why)
 
     @property
-    def slots(self) -> int:
+    def threads(self) -> int:
         return sum(worker.threads for worker in self.workers)
 
     @property
@@ -99,48 +99,48 @@ class Budget:
     @property
     def in_memory(self) -> bool:
         return all(
-            self.table_bytes * w.threads / self.slots <= TABLE_SHARE * _usable(w)
+            self.table_bytes * w.threads / self.threads <= TABLE_FRACTION * _usable(w)
             for w in self.workers
         )
 
     @property
     def fits_every_worker(self) -> bool:
         """With room beside it for the bag of one tree on each thread."""
-        fits = all(self.table_bytes <= TABLE_SHARE * _usable(w) for w in self.workers)
-        return fits and 2 * self.table_bytes <= self.slot_bytes
+        fits = all(self.table_bytes <= TABLE_FRACTION * _usable(w) for w in self.workers)
+        return fits and 2 * self.table_bytes <= self.thread_bytes
 
     @property
-    def slot_bytes(self) -> int:
+    def thread_bytes(self) -> int:
         """Working memory of one task."""
-        share = 1 - _TREE_SHARE - TABLE_SHARE * self.in_memory
-        return int(min(_MOST_SLOT_BYTES, *(share * _usable(w) / w.threads for w in self.workers)))
+        share = 1 - _TREE_FRACTION - TABLE_FRACTION * self.in_memory
+        return int(min(_MOST_THREAD_BYTES, *(share * _usable(w) / w.threads for w in self.workers)))
 
     @property
-    def keeping_blocks(self) -> Keeping:
-        memory = TABLE_SHARE * min(map(_usable, self.workers)) * self.in_memory
-        return Keeping(int(memory), self.table_bytes)
+    def block_limit(self) -> StoreLimit:
+        memory = TABLE_FRACTION * min(map(_usable, self.workers)) * self.in_memory
+        return StoreLimit(int(memory), self.table_bytes)
 
-    def keeping_trees(self, size: int) -> Keeping:
-        memory = _TREE_SHARE * min(map(_usable, self.workers))
-        return Keeping(int(memory), size * len(self.workers))
+    def tree_limit(self, size: int) -> StoreLimit:
+        memory = _TREE_FRACTION * min(map(_usable, self.workers))
+        return StoreLimit(int(memory), size * len(self.workers))
 
     def partition_rows(self) -> int:
         """As large as memory allows, and such that every thread gets as many as the others."""
-        most = max(1, min(2 * _MOST_BLOCK_ROWS, self.slot_bytes // (3 * self.row_bytes)))
-        count = self.slots * math.ceil(self.rows / (most * self.slots))
+        most = max(1, min(2 * _MOST_BLOCK_ROWS, self.thread_bytes // (3 * self.row_bytes)))
+        count = self.threads * math.ceil(self.rows / (most * self.threads))
         return max(math.ceil(self.rows / max(count, 1)), min(most, _FEWEST_PARTITION_ROWS))
 
     def batch_rows(self, columns: int) -> int:
         """Rows of raw values to decode at once."""
-        return max(256, min(1 << 16, self.slot_bytes // (16 * 8 * columns)))
+        return max(256, min(1 << 16, self.thread_bytes // (16 * 8 * columns)))
 
     def block_rows(self, outputs: int) -> int:
         row = 3 * self.row_bytes + row_memory(outputs)
-        return max(256, min(_MOST_BLOCK_ROWS, self.slot_bytes // (2 * row)))
+        return max(256, min(_MOST_BLOCK_ROWS, self.thread_bytes // (2 * row)))
 
 
 def _usable(worker: Worker) -> float:
-    return _USABLE_SHARE * worker.memory - _LIBRARY_BYTES
+    return _USABLE_FRACTION * worker.memory - _LIBRARY_BYTES
 
 
 @dataclass(frozen=True)
@@ -149,49 +149,51 @@ class GrowthPlan:
     round_nodes: int  # whose histograms are counted at once
     wave_rows: int  # gathered on one thread at once
     batch_trees: int
-    crown_trees: int  # whose rounds are shared: a whole number of batches
+    top_trees: int  # whose rounds are shared: a whole number of batches
     # Every worker holds the whole table and finishes whole trees, so no rows move after that.
     replicated: bool
     model_bytes: int
 
 
 def plan_growth(
-    budget: Budget, recipe: Recipe, options: GrowthOptions, trees: int, leaves: int
+    budget: Budget, growth: GrowthSettings, options: GrowthOptions, trees: int, leaves: int
 ) -> GrowthPlan:
-    rules = recipe.rules
+    settings = growth.kernel
     # A merge holds its inputs, their sum and its sparse form.
-    node_bytes = (min(budget.slots, FAN_IN) + 3) * histogram_bytes(rules)
+    node_bytes = (min(budget.threads, FAN_IN) + 3) * histogram_bytes(settings)
     budget.require(2 * node_bytes)
-    usual = min(budget.rows // 3, budget.rows * trees // (_NODES_A_THREAD * budget.slots))
+    usual = min(budget.rows // 3, budget.rows * trees // (_NODES_A_THREAD * budget.threads))
     usual = min(max(usual, _LOCAL_ROWS[0]), _LOCAL_ROWS[1])
     wanted = usual if options.local_rows is None else options.local_rows
-    local_rows = min(wanted, budget.slot_bytes // (3 * budget.row_bytes + finishing_bytes(rules)))
-    small_sums = recipe.units.classes and recipe.table_sums[0] < 1 << 30
-    leaf_bytes = (
-        6 + (4 if small_sums else 8) * rules.lanes + SUBSET_BYTES * bool(rules.categorical.any())
+    local_rows = min(
+        wanted, budget.thread_bytes // (3 * budget.row_bytes + finishing_bytes(settings))
     )
-    crown_nodes = min(2 * leaves, 4 * budget.rows // max(local_rows, 1) + 1)
-    held = _DRIVER_BYTES // (leaves * leaf_bytes + 2 * crown_nodes * Frontier.node_bytes(rules))
-    each = max(4, min(_BATCH_WORK // budget.rows, math.ceil(trees / _BATCHES / budget.slots)))
-    each = min(each, max(1, _MOST_BATCH_TREES // budget.slots))
-    each = min(each, held // budget.slots)
-    batch = options.batch_trees or max(1, each * budget.slots or held)
+    small_sums = growth.scale.classes and growth.table_sums[0] < 1 << 30
+    leaf_bytes = (
+        6
+        + (4 if small_sums else 8) * settings.lanes
+        + SUBSET_BYTES * bool(settings.categorical.any())
+    )
+    top_nodes = min(2 * leaves, 4 * budget.rows // max(local_rows, 1) + 1)
+    held = _DRIVER_BYTES // (leaves * leaf_bytes + 2 * top_nodes * Frontier.node_bytes(settings))
+    each = max(4, min(_BATCH_WORK // budget.rows, math.ceil(trees / _BATCHES / budget.threads)))
+    each = min(each, max(1, _MOST_BATCH_TREES // budget.threads))
+    each = min(each, held // budget.threads)
+    batch = options.batch_trees or max(1, each * budget.threads or held)
     # Copying the table to every worker must move less than gathering every tree's bag would.
-    few_workers = len(budget.workers) <= max(1, trees // 2) and min(trees, batch) >= budget.slots
+    few_workers = len(budget.workers) <= max(1, trees // 2) and min(trees, batch) >= budget.threads
     # In waves the driver learns a tree's size before any worker has to hold it.
-    largest = _tree_bytes(leaves, rules.lanes)
+    largest = _tree_bytes(leaves, settings.lanes)
     small_trees = all(w.memory >= _memory_for(w.threads, largest) for w in budget.workers)
     replicated = local_rows > 0 and few_workers and budget.fits_every_worker and small_trees
     # The few rounds over a small table are mostly waiting, so several batches share them.
-    batches = (
-        math.ceil(_MOST_BATCH_TREES / batch) if replicated and crown_nodes <= _SMALL_CROWN else 1
-    )
+    batches = math.ceil(_MOST_BATCH_TREES / batch) if replicated and top_nodes <= _SMALL_TOP else 1
     return GrowthPlan(
         local_rows=local_rows,
-        round_nodes=max(1, min(budget.slot_bytes, 1 << 28) // node_bytes),
-        wave_rows=budget.slot_bytes // (3 * (budget.row_bytes + 1)),
+        round_nodes=max(1, min(budget.thread_bytes, 1 << 28) // node_bytes),
+        wave_rows=budget.thread_bytes // (3 * (budget.row_bytes + 1)),
         batch_trees=batch,
-        crown_trees=batch * max(1, batches),
+        top_trees=batch * max(1, batches),
         replicated=replicated,
-        model_bytes=trees * leaves * leaf_bytes + _INPUT_BYTES * len(rules.categorical),
+        model_bytes=trees * leaves * leaf_bytes + _INPUT_BYTES * len(settings.categorical),
     )

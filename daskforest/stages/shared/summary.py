@@ -15,7 +15,7 @@ from daskforest.version import __version__
 def summarise(
     prepared: Prepared, forest: Forest, tally: Tally, valid: Tally | None, findings: dict[str, Any]
 ) -> dict[str, Any]:
-    schema, census, profile = prepared.schema, prepared.counted.census, prepared.profile
+    schema, counts, profile = prepared.schema, prepared.counted.counts, prepared.profile
     return {
         "version": __version__,
         "fingerprint": forest.fingerprint,
@@ -23,13 +23,13 @@ def summarise(
         "target": schema.target.name,
         "classes": schema.target.labels and list(schema.target.labels),
         "criterion": criterion_name(prepared.options, schema.target),
-        "inputs_tried": prepared.recipe.rules.max_features,
-        "rows_read": census.rows_read,
-        "rows_used": census.rows_used,
-        "trees": len(forest.grove),
-        "leaves": sum(forest.grove.leaves),
-        "baseline": tables.baseline(schema.target, census, profile.squares / float(census.weight)),
-        "validation_baseline": valid and tables.validation_baseline(schema.target, census, valid),
+        "inputs_tried": prepared.growth.kernel.max_features,
+        "rows_read": counts.rows_read,
+        "rows_used": counts.rows_used,
+        "trees": len(forest.trees),
+        "leaves": sum(forest.trees.leaves),
+        "baseline": tables.baseline(schema.target, counts, profile.squares / float(counts.weight)),
+        "validation_baseline": valid and tables.validation_baseline(schema.target, counts, valid),
         "oob": tables.held_out_fit(schema.target, tally),
         "validation": valid and tables.held_out_fit(schema.target, valid),
         "options": redacted(prepared.options.model_dump()),

@@ -17,12 +17,12 @@ from daskforest.sources.files import File, list_files
 from daskforest.sources.filters import Filter, parse_filter
 from daskforest.sources.formats.decoding import check_encoding
 from daskforest.sources.formats.inspection import check_one_format, inspect_files, named_format
-from daskforest.sources.formats.parquet import ParquetLayout, mark_blanks
-from daskforest.sources.fragments import Part
+from daskforest.sources.formats.parquet import ParquetFormatReader, mark_blanks
+from daskforest.sources.fragments import Fragment
 from daskforest.sources.frames import as_table, inspect_frame
 from daskforest.sources.inference import key_columns
 from daskforest.sources.partitions import Batch, Partition, plan_partitions, read_partition
-from daskforest.sources.selection import Reading, distinct_columns, file_passes, table_columns
+from daskforest.sources.selection import Selection, distinct_columns, file_passes, table_columns
 from daskforest.stages.shared.plan import Budget
 
 # A reader holds a page or two of every column that it reads, so wide files take several.
@@ -39,22 +39,22 @@ def is_partitioned(data: Any) -> bool:
 @dataclass(frozen=True)
 class Source:
     name: str
-    parts: list[Part]
+    fragments: list[Fragment]
     frames: list[Any]  # for each part that is no file: an Arrow table, or a handle
     conditions: tuple[Condition, ...] = ()
 
     @property
     def rows(self) -> int:
         """Before any row is filtered out."""
-        return sum(part.rows for part in self.parts)
+        return sum(fragment.rows for fragment in self.fragments)
 
     @property
     def columns_at_once(self) -> int:
         """Text and SAS files are decoded a row at a time, so more streams would gain nothing."""
-        layout = self.parts[0].layout
-        if layout is not None and not isinstance(layout, ParquetLayout):
+        format_reader = self.fragments[0].format_reader
+        if format_reader is not None and not isinstance(format_reader, ParquetFormatReader):
             return MAX_COLUMNS
-        longest = max(size for part in self.parts for size in (1, *part.groups))
+        longest = max(size for fragment in self.fragments for size in (1, *fragment.groups))
         return min(max(_VALUES_AT_ONCE // longest, _COLUMNS_AT_ONCE[0]), _COLUMNS_AT_ONCE[1])
 
 
@@ -64,21 +64,21 @@ def open_source(pool: Pool, data: Any, options: ReadOptions, name: str) -> Sourc
     filters = [found for text in options.filters for found in parse_filter(text, today)]
     check_encoding(options.encoding)
     if isinstance(data, str):
-        source = Source(data, _file_parts(pool, data, filters, options), [])
+        source = Source(data, _file_fragments(pool, data, filters, options), [])
     else:
         source = _open_frame(pool, data, name)
     if not filters:
         return source
-    columns = table_columns(source.parts, ignored=[found.name for found in filters])
+    columns = table_columns(source.fragments, ignored=[found.name for found in filters])
     conditions = (
         Condition.of(f, find_column(columns, f.name, f'filter "{f.text}"')) for f in filters
     )
     return replace(source, conditions=tuple(conditions))
 
 
-def _file_parts(
+def _file_fragments(
     pool: Pool, location: str, filters: Sequence[Filter], options: ReadOptions
-) -> list[Part]:
+) -> list[Fragment]:
     files = list_files(location)
     check_one_format([(file.name, format) for file in files if (format := named_format(file))])
     keys = key_columns(files) if filters else {}
@@ -90,36 +90,36 @@ def _file_parts(
         by_key, passing = [], files
     if not passing:
         raise InputError(f"{location}: no file passes the filters. The last is {files[-1].name}.")
-    parts = _inspect(pool, passing, options)
+    fragments = _inspect(pool, passing, options)
     if len(passing) < len(files):
         # A stored column outranks a key of its name, such as date=2024-01 above whole dates.
-        columns = table_columns(parts)
-        stored = {column.name for column in parts[0].columns}
+        columns = table_columns(fragments)
+        stored = {column.name for column in fragments[0].columns}
         keyed = [c.column for c in by_key if c.column.name in stored]
         if any(columns[key.name].kind != key.kind for key in keyed):
             return _inspect(pool, files, options)
-    return parts
+    return fragments
 
 
-def _inspect(pool: Pool, files: list[File], options: ReadOptions) -> list[Part]:
-    parts = _in_shares(pool, inspect_files, files, options)
-    check_one_format([(part.name, type(part.layout)) for part in parts])
-    if isinstance(parts[0].layout, ParquetLayout):
-        merged = merge_columns(distinct_columns(parts))
-        if conflicts := frozenset(name for name, column in merged.items() if column.fault):
-            return _in_shares(pool, mark_blanks, parts, conflicts)
-    return parts
+def _inspect(pool: Pool, files: list[File], options: ReadOptions) -> list[Fragment]:
+    fragments = _in_shares(pool, inspect_files, files, options)
+    check_one_format([(fragment.name, type(fragment.format_reader)) for fragment in fragments])
+    if isinstance(fragments[0].format_reader, ParquetFormatReader):
+        merged = merge_columns(distinct_columns(fragments))
+        if conflicts := frozenset(name for name, column in merged.items() if column.error):
+            return _in_shares(pool, mark_blanks, fragments, conflicts)
+    return fragments
 
 
 def _in_shares(
-    pool: Pool, task: Callable[..., list[Part]], items: Sequence[Any], argument: Any
-) -> list[Part]:
-    def step() -> list[list[Part]]:
-        size = -(-len(items) // len(pool.slots))
-        shares = zip(pool.slots, range(0, len(items), size), strict=False)
+    pool: Pool, task: Callable[..., list[Fragment]], items: Sequence[Any], argument: Any
+) -> list[Fragment]:
+    def step() -> list[list[Fragment]]:
+        size = -(-len(items) // len(pool.threads))
+        shares = zip(pool.threads, range(0, len(items), size), strict=False)
         return pool.gather([pool.submit(w, task, items[i : i + size], argument) for w, i in shares])
 
-    return [part for share in pool.attempt("reading footers", step) for part in share]
+    return [fragment for share in pool.attempt("reading footers", step) for fragment in share]
 
 
 def _open_frame(pool: Pool, data: Any, name: str) -> Source:
@@ -128,11 +128,13 @@ def _open_frame(pool: Pool, data: Any, name: str) -> Source:
         return Source(name, [inspect_frame(table, name)], [table])
     frames = pool.adopt(data)
 
-    def inspect_frames() -> list[Part]:
-        slots = pool.slots
+    def inspect_frames() -> list[Fragment]:
+        threads = pool.threads
         return pool.gather(
             [
-                pool.submit(slots[i % len(slots)], inspect_frame, frame, f"{name}, partition {i}")
+                pool.submit(
+                    threads[i % len(threads)], inspect_frame, frame, f"{name}, partition {i}"
+                )
                 for i, frame in enumerate(frames)
             ]
         )
@@ -144,36 +146,38 @@ def _open_frame(pool: Pool, data: Any, name: str) -> Source:
 class Reader:
     """How a worker reads some columns of any partition."""
 
-    readings: tuple[Reading, ...]
+    selections: tuple[Selection, ...]
 
     def streams(self, partition: Partition, frame: Any) -> list[Iterator[Batch]]:
-        return [read_partition(partition, reading, frame) for reading in self.readings]
+        return [read_partition(partition, selection, frame) for selection in self.selections]
 
 
 @dataclass(frozen=True)
-class Table:
+class PartitionedTable:
     source: Source
     partitions: list[Partition]
     budget: Budget
 
     @classmethod
-    def of(cls, source: Source, budget: Budget, options: ClusterOptions, inputs: int) -> "Table":
+    def of(
+        cls, source: Source, budget: Budget, options: ClusterOptions, inputs: int
+    ) -> "PartitionedTable":
         rows = options.partition_rows or budget.partition_rows()
         # Read in several streams, a partition is binned whole, so its size must be bounded.
         bounded = inputs > source.columns_at_once
         if bounded:
             rows = min(rows, budget.partition_rows())
-        most_cuts = None if bounded or options.partition_rows else budget.slots
-        return cls(source, plan_partitions(source.parts, rows, most_cuts), budget)
+        most_cuts = None if bounded or options.partition_rows else budget.threads
+        return cls(source, plan_partitions(source.fragments, rows, most_cuts), budget)
 
     def reader(self, always: Sequence[Column], inputs: Sequence[Column] = ()) -> Reader:
         """Every stream has the `always` columns, and its share of the inputs."""
-        readings, step = [], self.source.columns_at_once
+        selections, step = [], self.source.columns_at_once
         for start in range(0, max(len(inputs), 1), step):
             columns = {c.name: c for c in (*always, *inputs[start : start + step])}
             rows = self.budget.batch_rows(len(columns))
-            readings.append(Reading(tuple(columns.values()), self.source.conditions, rows))
-        return Reader(tuple(readings))
+            selections.append(Selection(tuple(columns.values()), self.source.conditions, rows))
+        return Reader(tuple(selections))
 
     def submit(
         self, pool: Pool, worker: str, task: Callable[..., Any], partition: Partition, *rest: Any
@@ -189,5 +193,5 @@ class Table:
         return pool.submit(worker, task, partition, frame, *rest)
 
     def spread(self, pool: Pool) -> Iterator[tuple[str, Partition]]:
-        slots = pool.slots
-        return ((slots[p.index % len(slots)], p) for p in self.partitions)
+        threads = pool.threads
+        return ((threads[p.index % len(threads)], p) for p in self.partitions)
