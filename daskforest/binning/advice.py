@@ -40,7 +40,8 @@ def _capped(messages: Sequence[str]) -> Iterator[str]:
 
 def reading_warnings(fragments: Sequence[Fragment], used: Sequence[Column]) -> Iterator[str]:
     """What was skipped or assumed in reading these columns, and the files that lack one."""
-    yield from _capped([warning for fragment in fragments for warning in fragment.warnings])
+    distinct = dict.fromkeys(warning for fragment in fragments for warning in fragment.warnings)
+    yield from _capped(list(distinct))
     yield from _capped([column.warning for column in used if column.warning])
     filled, wanted = (
         [fragment for fragment in fragments if fragment.rows],
