@@ -3,8 +3,7 @@
 import os
 import re
 from collections.abc import Iterable
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 from urllib.parse import unquote
@@ -13,11 +12,15 @@ import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from daskforest.errors import InputError
-from daskforest.urls import is_url
+from daskforest.urls import is_url, redacted
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 # Table formats keep deleted and replaced rows in their files, and only their logs tell which.
 _LOGS = {"_delta_log": "a Delta", ".hoodie": "a Hudi"}
+# What stores call a file's tag or time. Schedules compare stamps, so add new names at the end.
+_VERSIONS = ["ETag", "mtime", "LastModified"]  # S3, local disks, Google, SFTP, SMB, HDFS
+_VERSIONS += ["last_modified", "Last-Modified", "modificationTime", "modify"]  # Azure, web, FTP
+_VERSIONS += ["Content-MD5", "Digest", "sha", "CRC"]  # web, GitHub, zip
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,8 @@ class File:
     size: int
     stamp: str  # changes when the file does
     keys: tuple[tuple[str, str | None], ...] = ()
+    # About its whole table. Schedules compare the repr, which a warning must not change.
+    warnings: tuple[str, ...] = field(default=(), repr=False)
 
     @property
     def remote(self) -> bool:
@@ -45,9 +50,12 @@ def natural_key(name: str) -> list[Any]:
     return [[int(part) if i % 2 else part for i, part in enumerate(parts)], name]
 
 
+def _version(info: dict[str, Any]) -> Any:
+    return next(filter(None, map(info.get, _VERSIONS)), None)
+
+
 def stamp_of(info: dict[str, Any]) -> str:
-    version = info.get("ETag") or info.get("mtime") or info.get("LastModified")
-    return f"{info['size']}:{version}"
+    return f"{info['size']}:{_version(info)}"
 
 
 def _info(url: str) -> dict[str, Any]:
@@ -76,18 +84,23 @@ def list_files(location: str) -> list[File]:
     system, path = _opened(location)
     try:
         system.invalidate_cache()  # A scheduled job lists the same folder again every night.
-        root, found = _search(system, path, location)
+        root, found, warnings = _search(system, path, location)
         # A listing has the time of a link itself, not that of its file.
         found |= {name: _info(name) for name, info in found.items() if _is_link(system, info)}
     except OSError as error:
         raise InputError(f"{location} cannot be listed: {error}") from None
+    if not all(map(_version, found.values())):
+        warnings += (
+            f"{redacted(location)}: the store gives no time or tag for some files, so a rewrite "
+            "of the same size goes unnoticed. Leave the files unchanged during the run.",
+        )
     folder = root.rstrip("/").rpartition("/")[2]
     files = []
     for name in sorted(found, key=natural_key):
         below = name.removeprefix(root).lstrip("/")
         url = system.unstrip_protocol(name) if is_url(location) else name
-        info = found[name]
-        files.append(File(url, f"{folder}/{below}", info["size"], stamp_of(info), _keys(below)))
+        size, stamp = found[name]["size"], stamp_of(found[name])
+        files.append(File(url, f"{folder}/{below}", size, stamp, _keys(below), warnings))
     return files
 
 
@@ -127,10 +140,10 @@ def _resolved(location: str) -> tuple[Any, str]:
     return system, (os.path.realpath(path) if local else path).rstrip("/")
 
 
-def _search(system: Any, path: str, location: str) -> tuple[str, dict[str, Any]]:
-    """The folder from which names and keys count, and the files below it."""
+def _search(system: Any, path: str, location: str) -> tuple[str, dict[str, Any], tuple[str, ...]]:
+    """The folder from which names and keys count, the files below it, and warnings."""
     if system.isfile(path):
-        return path.rpartition("/")[0], {path: system.info(path)}
+        return path.rpartition("/")[0], {path: system.info(path)}, ()
     if system.isdir(path):
         root, found = path, _below(system, path)
     else:
@@ -139,14 +152,10 @@ def _search(system: Any, path: str, location: str) -> tuple[str, dict[str, Any]]
             found |= {match: info} if info["type"] == "file" else _below(system, match)
         if not found:
             raise InputError(f"{location}: no such file or folder.")
-    if kind := _table_format(system, root, found):
-        raise InputError(
-            f"{location} is in {kind} table, whose files also hold deleted and replaced rows. "
-            "Export the table to plain Parquet, or pass it to daskforest.train as a frame."
-        )
+    warnings = _check_plain(system, root, found, location)
     if not (found := _visible(found, root)):
         raise InputError(f"{location}: the folder holds no data files.")
-    return root, found
+    return root, found, warnings
 
 
 def _is_link(system: Any, info: dict[str, Any]) -> bool:
@@ -167,22 +176,59 @@ def _below(system: Any, folder: str) -> dict[str, Any]:
     return found
 
 
-def _table_format(system: Any, root: str, found: dict[str, Any]) -> str | None:
-    for name in found:
-        if "/metadata/" in name and name.endswith(".metadata.json"):
-            return "an Iceberg"
-        for log, kind in _LOGS.items():
-            if f"/{log}/" in name:
-                return kind
+def _check_plain(system: Any, root: str, found: Iterable[str], location: str) -> tuple[str, ...]:
+    """Refuse the files of a table format. Returns a warning if the store will not tell."""
+    _refuse_logs(found, location)
     # The location may be a glob in the table, or one of its partitions.
     top = re.sub(r"(/[^/]*=[^/]*)*/?$", "", root, count=1)
-    with suppress(OSError):
-        for log, kind in _LOGS.items():
-            if system.exists(f"{top}/{log}"):
-                return kind
-        if system.glob(f"{top.removesuffix('/data')}/metadata/*.metadata.json"):
-            return "an Iceberg"
-    return None
+    iceberg = f"{top.removesuffix('/data')}/metadata"
+    names: list[str] = []
+    denied = []
+    for folder in [*(f"{top}/{log}" for log in _LOGS), iceberg]:
+        try:
+            system.info(folder)  # `exists` and `glob` would take any error for absence.
+            names += system.ls(folder, detail=False) if folder == iceberg else [f"{folder}/"]
+        except FileNotFoundError:
+            pass
+        except Exception as error:  # Each store's library has errors of its own.
+            if not _is_denial(error):
+                raise InputError(
+                    f"{location} may be in a Delta, Hudi or Iceberg table, but {folder} cannot be "
+                    f"checked: {str(error) or type(error).__name__}. Run again once it can."
+                ) from error
+            denied.append(folder)
+    _refuse_logs(names, location)
+    if not denied:
+        return ()
+    # A reader may be limited to one prefix, so this is no error.
+    warning = (
+        f"{location}: access to {denied[0]} is denied, so the files are read as plain data. In a "
+        "Delta, Hudi or Iceberg table they also hold deleted and replaced rows: export it first."
+    )
+    return (redacted(warning),)
+
+
+def _is_denial(error: Exception) -> bool:
+    """Azure's library gives a status, and Google's a plain OSError."""
+    return (
+        isinstance(error, PermissionError)
+        or getattr(error, "status_code", None) == 403
+        or str(error).startswith("Forbidden")
+    )
+
+
+def _refuse_logs(names: Iterable[str], location: str) -> None:
+    if kind := next(filter(None, map(_table_format, names)), None):
+        raise InputError(
+            f"{location} is in {kind} table, whose files also hold deleted and replaced rows. "
+            "Export the table to plain Parquet, or pass it to daskforest.train as a frame."
+        )
+
+
+def _table_format(name: str) -> str | None:
+    if "/metadata/" in name and name.endswith(".metadata.json"):
+        return "an Iceberg"
+    return next((kind for log, kind in _LOGS.items() if f"/{log}/" in name), None)
 
 
 def _visible(found: dict[str, Any], root: str) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Telling a file's format, and inspecting it accordingly."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from daskforest.config import ReadOptions
 from daskforest.errors import InputError
@@ -75,4 +76,6 @@ def inspect_files(files: Sequence[File], options: ReadOptions) -> list[Fragment]
                 f"{file.name} is {format}, which is not read. Save it as Parquet or CSV, or move "
                 "it out of the data."
             )
+    if files:  # Each has the table's warnings, since a filter may rule out any other.
+        fragments[0] = replace(fragments[0], warnings=files[0].warnings + fragments[0].warnings)
     return fragments
