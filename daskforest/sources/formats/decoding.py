@@ -1,25 +1,25 @@
 """A text file as a stream of UTF-8, whatever its compression and encoding."""
 
-import bz2
 import codecs
-import gzip
-import zlib
+import re
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any
+from contextlib import contextmanager
+from typing import IO
+
+import charset_normalizer
+import pyarrow as pa
 
 from daskforest.errors import InputError
 from daskforest.sources.files import File, check_unchanged
 
+PASS_ENCODING = (
+    "Pass its encoding, such as --encoding cp1252 (Western Windows) or cp932 (Japanese)."
+)
 _STEP = 1 << 20
-# UTF-32 comes first, because its mark begins like that of UTF-16.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
+_HEAD_BYTES = 1024
+_UNICODE = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+# What follows a place inside a character of UTF-8, or inside a pair of UTF-16.
+_INSIDE = re.compile(rb"[\x80-\xbf]|.?[\xdc-\xdf]", re.DOTALL)
 
 
 def check_encoding(encoding: str | None) -> None:
@@ -31,42 +31,49 @@ def check_encoding(encoding: str | None) -> None:
         ) from None
 
 
+def _compression(magic: bytes) -> str | None:
+    if magic.startswith(b"\x1f\x8b"):
+        return "gzip"
+    return "bz2" if magic.startswith(b"BZh") and magic.endswith(b"1AY&SY") else None
+
+
 def _encoding(head: bytes, chosen: str | None) -> str:
-    for mark, encoding in _MARKS.items():
-        if head.startswith(mark):
-            return encoding
-    even, odd = head[::2].count(0), head[1::2].count(0)
+    """A byte-order mark outranks the user's choice, which outranks a guess."""
+    # Half a character at the end would rule out the true encoding.
+    end = next((at for at in range(_HEAD_BYTES, 0, -4) if not _INSIDE.match(head, at)), 0)
+    # The usual threshold suits prose, and takes a table's signs and short cells for noise.
+    matches = charset_normalizer.from_bytes(head[:end], cp_isolation=_UNICODE, threshold=1.0)
     name = codecs.lookup(chosen or "utf-8").name.removesuffix("-sig")
-    if name == "utf-16" or (chosen is None and max(even, odd) > len(head) / 8 > min(even, odd)):
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return name
+    for match in sorted(matches, key=lambda match: match.encoding != "utf_8"):
+        found = codecs.lookup(match.encoding).name
+        if match.bom or chosen is None or found.startswith(f"{name}-"):
+            return found
+    return "utf-16-le" if name == "utf-16" else name
 
 
 class Text:
     """Reads forwards only. Positions count the bytes of the UTF-8."""
 
-    def __init__(self, stream: Any, chosen: str | None) -> None:
-        self.encoding = _encoding(stream.read(1024), chosen)
-        stream.seek(0)
-        self._stream, self._position, self._pending = stream, 0, b""
-        self._decoder = codecs.getincrementaldecoder(self.encoding)()
+    def __init__(self, raw: IO[bytes], chosen: str | None) -> None:
+        compression = _compression(raw.read(10))
+        raw.seek(0)
+        # Arrow cannot rewind, and a stream that is dropped closes the file, so this one is kept.
+        self._head = pa.input_stream(raw, compression=compression)
+        self.encoding = _encoding(self._head.read(_HEAD_BYTES + 2), chosen)
+        raw.seek(0)
+        stream = pa.input_stream(raw, compression=compression)
+        self._stream = pa.transcoding_input_stream(stream, self.encoding, "utf-8")
+        self._position = 0
+        self.seekable: bool = self._stream.seekable()  # Only plain UTF-8 is.
 
     def read(self, size: int) -> bytes:
         """Fewer bytes than `size` only at the end."""
-        if self.encoding == "utf-8":
-            data: bytes = self._stream.read(size)
-        else:
-            while len(self._pending) < size:
-                raw = self._stream.read(_STEP)
-                self._pending += self._decoder.decode(raw, final=not raw).encode()
-                if not raw:
-                    break
-            data, self._pending = self._pending[:size], self._pending[size:]
+        data: bytes = self._stream.read(size)
         self._position += len(data)
         return data
 
     def skip_to(self, position: int) -> None:
-        if self.encoding == "utf-8":
+        if self.seekable:
             self._position = self._stream.seek(position)
         while self._position < position and self.read(min(_STEP, position - self._position)):
             pass
@@ -75,22 +82,15 @@ class Text:
 @contextmanager
 def open_text(file: File, encoding: str | None) -> Iterator[Text]:
     try:
-        with ExitStack() as stack:
-            stream: Any = stack.enter_context(file.open())
-            magic = stream.read(10)
-            stream.seek(0)
-            if magic.startswith(b"\x1f\x8b"):
-                stream = stack.enter_context(gzip.open(stream))
-            elif magic.startswith(b"BZh") and magic.endswith(b"1AY&SY"):
-                stream = stack.enter_context(bz2.open(stream))
-            yield Text(stream, encoding)
+        with file.open() as raw:
+            yield Text(raw, encoding)
         check_unchanged(file)
     except UnicodeDecodeError as error:
         near = error.object[max(error.start - 20, 0) : error.end + 10].decode("ascii", "replace")
         raise InputError(
-            f"{file.name} is not valid {encoding or error.encoding.upper()}, near {near!r}. Pass "
-            "its encoding, such as --encoding cp1252 (Western Windows) or cp932 (Japanese)."
+            f"{file.name} is not valid {encoding or error.encoding.upper()}, near {near!r}. "
+            f"{PASS_ENCODING}"
         ) from None
-    except (OSError, EOFError, zlib.error) as error:
+    except OSError as error:
         check_unchanged(file)
         raise InputError(f"{file.name} cannot be read: {error}. Copy it again.") from None

@@ -19,7 +19,7 @@ from daskforest.sources.cell_format import MARKERS, is_among, read_cells
 from daskforest.sources.cell_summary import CellSummary, observe
 from daskforest.sources.columns import Column, describe
 from daskforest.sources.files import File
-from daskforest.sources.formats.decoding import Text, open_text
+from daskforest.sources.formats.decoding import PASS_ENCODING, Text, open_text
 from daskforest.sources.formats.dialect import MAX_LINE_BYTES, Dialect, sniff
 from daskforest.sources.fragments import Fragment, in_batches, rows_only
 from daskforest.sources.values import in_known_spelling
@@ -167,6 +167,9 @@ def _head(text: Text, file: File) -> bytes:
             raise _too_long(file, 1)
     if b"\0" in head.partition(b"\n")[0]:
         raise InputError(f"{file.name} is not a Parquet, CSV, TSV or SAS file.")
+    # Nearly any bytes are valid UTF-16, but those of a code page make one long line.
+    if text.encoding in ("utf-16-le", "utf-16-be") and not _lines(head):
+        raise InputError(f"{file.name} has no rows when read as {text.encoding}. {PASS_ENCODING}")
     return head
 
 
