@@ -21,6 +21,10 @@ class FormatReader(Protocol):
     ) -> Iterator[pa.Table]:
         """Rows start to stop, with those of the columns that the file has."""
 
+    def within(self, start: int, stop: int) -> "FormatReader":
+        """A reader that knows enough for these rows. It travels with every task on them."""
+        return self
+
 
 @dataclass(frozen=True)
 class Fragment:

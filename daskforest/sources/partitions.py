@@ -55,9 +55,8 @@ def plan_partitions(
             size += stop - start
             joins = pending and pending[-1].file is fragment.file and pending[-1].stop == start
             first = pending.pop().start if joins else start
-            pending.append(
-                Segment(fragment.name, fragment.file, first, stop, fragment.format_reader)
-            )
+            reader = fragment.format_reader and fragment.format_reader.within(first, stop)
+            pending.append(Segment(fragment.name, fragment.file, first, stop, reader))
             if fragment.file is None:
                 close(number)
     close()

@@ -5,6 +5,7 @@ type is fixed. Arrow then parses each chunk by itself, as text, so later passes 
 """
 
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -21,7 +22,7 @@ from daskforest.sources.columns import Column, describe
 from daskforest.sources.files import File
 from daskforest.sources.formats.decoding import PASS_ENCODING, Text, open_text
 from daskforest.sources.formats.dialect import MAX_LINE_BYTES, Dialect, sniff
-from daskforest.sources.fragments import Fragment, in_batches, rows_only
+from daskforest.sources.fragments import FormatReader, Fragment, in_batches, rows_only
 from daskforest.sources.values import in_known_spelling
 
 CHUNK_BYTES = 1 << 21
@@ -34,6 +35,7 @@ _TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 class _Chunk(NamedTuple):
     start: int
     size: int
+    first_row: int
     rows: int
 
 
@@ -104,11 +106,16 @@ def _filled_cells(
 
 
 @dataclass(frozen=True)
-class TextFormatReader:
+class TextFormatReader(FormatReader):
     dialect: Dialect
     encoding: str | None
     quotes: bool  # whether quotes tell text from a marker of missing
     chunks: tuple[_Chunk, ...]
+
+    def within(self, start: int, stop: int) -> "TextFormatReader":
+        first = bisect_right(self.chunks, start, key=lambda chunk: chunk.first_row + chunk.rows)
+        last = bisect_left(self.chunks, stop, key=lambda chunk: chunk.first_row)
+        return replace(self, chunks=self.chunks[first:last])
 
     def tables(
         self, file: File, columns: Sequence[Column], start: int, stop: int, batch_rows: int
@@ -118,16 +125,14 @@ class TextFormatReader:
         if not columns:
             yield from in_batches(rows_only(stop), start, stop, batch_rows)
             return
-        wanted, end = [places[column.name] for column in columns], 0
+        wanted = [places[column.name] for column in columns]
         with open_text(file, self.encoding) as text:
-            for chunk in self.chunks:
-                at, end = end, end + chunk.rows
-                if end > start and at < stop:
-                    text.skip_to(chunk.start)
-                    cells = self._chunk(file, text.read(chunk.size) + b"\n", wanted, chunk.rows)
-                    arrays = [_values(c, *pair) for c, pair in zip(columns, cells, strict=True)]
-                    table = pa.table(arrays, names=[column.name for column in columns])
-                    yield from in_batches(table, start - at, stop - at, batch_rows)
+            for chunk in self.within(start, stop).chunks:
+                text.skip_to(chunk.start)
+                cells = self._chunk(file, text.read(chunk.size) + b"\n", wanted, chunk.rows)
+                arrays = [_values(c, *pair) for c, pair in zip(columns, cells, strict=True)]
+                table, at = pa.table(arrays, names=[c.name for c in columns]), chunk.first_row
+                yield from in_batches(table, start - at, stop - at, batch_rows)
 
     def _chunk(
         self, file: File, data: bytes, wanted: list[int], rows: int
@@ -204,7 +209,7 @@ def inspect(file: File, options: ReadOptions) -> Fragment:
         head[: dialect.start].decode()
         quotes = markers is None and not dialect.all_quoted
         seen = [CellSummary(markers, dialect.separator == b";")] * len(dialect.names)
-        chunks, start, blank, total = [], dialect.start, 0, None
+        chunks, start, count, blank, total = [], dialect.start, 0, 0, None
         for data, line in _chunks(text, head, dialect, file):
             data.decode()
             try:
@@ -213,9 +218,9 @@ def inspect(file: File, options: ReadOptions) -> Fragment:
                 raise _ragged(ragged.args[0], data, line, file) from None
             seen = [observe(e, *pair, file.name) for e, pair in zip(seen, columns, strict=True)]
             if rows := len(columns[0][0]):
-                chunks.append(_Chunk(start, len(data), rows))
+                chunks.append(_Chunk(start, len(data), count, rows))
                 total = _total(columns[0][0])
-            start, blank = start + len(data), blank + dropped
+            start, count, blank = start + len(data), count + rows, blank + dropped
     warnings = _warnings(file, dialect, seen, blank)
     if total:
         warnings.append(
@@ -229,10 +234,10 @@ def inspect(file: File, options: ReadOptions) -> Fragment:
         for name, cell_summary in zip(dialect.names, seen, strict=True)
         if name
     )
-    layout = TextFormatReader(dialect, options.encoding, quotes, tuple(chunks))
-    return Fragment(
-        file.name, described, tuple(c.rows for c in chunks), file, layout, tuple(warnings)
-    )
+    reader = TextFormatReader(dialect, options.encoding, quotes, tuple(chunks))
+    # Without seeking, a chunk is reached only by decoding all before it.
+    groups = tuple(chunk.rows for chunk in chunks) if text.seekable else (count,)
+    return Fragment(file.name, described, groups, file, reader, tuple(warnings))
 
 
 def _is_utf8(head: bytes, text: Text) -> bool:

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from daskforest.errors import InputError
 from daskforest.sources.columns import Column, Kind, describe_schema
 from daskforest.sources.files import File, check_unchanged
-from daskforest.sources.fragments import BATCH_BYTES, Fragment, in_batches, rows_only
+from daskforest.sources.fragments import BATCH_BYTES, FormatReader, Fragment, in_batches, rows_only
 
 # One read of a small file is quicker than one for each of its columns.
 _SMALL_BYTES = 1 << 18
@@ -64,7 +64,7 @@ def _few_requests(metadata: pq.FileMetaData, leaves: Sequence[int]) -> dict[str,
 
 
 @dataclass(frozen=True)
-class ParquetFormatReader:
+class ParquetFormatReader(FormatReader):
     leaves: dict[str, list[int]]  # by column, the numbers of the leaf columns that store it
     int96: frozenset[str]
     texts: frozenset[int]  # the leaves whose values may have any length

@@ -11,7 +11,7 @@ import pyarrow as pa
 from daskforest.errors import InputError
 from daskforest.sources.columns import Column, describe_schema
 from daskforest.sources.files import File, check_unchanged
-from daskforest.sources.fragments import Fragment, in_batches, rows_only
+from daskforest.sources.fragments import FormatReader, Fragment, in_batches, rows_only
 
 # Cells arrive as Python objects, and every call looks for its first row anew.
 _CHUNK_CELLS = 1 << 19
@@ -44,7 +44,7 @@ def _read(file: File, encoding: str | None, **settings: Any) -> tuple[dict[str, 
 
 
 @dataclass(frozen=True)
-class SasFormatReader:
+class SasFormatReader(FormatReader):
     schema: pa.Schema
     encoding: str | None
 
