@@ -185,7 +185,7 @@ def _chunks(text: Text, head: bytes, dialect: Dialect, file: File) -> Iterator[t
     reach = size
     while pending := pending + text.read(max(reach - len(pending), 0)):
         last = len(pending) < reach
-        if end := dialect.rows_end(pending[:reach] + b"\n" * last):
+        if end := dialect.rows_end(pending + b"\n" if last else pending[:reach]):
             data, pending, reach = pending[:end], pending[end:], size
             yield data, line
             line += _lines(data)
@@ -205,7 +205,7 @@ def inspect(file: File, options: ReadOptions) -> Fragment:
     markers = None if chosen is None else tuple(marker.strip() for marker in chosen)
     with open_text(file, options.encoding) as text:
         head = _head(text, file)
-        dialect = sniff(head + b"\n" * (len(head) != _HEAD_BYTES), file.name)
+        dialect = sniff(head if len(head) == _HEAD_BYTES else head + b"\n", file.name)
         head[: dialect.start].decode()
         quotes = markers is None and not dialect.all_quoted
         seen = [CellSummary(markers, dialect.separator == b";")] * len(dialect.names)

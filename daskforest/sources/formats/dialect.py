@@ -37,7 +37,8 @@ class Dialect:
         if b'"' not in data:
             return max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
         # As for Arrow, a quote is special only at the start of a cell.
-        inner = rb"(?<=[^" + re.escape(self.separator) + b" " * self.padded + rb'\r\n])"'
+        padding = b" " if self.padded else b""
+        inner = rb"(?<=[^" + re.escape(self.separator) + padding + rb'\r\n])"'
         row = rb'(?:[^"\r\n]++|' + inner + b"|" + self._quoted_cell + rb")*+[\r\n]"
         whole = re.match(b"(?:" + row + b")*+", data)
         return whole.end() if whole else 0

@@ -51,12 +51,11 @@ def _format(file: File) -> str:
 
 def check_one_format(formats: Sequence[tuple[str, object]]) -> None:
     """Takes files' names with their formats. A stray file is an error: it may be lost data."""
-    for name, format in formats:
-        if format != formats[0][1]:
-            raise InputError(
-                f"{name} has another format than {formats[0][0]}. Move the stray file away, or "
-                "choose the files with a glob such as folder/*.parquet."
-            )
+    if strays := [name for name, format in formats if format != formats[0][1]]:
+        raise InputError(
+            f"{strays[0]} has another format than {formats[0][0]}. Move the stray file away, or "
+            "choose the files with a glob such as folder/*.parquet."
+        )
 
 
 def inspect_files(files: Sequence[File], options: ReadOptions) -> list[Fragment]:
