@@ -54,7 +54,7 @@ class StoragePath:
             # Other processes write here too, so no listing is remembered.
             system, path = fsspec.core.url_to_fs(self.location, use_listings_cache=False)
         except (ImportError, ValueError) as error:
-            raise InputError(f"{self}: {redacted(str(error))}") from None
+            raise InputError(f"{self}: {redacted(str(error))}") from error
         try:
             yield system, path
         except (OSError, InputError, RunError):

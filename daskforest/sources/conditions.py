@@ -46,12 +46,12 @@ class Condition:
             values = tuple(_value(literal, column.checked()) for literal in filter.values)
         except InputError:
             raise
-        except ValueError:
+        except ValueError as error:
             wanted = _WANTED.get(column.kind)
             remedy = f"Compare it with {wanted}." if wanted else "It cannot be compared."
             raise InputError(
                 f'Filter "{filter.text}": column "{column.name}" has type {column.type}. {remedy}'
-            ) from None
+            ) from error
         return cls(filter, column, values)
 
     def met(self, array: Any) -> Array:

@@ -1,10 +1,13 @@
 """Finding the files of a table, and the columns that their folders' names carry."""
 
 import os
+import pickle
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from traceback import format_exception
 from typing import IO, Any
 from urllib.parse import unquote
 
@@ -70,13 +73,32 @@ def _info(url: str) -> dict[str, Any]:
 def check_unchanged(file: File) -> None:
     try:
         unchanged = stamp_of(_info(file.url)) == file.stamp
-    except FileNotFoundError:
+    except (FileNotFoundError, PermissionError) as error:
         raise InputError(
             f"{file.name} is gone, or a worker cannot see it at {file.url}. "
             "Every worker must be able to read the data."
-        ) from None
+        ) from error
     if not unchanged:
         raise InputError(f"{file.name} changed during the run. Run again once it is complete.")
+
+
+@contextmanager
+def portable_errors() -> Iterator[None]:
+    """Dask sends an error as a plain Exception if a cause, such as aiohttp's, does not pickle."""
+    try:
+        yield
+    except InputError as error:
+        try:
+            pickle.loads(pickle.dumps(_causes(error)))
+        except Exception:
+            text = "".join(format_exception(error.__cause__ or error.__context__))
+            error.__cause__, error.__context__ = Exception(text), None
+        raise
+
+
+def _causes(error: BaseException) -> list[BaseException]:
+    direct = filter(None, (error.__cause__, error.__context__))
+    return [found for cause in direct for found in (cause, *_causes(cause))]
 
 
 def list_files(location: str) -> list[File]:
@@ -88,7 +110,7 @@ def list_files(location: str) -> list[File]:
         # A listing has the time of a link itself, not that of its file.
         found |= {name: _info(name) for name, info in found.items() if _is_link(system, info)}
     except OSError as error:
-        raise InputError(f"{location} cannot be listed: {error}") from None
+        raise InputError(f"{location} cannot be listed: {error}") from error
     if not all(map(_version, found.values())):
         warnings += (
             f"{redacted(location)}: the store gives no time or tag for some files, so a rewrite "
@@ -130,7 +152,7 @@ def _opened(location: str) -> tuple[Any, str]:
     try:
         system, path = fsspec.core.url_to_fs(location)
     except (ImportError, ValueError) as error:
-        raise InputError(f"{location}: {error}") from None
+        raise InputError(f"{location}: {error}") from error
     return system, path
 
 

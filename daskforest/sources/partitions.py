@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from daskforest.sources.files import portable_errors
 from daskforest.sources.fragments import BATCH_BYTES, Fragment, Segment
 from daskforest.sources.selection import Selection, read_segment
 
@@ -75,9 +76,10 @@ def _pieces(groups: Sequence[int], rows: int, most_cuts: int | None) -> Iterator
 def read_partition(
     partition: Partition, selection: Selection, frame: Any = None
 ) -> Iterator[Batch]:
-    for segment in partition.segments:
-        for table in read_segment(segment, selection, frame):
-            yield Batch(segment.name, table)
+    with portable_errors():
+        for segment in partition.segments:
+            for table in read_segment(segment, selection, frame):
+                yield Batch(segment.name, table)
 
 
 def coalesced(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:

@@ -98,6 +98,13 @@ def test_a_rewrite_of_equal_size_is_noticed(store, field):
         check_unchanged(file)
 
 
+def test_a_file_that_is_denied_during_the_run_is_named(store):
+    file = list_files("mock://table")[0]
+    store.faults["0.csv"] = PermissionError()
+    with pytest.raises(InputError, match=r"0\.csv.*a worker cannot see it"):
+        check_unchanged(file)
+
+
 def test_a_store_without_times_draws_one_warning(store, fit):
     Store.fields = {}
     warnings = fit("mock://table", features="x").summary["warnings"]

@@ -90,7 +90,7 @@ def open_text(file: File, encoding: str | None) -> Iterator[Text]:
         raise InputError(
             f"{file.name} is not valid {encoding or error.encoding.upper()}, near {near!r}. "
             f"{PASS_ENCODING}"
-        ) from None
+        ) from error
     except OSError as error:
         check_unchanged(file)
-        raise InputError(f"{file.name} cannot be read: {error}. Copy it again.") from None
+        raise InputError(f"{file.name} cannot be read: {error}. Copy it again.") from error

@@ -139,8 +139,8 @@ class TextFormatReader(FormatReader):
     ) -> list[tuple[pa.Array, pa.Array | None]]:
         try:
             cells = _cells(data, self.dialect, wanted, self.quotes)
-        except _RaggedError:
-            raise InputError(f"{file.name} changed during the run. Run it again.") from None
+        except _RaggedError as error:
+            raise InputError(f"{file.name} changed during the run. Run it again.") from error
         if len(cells[0][0]) == rows:
             return cells
         every, _ = _filled_cells(data, self.dialect, self.quotes)

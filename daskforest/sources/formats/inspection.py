@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from daskforest.config import ReadOptions
 from daskforest.errors import InputError
-from daskforest.sources.files import File
+from daskforest.sources.files import File, portable_errors
 from daskforest.sources.formats import parquet, sas
 from daskforest.sources.fragments import Fragment
 
@@ -42,7 +42,7 @@ def _format(file: File) -> str:
     except OSError as error:
         raise InputError(
             f"{file.name} cannot be opened: {error}. Every worker must be able to read the data."
-        ) from None
+        ) from error
     # A header may begin with PAR1, but holds no control characters.
     if named and head.startswith(b"PAR1") and b"\x15" not in head:
         return named
@@ -58,6 +58,7 @@ def check_one_format(formats: Sequence[tuple[str, object]]) -> None:
         )
 
 
+@portable_errors()
 def inspect_files(files: Sequence[File], options: ReadOptions) -> list[Fragment]:
     footers, fragments = parquet.Footers(), []
     for file in files:

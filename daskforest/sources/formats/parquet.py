@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from daskforest.errors import InputError
 from daskforest.sources.columns import Column, Kind, describe_schema
-from daskforest.sources.files import File, check_unchanged
+from daskforest.sources.files import File, check_unchanged, portable_errors
 from daskforest.sources.fragments import BATCH_BYTES, FormatReader, Fragment, in_batches, rows_only
 
 # One read of a small file is quicker than one for each of its columns.
@@ -51,7 +51,7 @@ def _opened(
         raise InputError(
             f"{file.name}: cannot be read as Parquet: {str(error).strip().rstrip('.')}. "
             "Write it again, or move it out of the data."
-        ) from None
+        ) from error
 
 
 def _few_requests(metadata: pq.FileMetaData, leaves: Sequence[int]) -> dict[str, Any]:
@@ -126,11 +126,11 @@ def _with_valid_text(table: pa.Table, names: list[str], file: File) -> pa.Table:
     for name in names:
         try:
             table[name].validate(full=True)
-        except pa.ArrowInvalid:
+        except pa.ArrowInvalid as error:
             raise InputError(
                 f'{file.name}: column "{name}" holds text that is not UTF-8. Write the file '
                 "again, or leave the column out with --drop."
-            ) from None
+            ) from error
     return table
 
 
@@ -183,6 +183,7 @@ def _describe(
     return columns, ParquetFormatReader(leaves, int96, texts)
 
 
+@portable_errors()
 def mark_blanks(fragments: Sequence[Fragment], names: frozenset[str]) -> list[Fragment]:
     """Find out which of the named columns hold only nulls: writers give those any type."""
 

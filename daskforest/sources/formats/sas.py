@@ -38,7 +38,7 @@ def _read(file: File, encoding: str | None, **settings: Any) -> tuple[dict[str, 
         raise InputError(
             f"{file.name}: cannot be read as a SAS data set: {error}. Copy it again, or pass "
             "--encoding if the fault is in its text."
-        ) from None
+        ) from error
     check_unchanged(file)
     return values, metadata
 
