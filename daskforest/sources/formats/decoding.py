@@ -44,6 +44,7 @@ def _encoding(head: bytes, chosen: str | None) -> str:
     # The usual threshold suits prose, and takes a table's signs and short cells for noise.
     matches = charset_normalizer.from_bytes(head[:end], cp_isolation=_UNICODE, threshold=1.0)
     name = codecs.lookup(chosen or "utf-8").name.removesuffix("-sig")
+    # UTF-8 goes first, since its bytes often make tidier text as UTF-16.
     for match in sorted(matches, key=lambda match: match.encoding != "utf_8"):
         found = codecs.lookup(match.encoding).name
         if match.bom or chosen is None or found.startswith(f"{name}-"):

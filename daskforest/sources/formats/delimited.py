@@ -171,7 +171,10 @@ def _head(text: Text, file: File) -> bytes:
         if len(head) > MAX_LINE_BYTES and not _lines(head[:MAX_LINE_BYTES]):
             raise _too_long(file, 1)
     if b"\0" in head.partition(b"\n")[0]:
-        raise InputError(f"{file.name} is not a Parquet, CSV, TSV or SAS file.")
+        raise InputError(
+            f"{file.name} is not a Parquet, CSV, TSV or SAS file. If it is text in UTF-16, pass "
+            "--encoding utf-16-le or utf-16-be."
+        )
     # Nearly any bytes are valid UTF-16, but those of a code page make one long line.
     if text.encoding in ("utf-16-le", "utf-16-be") and not _lines(head):
         raise InputError(f"{file.name} has no rows when read as {text.encoding}. {PASS_ENCODING}")
