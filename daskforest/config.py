@@ -169,11 +169,6 @@ class ModelOptions(Options):
             return {_label(key): weight for key, weight in value.items()}
         return value
 
-    @property
-    def bag_fraction(self) -> float:
-        """The expected number of times that a row is in a bag."""
-        return self.max_samples or (1.0 if self.bootstrap else 0.6)
-
 
 def _label(key: Any) -> str:
     if isinstance(key, str):
@@ -330,6 +325,11 @@ def split_schedule(values: Mapping[str, Any]) -> tuple[TrainOptions, ScheduleOpt
     return TrainOptions.parse(training), ScheduleOptions.parse(timing)
 
 
+def stored_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The training options of a stored run. One that it lacks counts as its default."""
+    return {name: field.default for name, field in TrainOptions.model_fields.items()} | {**options}
+
+
 def required(value: str | None, name: str) -> str:
     if value is None:
         raise InputError(f'Option {name} is required: pass --{name} or set "{name}".')
@@ -359,8 +359,8 @@ def read_config(path: Path) -> dict[str, Any]:
     try:
         values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
-        raise InputError(f"{path}: cannot read the config file: {error.strerror}.") from None
+        raise InputError(f"{path}: cannot read the config file: {error.strerror}.") from error
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        hint = " If it holds the data, pass it with --data." * (path.suffix != ".toml")
-        raise InputError(f"{path} is not valid TOML: {error}.{hint}") from None
+        hint = "" if path.suffix == ".toml" else " If it holds the data, pass it with --data."
+        raise InputError(f"{path} is not valid TOML: {error}.{hint}") from error
     return with_absolute_paths(values, path.parent)

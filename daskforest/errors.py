@@ -1,7 +1,10 @@
 """The errors that are reported with a message instead of a traceback."""
 
 import difflib
-from collections.abc import Iterable
+import errno
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 
 
 class InputError(ValueError):
@@ -17,3 +20,24 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     by_folded = {choice.casefold().strip(): choice for choice in choices}
     nearest = difflib.get_close_matches(word.casefold().strip(), by_folded, n=1)
     return f' Did you mean "{by_folded[nearest[0]]}"?' if nearest else ""
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+@contextmanager
+def if_disk_is_full(message: str | None = None) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise RunError(message or f"A disk is full: {error}.") from error
+
+
+def in_temporary_folder() -> AbstractContextManager[None]:
+    return if_disk_is_full(
+        f"The temporary folder {tempfile.gettempdir()} is full, and the driver keeps large "
+        "results there. Free as much as the plan gives for the model, or set TMPDIR."
+    )

@@ -31,6 +31,10 @@ class Monitor:
     def warn(self, message: str) -> None:
         """Something that may make the result other than the user expects."""
 
+    def warn_all(self, messages: Iterable[str]) -> None:
+        for message in messages:
+            self.warn(message)
+
     def progress(self, progress: Progress) -> None:
         """How far the current stage has come. Called often, so it must return at once."""
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from traceback import format_exception
 from typing import Any
 
 from daskforest.errors import InputError, RunError
@@ -42,6 +43,9 @@ def redacting() -> Iterator[None]:
         yield
     except (InputError, RunError) as error:
         error.args = tuple(map(redacted, error.args))
+        # A traceback prints the causes too.
+        if error.__cause__ and redacted(text := "".join(format_exception(error.__cause__))) != text:
+            raise error from None
         raise
     except Exception as error:
         if (message := redacted(str(error))) == str(error):

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pandas as pd
+import pytest
 from distributed import Client, Scheduler, Worker
 
 import daskforest
@@ -65,6 +66,8 @@ def _die_after_a_task():
 
 class Cluster:
     def __init__(self, folder, version=None, security=None):
+        if sys.platform != "linux":
+            pytest.skip("these clusters need Linux")
         self.folder, self.workers, self._processes = folder, {}, []
         self._secured = {"security": security, "protocol": "tls"} if security else {}
         self.address, self.scheduler = self._start(Scheduler, {"dashboard": False}, version)
@@ -116,12 +119,12 @@ class Cluster:
         return {key.split("-")[0] for key in self.client.run(keys, workers=[name])[name]}
 
     def is_clean(self):
-        """No task on the scheduler, and no store on any worker."""
+        """No task on the scheduler, and no store or handler of ours on any worker."""
 
-        def stores():
-            from daskforest.cluster import lease
-
-            return len(lease._stores)
+        def stores(dask_worker):
+            return [
+                name for name in {*dask_worker.plugins, *dask_worker.handlers} if "daskf" in name
+            ]
 
         return not (
             self.client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks))

@@ -1,7 +1,7 @@
 import pytest
 
 import daskforest
-from daskforest.urls import redacted
+from daskforest.urls import redacted, redacting
 
 
 @pytest.mark.parametrize(
@@ -38,3 +38,10 @@ def test_errors_hide_credentials():
         daskforest.train("memory://ann:secret@absent/a", "y")
     with pytest.raises(daskforest.InputError, match=r"memory://\*\*\*@absent"):
         daskforest.load("memory://ann:secret@absent/a")
+
+
+@pytest.mark.parametrize(("url", "kept"), [("s3://b/x", True), ("s3://me:hush@b/x", False)])
+def test_a_cause_is_kept_unless_it_holds_credentials(url, kept):
+    with pytest.raises(daskforest.InputError) as raised, redacting():
+        raise daskforest.InputError("Cannot read.") from OSError(url)
+    assert (raised.value.__cause__ is not None) == kept

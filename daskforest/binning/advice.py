@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -141,3 +142,11 @@ def leak_warnings(names: Sequence[str], target: str) -> Iterator[str]:
             f'{_columns(names, "alone predicts", "each predict")} "{target}" almost perfectly. '
             "Pass --drop for a column that is not known before the target is."
         )
+
+
+def unseen_warnings(unseen: Counter[str], rows: str = "rows") -> list[str]:
+    return [
+        f'Column "{name}" has categories that training never saw, in {count:,} of its {rows}. '
+        "They count as missing."
+        for name, count in unseen.items()
+    ]

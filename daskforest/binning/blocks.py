@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +10,7 @@ import pyarrow as pa
 from daskforest.arrays import Array
 from daskforest.binning.roles import Roles
 from daskforest.binning.row_counts import row_weights
-from daskforest.binning.schema import Schema, Target, padded_width
+from daskforest.binning.schema import Schema, padded_width
 from daskforest.kernels.layout import Rows
 
 
@@ -20,70 +20,78 @@ class Block:
 
     first: int
     bins: Array
-    target: Array
-    weight: Array
+    target: Array = field(default_factory=lambda: np.empty(0))  # empty if the data has none
+    weight: Array = field(default_factory=lambda: np.empty(0))
+    keys: Array = field(default_factory=lambda: np.empty(0, np.int64))
+    unseen: Counter[str] = field(default_factory=Counter)  # by input, rows of an unknown level
 
     def __len__(self) -> int:
         return len(self.bins)
 
     @property
+    def arrays(self) -> tuple[Array, Array, Array, Array]:
+        return self.bins, self.target, self.weight, self.keys
+
+    @property
     def nbytes(self) -> int:
-        return self.bins.nbytes + self.target.nbytes + self.weight.nbytes
+        return sum(array.nbytes for array in self.arrays)
 
     def rows(self) -> Rows:
-        return Rows(self.first, self.bins, self.target.astype(np.float64, copy=False), self.weight)
+        target = self.target.astype(np.float64, copy=False)
+        return Rows(self.first, self.bins, target, self.weight, self.keys)
 
     def slice(self, start: int, stop: int) -> "Block":
-        arrays = (self.bins, self.target, self.weight)
-        return Block(self.first + start, *(array[start:stop] for array in arrays))
+        bins, target, weight, keys = (array[start:stop] for array in self.arrays)
+        return Block(self.first + start, bins, target, weight, keys)
 
 
-def row_bytes(inputs: int, classes: bool, weighted: bool) -> int:
-    """The most that a row takes in a block."""
-    return padded_width(inputs) + (2 if classes else 8) + 8 * weighted
+def row_bytes(inputs: int, classes: bool = False, numbers: int = 0) -> int:
+    """The most that a row takes in a block, with further `numbers` such as a weight."""
+    return padded_width(inputs) + (2 if classes else 8) + 8 * numbers
 
 
 def join_blocks(blocks: Sequence[Block]) -> Block:
     if len(blocks) == 1:
         return blocks[0]
-    return Block(
-        blocks[0].first,
-        np.concatenate([block.bins for block in blocks]),
-        np.concatenate([block.target for block in blocks]),
-        np.concatenate([block.weight for block in blocks]),
-    )
+    bins, target, weight, keys = map(np.concatenate, zip(*(b.arrays for b in blocks), strict=True))
+    unseen = sum((block.unseen for block in blocks if block.unseen), Counter[str]())
+    return Block(blocks[0].first, bins, target, weight, keys, unseen)
 
 
 def bin_streams(
-    streams: Sequence[Iterable[pa.Table]], schema: Schema, most_rows: int, unseen: Counter[str]
-) -> Iterator[tuple[pa.Table, Array]]:
+    streams: Sequence[Iterable[pa.Table]], schema: Schema, first_row: int, most_rows: int
+) -> Iterator[tuple[pa.Table, Block]]:
     """Each table of the last stream with the bins of its rows, whose inputs span all streams."""
     earlier = schema.empty_bins(most_rows) if len(streams) > 1 else None
+    unseen: Counter[str] = Counter()
     for stream in streams:
         at = 0
         for table in stream:
             rows = len(table)
             bins = schema.empty_bins(rows) if earlier is None else earlier[at : at + rows]
             schema.bin(table, bins, unseen)
-            at += rows
             if stream is streams[-1]:
-                yield table, bins
+                yield table, Block(first_row + at, bins, unseen=unseen)
+                unseen = Counter()
+            at += rows
 
 
-def make_blocks(
-    binned: Iterable[tuple[pa.Table, Array]],
-    roles: Roles,
-    target: Target,
-    first_row: int,
-    block_rows: int,
-) -> Iterator[Block]:
+def with_outcome(table: pa.Table, block: Block, roles: Roles, schema: Schema) -> Block:
+    """The block with the target, the weights and the bag keys of the same rows."""
+    return replace(
+        block,
+        target=schema.target.encode(table[schema.target.name]),
+        weight=np.empty(0) if roles.weight is None else np.array(row_weights(table, roles)),
+        keys=roles.bags.keys(table, block.first),
+    )
+
+
+def joined(blocks: Iterable[Block], most_rows: int) -> Iterator[Block]:
     pending: list[Block] = []
-    for table, bins in binned:
-        if pending and first_row + len(table) - pending[0].first > block_rows:
-            block, pending = join_blocks(pending), []
-            yield block
-        weight = np.empty(0) if roles.weight is None else np.array(row_weights(table, roles))
-        pending.append(Block(first_row, bins, target.encode(table[target.name]), weight))
-        first_row += len(table)
+    for block in blocks:
+        if pending and block.first + len(block) - pending[0].first > most_rows:
+            whole, pending = join_blocks(pending), []
+            yield whole
+        pending.append(block)
     if pending:
         yield join_blocks(pending)

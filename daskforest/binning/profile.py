@@ -1,8 +1,9 @@
 """What the binned training rows look like: counts by bin, the target's spread, and a few rows."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import NotRequired, TypedDict
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from daskforest.arrays import Array
 from daskforest.binning.blocks import Block
 from daskforest.binning.schema import CategoricalInput, Input, Schema
 from daskforest.kernels.binning import checksum, count_bins
-from daskforest.kernels.hashing import SAMPLE, bag_thresholds, drawn
+from daskforest.kernels.hashing import bag_thresholds, sampled
 from daskforest.kernels.layout import BINS, MISSING
 
 _EXAMPLES = 256
@@ -28,13 +29,29 @@ class Profile:
     squares: float  # Σ weight × (target − mean)²
     example_rows: Array  # their numbers, rising
     examples: Array  # their bins
-    checksum: int  # of all rows, whatever their partitions
+    checksums: dict[int, int]  # of each block, by its first row
     probe_bins: Array  # of a larger sample of rows, in no order
     probe_targets: Array
+    unseen: Counter[str]  # by input, the rows of a level that the schema lacks
+
+    @property
+    def checksum(self) -> int:
+        """Of all rows, whatever their partitions."""
+        return sum(self.checksums.values()) % 2**64
+
+
+class InputRecord(TypedDict):
+    name: str
+    missing_share: float
+    kind: str
+    levels: NotRequired[int]
+    pooled_share: NotRequired[float]
+    bins: NotRequired[int]
 
 
 def profile_blocks(blocks: Iterable[Block], schema: Schema, rows: int, mean: float) -> Profile:
-    counts, squares, digest = np.zeros((len(schema.inputs), BINS), np.int64), 0.0, 0
+    counts, squares = np.zeros((len(schema.inputs), BINS), np.int64), 0.0
+    checksums, unseen = {}, Counter[str]()
     numbers, examples = [np.empty(0, np.int64)], [schema.empty_bins(0)]
     thresholds = bag_thresholds(min(1, _EXAMPLES / rows), bootstrap=False)
     fraction = min(_PROBE_ROWS, _PROBE_CELLS // len(schema.inputs)) / rows
@@ -43,13 +60,14 @@ def profile_blocks(blocks: Iterable[Block], schema: Schema, rows: int, mean: flo
     for block in blocks:
         count_bins(block.bins, counts)
         wide = block.rows()
-        digest += checksum(wide)
+        checksums[block.first] = checksum(wide)
+        unseen += block.unseen
         deviations = (wide.target - mean) ** 2
         squares += float((deviations * block.weight if len(block.weight) else deviations).sum())
-        chosen = np.flatnonzero(drawn(0, SAMPLE, 1, block.first, len(block), thresholds))
+        chosen = np.flatnonzero(sampled(1, block.first, len(block), thresholds))
         numbers.append(chosen + block.first)
         examples.append(block.bins[chosen])
-        probed = np.flatnonzero(drawn(0, SAMPLE, 2, block.first, len(block), probing))
+        probed = np.flatnonzero(sampled(2, block.first, len(block), probing))
         probe_bins.append(block.bins[probed])
         probe_targets.append(wide.target[probed])
     return Profile(
@@ -57,9 +75,10 @@ def profile_blocks(blocks: Iterable[Block], schema: Schema, rows: int, mean: flo
         squares,
         np.concatenate(numbers),
         np.concatenate(examples),
-        digest % 2**64,
+        checksums,
         np.concatenate(probe_bins),
         np.concatenate(probe_targets),
+        unseen,
     )
 
 
@@ -71,9 +90,10 @@ def merge_profiles(parts: Sequence[Profile]) -> Profile:
         sum(part.squares for part in parts),
         numbers[order],
         np.concatenate([part.examples for part in parts])[order],
-        sum(part.checksum for part in parts) % 2**64,
+        {first: value for part in parts for first, value in part.checksums.items()},
         np.concatenate([part.probe_bins for part in parts]),
         np.concatenate([part.probe_targets for part in parts]),
+        sum((part.unseen for part in parts), Counter[str]()),
     )
 
 
@@ -125,17 +145,19 @@ def _squares_by_bin(bins: Array, target: Array) -> tuple[Array, Array]:
     return sizes, np.bincount(bins, (target - means[bins]) ** 2)
 
 
-def describe_inputs(schema: Schema, profile: Profile) -> list[dict[str, Any]]:
+def describe_inputs(schema: Schema, profile: Profile) -> list[InputRecord]:
     """A record for each input, as summary.json holds them."""
     records = []
     for column, counts in zip(schema.inputs, profile.bin_counts, strict=True):
         shares = counts / counts.sum()
-        record = {"name": column.name, "missing_share": float(shares[MISSING])}
+        record = InputRecord(
+            name=column.name, missing_share=float(shares[MISSING]), kind="category"
+        )
         if isinstance(column, CategoricalInput):
             levels = len(column.levels)
             pooled = float(shares[levels]) if column.pooled else 0.0
-            record |= {"kind": "category", "levels": levels, "pooled_share": pooled}
+            record["levels"], record["pooled_share"] = levels, pooled
         else:
-            record |= {"kind": column.kind.value, "bins": len(column.edges) + 1}
+            record["kind"], record["bins"] = column.kind.value, len(column.edges) + 1
         records.append(record)
     return records

@@ -3,13 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from daskforest.binning.schema import Schema
-from daskforest.config import DataOptions, required
-from daskforest.errors import InputError, suggest
+from daskforest.bags.by_row import ByRow
+from daskforest.bags.choice import bag_scheme
+from daskforest.bags.scheme import BagScheme
+from daskforest.binning.schema import Schema, Target
+from daskforest.config import TrainOptions, required
+from daskforest.errors import InputError
 from daskforest.kernels.routing import MAX_INPUTS
 from daskforest.monitor import Monitor
-from daskforest.sources.columns import Column, Kind
-from daskforest.sources.inference import as_id
+from daskforest.sources.columns import Column, Kind, find_column
+from daskforest.sources.inference import as_id, as_known_category, as_known_number
 
 
 @dataclass(frozen=True)
@@ -19,22 +22,25 @@ class Roles:
     inputs: tuple[Column, ...]
     categorical: tuple[bool, ...]
     ids: tuple[Column, ...]
+    bags: BagScheme
+    bag_columns: tuple[Column, ...]
 
     @property
     def outcome(self) -> tuple[Column, ...]:
         """The columns that decide whether a row is used."""
         return (self.target,) if self.weight is None else (self.target, self.weight)
 
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        """All that are read into blocks."""
+        return tuple({c.name: c for c in self.outcome + self.bag_columns + self.inputs}.values())
 
-def find_column(
-    columns: Mapping[str, Column], name: str, role: str, source_name: str = ""
-) -> Column:
-    if name not in columns:
-        listed = ", ".join(list(columns)[:20]) + (", …" if len(columns) > 20 else "")
-        hint = suggest(name, columns) or f" The columns are: {listed}."
-        lacks = f"{source_name} has" if source_name else "There is"
-        raise InputError(f'{lacks} no column "{name}" ({role}).{hint}')
-    return columns[name]
+
+def is_used(name: str, options: TrainOptions) -> bool:
+    """Whether training may read a column of that name."""
+    if name in (options.target, options.weight, *options.id, *bag_scheme(options).columns):
+        return True
+    return name not in options.drop and (name in options.features or not options.features)
 
 
 def input_columns(
@@ -49,7 +55,7 @@ def input_columns(
     )
 
 
-def assign_roles(columns: Mapping[str, Column], options: DataOptions, monitor: Monitor) -> Roles:
+def assign_roles(columns: Mapping[str, Column], options: TrainOptions, monitor: Monitor) -> Roles:
     target = find_column(columns, required(options.target, "target"), "option target").checked()
     weight = None
     if options.weight is not None:
@@ -98,4 +104,29 @@ def assign_roles(columns: Mapping[str, Column], options: DataOptions, monitor: M
         columns[name] if name in (target.name, options.weight) else as_id(columns[name]).checked()
         for name in dict.fromkeys(options.id)
     )
-    return Roles(target, weight, tuple(inputs), categorical, ids)
+    bags = bag_scheme(options)
+    bag_columns = tuple(columns[name] for name in bags.columns)
+    return Roles(target, weight, tuple(inputs), categorical, ids, bags, bag_columns)
+
+
+def validation_roles(
+    trained: Roles, schema: Schema, columns: Mapping[str, Column], source_name: str
+) -> Roles:
+    """Another table's columns in the roles of training."""
+    target = find_column(columns, schema.target.name, "the target", source_name)
+    target = _as_in_training(target, trained.target, schema.target)
+    if schema.target.labels is None and target.kind == Kind.TEXT:
+        raise InputError(f'{source_name}: the target "{target.name}" is text here.')
+    if weight := trained.weight:
+        weight = find_column(columns, weight.name, "the weight", source_name).checked()
+        if weight.kind != Kind.NUMBER:
+            raise InputError(f'{source_name}: the weight "{weight.name}" is {weight.kind} here.')
+    inputs = input_columns(schema, columns, source_name)
+    return Roles(target, weight, inputs, trained.categorical, (), ByRow(), ())
+
+
+def _as_in_training(column: Column, trained: Column, target: Target) -> Column:
+    if target.labels is None or column.cell_summary is None or trained.kind != Kind.TEXT:
+        return as_known_number(column).checked()
+    spelt = trained.cell_format
+    return as_known_category(column, target.labels, spelt.missing if spelt else None)

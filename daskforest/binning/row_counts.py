@@ -1,5 +1,6 @@
 """The first pass: which rows are used, and what the target is. Counts and sums are exact."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -35,10 +36,17 @@ class RowCounts:
     whole: bool = True
     # The weight of each value of the target; None if there are more than MAX_CLASSES.
     labels: dict[str, Fraction] | None = field(default_factory=dict)
+    label_rows: Counter[str] = field(default_factory=Counter)
 
     @property
     def rows_used(self) -> int:
         return sum(self.rows.values())
+
+    @property
+    def first_rows(self) -> dict[int, int]:
+        """The number of the first row of each partition that has any."""
+        filled = {index: rows for index, rows in sorted(self.rows.items()) if rows}
+        return dict(zip(filled, itertools.accumulate(filled.values(), initial=0), strict=False))
 
     @property
     def mean(self) -> float:
@@ -128,13 +136,14 @@ def _count(counts: RowCounts, table: pa.Table, roles: Roles, source_name: str) -
         counts.labels = None
         return
     sums = exact_sums(weights, groups, len(used))
-    _add_labels(counts, zip(labels.take(used).to_pylist(), sums, strict=True))
+    _add_labels(counts, zip(labels.take(used).to_pylist(), sums, np.bincount(groups), strict=True))
 
 
-def _add_labels(counts: RowCounts, weights: Iterable[tuple[str, Fraction]]) -> None:
+def _add_labels(counts: RowCounts, found: Iterable[tuple[str, Fraction, int]]) -> None:
     if counts.labels is not None:
-        for label, weight in weights:
+        for label, weight, rows in found:
             counts.labels[label] = counts.labels.get(label, Fraction(0)) + weight
+            counts.label_rows[label] += int(rows)
         if len(counts.labels) > MAX_CLASSES:
             counts.labels = None
 
@@ -152,7 +161,9 @@ def merge_row_counts(parts: Sequence[RowCounts]) -> RowCounts:
         if part.labels is None:
             total.labels = None
         else:
-            _add_labels(total, part.labels.items())
+            _add_labels(
+                total, ((name, w, part.label_rows[name]) for name, w in part.labels.items())
+            )
     total.rows = dict(rows)
     return total
 
@@ -164,6 +175,15 @@ def check_rows(counts: RowCounts, roles: Roles, location: str) -> None:
         raise InputError(
             f'{location}: there are no rows to use: in each the target "{roles.target.name}" is '
             "missing" + ("." if roles.weight is None else " or the weight is 0.")
+        )
+
+
+def check_classes(counts: RowCounts, target: Target, location: str) -> None:
+    """Of rows that a model is judged on."""
+    if target.labels and (unknown := sorted(set(counts.labels or ["…"]) - set(target.labels))):
+        raise InputError(
+            f'{location}: the target "{target.name}" has the class "{unknown[0]}", which the '
+            "training rows lack. Remove its rows, or add some to the training data."
         )
 
 

@@ -14,7 +14,7 @@ from daskforest.binning.exact import exact_sum
 from daskforest.binning.roles import Roles
 from daskforest.binning.row_counts import row_weights
 from daskforest.binning.schema import MAX_LEVELS, CategoricalInput, Input, NumericInput
-from daskforest.kernels.hashing import DRAWS, SAMPLE, bag_thresholds, drawn
+from daskforest.kernels.hashing import DRAWS, bag_thresholds, sampled
 from daskforest.sources.values import as_numbers, encode_labels
 
 # In integer sums a row weighs at least one unit, which is up to this share of the table's weight.
@@ -77,8 +77,8 @@ def take_sample(
     for stream in streams:
         row = first_row
         for table in stream:
-            chosen = np.flatnonzero(drawn(0, SAMPLE, 0, row, len(table), thresholds))
-            halving_draws = drawn(0, SAMPLE, 3, row, len(table), _HALVES)
+            chosen = np.flatnonzero(sampled(0, row, len(table), thresholds))
+            halving_draws = sampled(3, row, len(table), _HALVES)
             row += len(table)
             for name in columns.keys() & table.column_names:
                 category, seen = columns[name]

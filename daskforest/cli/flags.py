@@ -26,7 +26,8 @@ def flags(model: type[Options], without: Collection[str] = ()) -> Callable[[Comm
                 option = click.option(f"{flag}/--no-{flag[2:]}", default=None, help=text)
             else:
                 many = _is_list(field.annotation)
-                text += " Repeat for several." * many
+                if many:
+                    text += " Repeat for several."
                 if field.default not in (None, []):
                     text += f" [default: {field.default}]"
                 kind = "PATH" if name in PATH_OPTIONS else "VALUE"

@@ -2,8 +2,10 @@
 
 import atexit
 import gc
+import logging
 import signal
 import sys
+from traceback import format_exception
 from typing import NoReturn
 
 import click
@@ -14,13 +16,18 @@ from daskforest.cli.score import score
 from daskforest.cli.serve import serve
 from daskforest.cli.train import demo, train
 from daskforest.errors import InputError, RunError
+from daskforest.monitor import log
+from daskforest.urls import redacted
 from daskforest.version import __version__
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(__version__, prog_name="daskforest")
-def commands() -> None:
+@click.option("--debug", is_flag=True, help="Print the log, with the causes of errors.")
+def commands(debug: bool) -> None:
     """A random forest for data that outgrows one machine."""
+    if debug:
+        log.addHandler(logging.StreamHandler())
 
 
 for command in (demo, train, score, report, tree, serve, export):
@@ -44,5 +51,6 @@ def main() -> None:
 def _fail(error: Exception, status: int) -> NoReturn:
     from daskforest.report.console import printable
 
+    log.error("%s", printable(redacted("".join(format_exception(error)))))
     click.echo(f"Error: {printable(str(error))}", err=True)
     sys.exit(status)

@@ -24,7 +24,7 @@ def tree(run: str, index: int) -> None:
 
 def print_run(run: str) -> None:
     from daskforest.report.terminal import print_report
-    from daskforest.runs.reading import read_summary
-    from daskforest.runs.run import FIT_STATISTICS, IMPORTANCE, read_table
+    from daskforest.runs.files import FIT_STATISTICS, IMPORTANCE
+    from daskforest.runs.reading import read_file, read_summary
 
-    print_report(read_summary(run), read_table(run, IMPORTANCE), read_table(run, FIT_STATISTICS))
+    print_report(read_summary(run), read_file(run, IMPORTANCE), read_file(run, FIT_STATISTICS))

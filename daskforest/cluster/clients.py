@@ -11,12 +11,12 @@ from distributed import Client, LocalCluster, get_client, worker_client
 
 from daskforest.cluster.dask_pool import DaskPool
 from daskforest.cluster.forkserver import PRELOAD, start_method
+from daskforest.cluster.memory import check_memory
 from daskforest.cluster.pool import Pool
 from daskforest.cluster.scratch import Scratch
 from daskforest.config import ClusterOptions
 from daskforest.errors import InputError, RunError
 from daskforest.monitor import Monitor
-from daskforest.stages.shared.plan import check_memory
 
 # Ctrl-C reaches the workers too, and each would print a traceback. The driver closes them instead.
 _IGNORE_INTERRUPTS = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
@@ -61,10 +61,12 @@ def _remote_client(address: str, timeout: float) -> Iterator[Client]:
     try:
         client = Client(address, timeout=timeout, set_as_default=False)
     except (ValueError, TypeError, RuntimeError) as error:
-        raise InputError(f"Option scheduler = {address!r} cannot be used: {error}.{hint}") from None
+        raise InputError(
+            f"Option scheduler = {address!r} cannot be used: {error}.{hint}"
+        ) from error
     except OSError as error:
         cause = f"{error} ({error.__cause__})" if str(error.__cause__ or "") else error
-        raise RunError(f"Cannot reach the Dask scheduler at {address}: {cause}.{hint}") from None
+        raise RunError(f"Cannot reach the Dask scheduler at {address}: {cause}.{hint}") from error
     try:
         yield client
     finally:

@@ -6,25 +6,24 @@ for a dead worker for ever, so every wait here also watches the cluster's member
 
 import asyncio
 import concurrent.futures
-import contextlib
 import threading
 import time
 import uuid
 import weakref
+from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, cast
 
-import psutil
-from distributed import Client, KilledWorker
+from distributed import Client, Future, KilledWorker
 
 from daskforest.cluster.exchange import HeldResults
 from daskforest.cluster.lease import Lease, end_leases, run_task
 from daskforest.cluster.members import Members, start
-from daskforest.cluster.pool import Handle, Pool, RemoteResults, Worker
+from daskforest.cluster.pool import Divisible, Handle, Pool, RemoteResults, Reporter, T, Worker
 from daskforest.cluster.store import NotHeldError, WorkLostError
 from daskforest.config import ClusterOptions
 from daskforest.errors import InputError, RunError
-from daskforest.monitor import Monitor
+from daskforest.monitor import Monitor, log
 from daskforest.version import __version__
 
 _POLL_SECONDS = 0.25
@@ -37,17 +36,20 @@ class DaskPool(Pool):
         self._client = cast(Any, client)
         self._options, self._monitor = options, monitor
         self._members = Members(client, options.cluster_timeout)
-        self._leases: dict[str, tuple[Lease, Handle]] = {}
+        self._leases: dict[str, tuple[Lease, Future[int]]] = {}
+        self._machine_memory: dict[str, int] = {}  # by worker
+        self._unanswered = ""
         self._unfit: set[str] = set()
         self._begun = False
         # An error's traceback keeps handles alive, so those of abandoned work are released by hand.
-        self._handles: weakref.WeakValueDictionary[int, Handle] = weakref.WeakValueDictionary()
+        self._handles: weakref.WeakValueDictionary[int, Future[Any]]
+        self._handles = weakref.WeakValueDictionary()
         self._order = self._before_step = 0
         self.description = f"the Dask cluster at {self._client.scheduler.address}"
 
     def check_scheduler(self) -> None:
         """The scheduler unpickles every task, so it needs daskforest too."""
-        found = self._wait(lambda: self._client.run_on_scheduler(_version_probe()))
+        found, _ = self._wait(lambda: self._client.run_on_scheduler(_probe()))
         if found != __version__:
             raise InputError(_version_fault("The scheduler", found))
 
@@ -65,6 +67,7 @@ class DaskPool(Pool):
                 raise RunError(
                     f"{self.description[0].upper()}{self.description[1:]} {state}, and none "
                     f"joined in {self._options.cluster_timeout:g} s (option cluster_timeout)."
+                    + self._unanswered
                 )
             time.sleep(_POLL_SECONDS)
         self._begun = True
@@ -76,7 +79,7 @@ class DaskPool(Pool):
             if name not in members or handle.cancelled():
                 self._leases.pop(name)[1].release()
                 self.held.pop(name, None)
-        self._list_workers(members, members.keys() - self._unfit)
+        self._list_workers(members, set(self._leases))
         if joined := sorted(members.keys() - self._leases.keys() - self._unfit):
             for name in self._fit_for_work(joined):
                 lease = Lease(f"daskforest-lease-{uuid.uuid4().hex}", self._options.scratch)
@@ -85,29 +88,45 @@ class DaskPool(Pool):
         return bool(self.workers)
 
     def _list_workers(self, members: dict[str, Any], names: set[str]) -> None:
-        unlimited = psutil.virtual_memory().total // max(len(members), 1)
-        self.workers = [
-            Worker(name, members[name]["nthreads"], members[name]["memory_limit"] or unlimited)
-            for name in sorted(names)
-        ]
+        # Workers without a limit divide their machine between them.
+        neighbours = Counter(member["host"] for member in members.values())
+        self.workers = []
+        for name in sorted(names):
+            member = members[name]
+            unlimited = self._machine_memory[name] // neighbours[member["host"]]
+            memory = member["memory_limit"] or unlimited
+            self.workers.append(Worker(name, member["nthreads"], memory))
 
     def _fit_for_work(self, names: list[str]) -> list[str]:
-        probe = _version_probe()
-        answers = self._wait(lambda: self._client.run(probe, workers=names, on_error="ignore"))
-        for name, found in answers.items():
-            if found != __version__:
-                if not self._begun:
-                    raise InputError(_version_fault(f"Worker {name}", found))
-                self._unfit.add(name)
-                self._monitor.warn(_version_fault(f"Worker {name} is left out: it", found))
-        return [name for name in answers if name not in self._unfit]
+        probe, fit = _probe(), []
+        answers = self._wait(
+            lambda: self._client.run(probe, workers=names, on_error="return"), watched=names
+        )
+        for name, answer in answers.items():
+            if isinstance(answer, BaseException):
+                self._unanswered = f" Worker {name} could not be asked its version: {answer!r}."
+                log.warning(self._unanswered.strip(), exc_info=answer)
+                if not isinstance(answer, OSError):  # A worker that is out of reach may return.
+                    self._leave_out(name, f"it could not be asked its version ({answer!r}).")
+            elif answer[0] == __version__:
+                self._machine_memory[name] = answer[1]
+                fit.append(name)
+            elif self._begun:
+                self._leave_out(name, _version_fault("it", answer[0]))
+            else:
+                raise InputError(_version_fault(f"Worker {name}", answer[0]))
+        return fit
+
+    def _leave_out(self, name: str, why: str) -> None:
+        self._unfit.add(name)
+        self._monitor.warn(f"Worker {name} is left out: {why}")
 
     def recover(self, message: str) -> None:
         self._release(self._before_step)
         self._members.current(fresh=True)
         self._monitor.note(message)
 
-    def _track(self, handle: Handle) -> Handle:
+    def _track(self, handle: Future[T]) -> Handle[T]:
         self._order += 1
         self._handles[self._order] = handle
         return handle
@@ -117,7 +136,9 @@ class DaskPool(Pool):
             if order > after:
                 handle.release()
 
-    def submit(self, worker: str, function: Callable[..., Any], *arguments: Any) -> Handle:
+    def submit(
+        self, worker: str, function: Callable[..., T], *arguments: Any, name: str = ""
+    ) -> Handle[T]:
         self._members.check_connection()
         lease, lease_handle = self._leases[worker]
         try:
@@ -127,38 +148,42 @@ class DaskPool(Pool):
                 lease,
                 function,
                 *arguments,
-                key=f"{function.__name__.strip('_')}-{uuid.uuid4().hex}",
+                key=f"{name.replace(' ', '_') or function.__name__.strip('_')}-{uuid.uuid4().hex}",
                 workers=[worker],
                 priority=-self._order,
             )
-        except concurrent.futures.CancelledError:
-            raise WorkLostError("a worker died") from None
+        except concurrent.futures.CancelledError as error:
+            raise WorkLostError("a worker died") from error
         return self._track(handle)
 
-    def send(self, worker: str, value: Any) -> Handle:
+    def send(self, worker: str, value: T) -> Handle[T]:
         # Scattered data dies with its worker, but then so does the step that sent it.
+        timeout, since = self._options.cluster_timeout, time.monotonic()
         while True:
             try:
                 sent = self._wait(lambda: self._client.scatter([value], [worker], hash=False))
-            except TimeoutError:
+            except TimeoutError as error:
                 # Dask sends nothing to a paused worker. `current` ends a pause that is too long.
                 while self._members.current().get(worker, {}).get("status") == "paused":
                     time.sleep(_POLL_SECONDS)
+                    since = time.monotonic()
+                if time.monotonic() > since + timeout:
+                    raise RunError(
+                        f"Worker {worker} took no data for {timeout:g} s (option cluster_timeout)."
+                    ) from error
             except OSError as error:
-                raise WorkLostError(f"worker {worker} could not be reached ({error})") from None
+                raise WorkLostError(f"worker {worker} could not be reached ({error})") from error
             else:
                 return self._track(sent[0])
 
-    def offer(self, handles: Sequence[tuple[str, Handle]]) -> RemoteResults:
-        self.wait(handles)
+    def offer(self, tasks: Sequence[tuple[str, Handle[Divisible[T]]]]) -> RemoteResults[T]:
+        self.wait(tasks)
         keys: dict[str, list[str]] = {}
-        for worker, handle in handles:
-            keys.setdefault(worker, []).append(handle.key)
+        for worker, handle in tasks:
+            keys.setdefault(worker, []).append(str(cast(Future[object], handle).key))
         return HeldResults(keys)
 
-    def gather(
-        self, handles: Sequence[Handle], progress: Callable[[float], None] | None = None
-    ) -> list[Any]:
+    def gather(self, handles: Sequence[Handle[T]], progress: Reporter = None) -> list[T]:
         def tick() -> None:
             if progress:
                 progress(sum(handle.done() for handle in handles) / len(handles))
@@ -170,73 +195,83 @@ class DaskPool(Pool):
             return asyncio.shield(gathering)
 
         try:
-            results: list[Any] = self._wait(request, tick)
-        except (KilledWorker, concurrent.futures.CancelledError):
-            raise WorkLostError("a worker died") from None
+            results: list[T] = self._wait(request, tick)
+        except (KilledWorker, concurrent.futures.CancelledError) as error:
+            raise WorkLostError("a worker died") from error
         except NotHeldError:
             self.held.clear()  # A worker has come back, empty, under its old address.
             raise
         return results
 
-    def wait_for_one(self, handles: Sequence[Handle]) -> None:
+    def wait_for_one(self, handles: Sequence[Handle[object]]) -> None:
         ended = threading.Event()
-        for handle in handles:
+        for handle in cast(list[Future[object]], handles):
             handle.add_done_callback(lambda _: ended.set())
         while not ended.wait(_POLL_SECONDS):
             self._check_workers()
 
-    def succeeded(self, handle: Handle) -> bool:
-        return bool(handle.status == "finished")
+    def succeeded(self, handle: Handle[object]) -> bool:
+        return cast(Future[object], handle).status == "finished"
 
-    def adopt(self, frame: Any) -> list[Handle]:
-        return list(self._client.compute(frame.to_delayed()))
+    def compute(self, delayed: Sequence[Any]) -> list[Handle[object]]:
+        return [self._track(handle) for handle in self._client.compute(list(delayed))]
 
     def close(self) -> None:
         self._release(0)
         leases, self._leases = self._leases, {}
         keys = [lease.key for lease, _ in leases.values()]
         # Workers that do not hear this notice that their leases have ended.
-        with contextlib.suppress(Exception):
+        try:
             self._members.check_connection()
             ending = start(
-                self._client, lambda: self._client.run(end_leases, keys, on_error="ignore")
+                self._client, lambda: self._client.run(end_leases, keys, on_error="return")
             )
-            concurrent.futures.wait([ending], _CLOSE_SECONDS)
-            ending.cancel()
+            try:
+                for name, answer in ending.result(_CLOSE_SECONDS).items():
+                    if isinstance(answer, BaseException):
+                        log.warning("Worker %s did not end its lease.", name, exc_info=answer)
+            finally:
+                ending.cancel()
+        except (RunError, OSError, concurrent.futures.CancelledError):
+            log.warning("The workers could not be told that the run has ended.", exc_info=True)
         for _, handle in leases.values():
             handle.release()
 
     def _wait(
-        self, request: Callable[[], Awaitable[Any]], tick: Callable[[], None] = lambda: None
+        self,
+        request: Callable[[], Awaitable[Any]],
+        tick: Callable[[], None] = lambda: None,
+        watched: Sequence[str] = (),
     ) -> Any:
         pending = start(self._client, request)
         try:
             while not concurrent.futures.wait([pending], _POLL_SECONDS).done:
                 tick()
-                self._check_workers()
+                self._check_workers(watched)
             if pending.cancelled() or pending.exception():
                 # A loss shows as any kind of error in the request that it hits.
-                self._check_workers(fresh=True)
+                self._check_workers(watched, fresh=True)
             return pending.result()
         finally:
             pending.cancel()
 
-    def _check_workers(self, fresh: bool = False) -> None:
+    def _check_workers(self, watched: Sequence[str] = (), fresh: bool = False) -> None:
         members = self._members.current(fresh)
-        for worker in self.workers:
-            if worker.name not in members:
-                raise WorkLostError(f"worker {worker.name} was lost")
+        for name in (*watched, *(worker.name for worker in self.workers)):
+            if name not in members:
+                raise WorkLostError(f"worker {name} was lost")
 
 
-def _version_probe() -> Callable[[], str | None]:
+def _probe() -> Callable[[], tuple[str | None, int]]:
     # A nested function travels by value, so it also runs where daskforest is not installed.
-    def version() -> str | None:
+    def version_and_memory() -> tuple[str | None, int]:
+        memory = __import__("distributed.system").system.MEMORY_LIMIT
         try:
-            return str(__import__("daskforest.version").version.__version__)
+            return __import__("daskforest.version").version.__version__, memory
         except ImportError:
-            return None
+            return None, memory
 
-    return version
+    return version_and_memory
 
 
 def _version_fault(who: str, found: str | None) -> str:

@@ -26,6 +26,10 @@ def answer_requests(worker: Any) -> None:
     worker.handlers["daskforest_pieces"] = daskforest_pieces
 
 
+def stop_answering(worker: Any) -> None:
+    worker.handlers.pop("daskforest_pieces", None)
+
+
 @dataclass(frozen=True)
 class _Pieces:
     """Keeps Dask from serialising a list item by item."""
@@ -87,6 +91,6 @@ async def _pieces_of(
     except OSError as error:
         raise WorkLostError(
             f"worker {worker.address} could not reach worker {holder} ({error})"
-        ) from None
+        ) from error
     # A worker that has restarted under its address does not know the request.
     return answer["pieces"] if answer else None

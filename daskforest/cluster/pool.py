@@ -1,44 +1,61 @@
-"""Workers as the driver loops see them, whether they are Dask's or threads of this process.
+"""Workers as the stages see them, whether they are Dask's or threads of this process.
 
-Work is done in *steps*. A step submits tasks to named workers and gathers their results. It changes
-nothing on the driver until it has succeeded, so when a worker is lost the step is simply repeated.
+Work is done in *steps*. A step submits tasks to named workers and gathers their results. Any step
+can be repeated, and that is all that happens when a worker is lost.
 """
 
 import enum
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
 from daskforest.cluster.store import Key, Store, WorkLostError
-from daskforest.errors import RunError
+from daskforest.errors import RunError, counted
+from daskforest.monitor import log
 
+A = TypeVar("A")
 T = TypeVar("T")
-# A future result. As an argument of a task, or in a list that is one, it becomes its value.
-Handle: TypeAlias = Any
+P = TypeVar("P")
+R = TypeVar("R")
+T_co = TypeVar("T_co", covariant=True)
+Reporter: TypeAlias = Callable[[float], None] | None
 
 FAN_IN = 4
 _ATTEMPTS = 6
 
 
+class Handle(Protocol[T_co]):
+    """A future result. Among a task's arguments, also in a list or tuple, it becomes its value."""
+
+    def done(self) -> bool: ...
+    def result(self) -> T_co: ...
+
+
+class Resident(Protocol[A, T_co]):
+    """Items on the workers. A lost one is rebuilt."""
+
+    def place(self, pool: "Pool") -> Sequence[tuple[str, A]]:
+        """For each task, its worker and the address of its items there."""
+
+    @staticmethod
+    def read(store: Store, address: A, /) -> Iterable[T_co]: ...
+
+
+class Divisible(Protocol[T_co]):
+    def part(self, start: int, stop: int) -> T_co: ...
+
+
+class RemoteResults(Protocol[T_co]):
+    """Divisible results that stay where they were made."""
+
+    def parts(self, start: int, stop: int) -> Sequence[T_co]:
+        """In a task on any worker: that part of each result. Raises WorkLostError."""
+
+
 class Local(enum.Enum):
     STORE = enum.auto()  # As an argument of a task, it becomes the worker's Store.
-
-
-def call(store: Store, function: Callable[..., T], arguments: Sequence[Any]) -> T:
-    return function(*(store if value is Local.STORE else value for value in arguments))
-
-
-def done(_result: Any) -> None:
-    return None
-
-
-class RemoteResults(Protocol):
-    """Results that stay where they were made. Each has a method `part(start, stop)`."""
-
-    def parts(self, start: int, stop: int) -> list[Any]:
-        """In a task on any worker: that part of each result. Raises WorkLostError."""
 
 
 @dataclass(frozen=True)
@@ -63,10 +80,9 @@ class Pool(ABC):
         return [w.name for thread in range(most) for w in self.workers if thread < w.threads]
 
     def summary(self) -> str:
-        workers, threads = len(self.workers), len(self.threads)
-        text = f"Running on {self.description}: {workers} worker{'s' * (workers > 1)}, "
-        text += f"{threads} thread{'s' * (threads > 1)}."
-        return text + (f" Dashboard: {self.dashboard}" if self.dashboard else "")
+        size = f"{counted(len(self.workers), 'worker')}, {counted(len(self.threads), 'thread')}"
+        dashboard = f" Dashboard: {self.dashboard}" if self.dashboard else ""
+        return f"Running on {self.description}: {size}.{dashboard}"
 
     def attempt(self, doing: str, step: Callable[[], T]) -> T:
         # Replacing the workers one by one may cost an attempt for each.
@@ -76,53 +92,93 @@ class Pool(ABC):
                 self.refresh()
                 return step()
             except WorkLostError as lost:
+                log.warning("Work was lost while %s.", doing, exc_info=True)
                 cause = str(lost)
-            self.recover(f"While {doing}, {cause}." + " That step is done again." * bool(left))
+            again = " That step is done again." if left else ""
+            self.recover(f"While {doing}, {cause}.{again}")
         raise RunError(
             f"Workers were lost {attempts} times while {doing}; at last {cause}. A task that "
             "keeps killing its worker is usually short of memory: see the worker's log."
         )
 
-    def reduce(
-        self, handles: Sequence[tuple[str, Handle]], merge: Callable[..., Any], *last: Any
-    ) -> Any:
-        """Merge (worker, handle) pairs in a tree of tasks, and return the result.
+    def map(self, doing: str, task: Callable[[T], R], items: Sequence[T]) -> list[R]:
+        """The task's result for each item, from whichever thread is free."""
 
-        `last` is a function and its further arguments, to take the place of the final merge.
-        """
-        level = sorted(handles, key=lambda pair: pair[0])
-        while len(level) > FAN_IN:
-            groups = [level[i : i + FAN_IN] for i in range(0, len(level), FAN_IN)]
-            level = [(g[0][0], self.submit(g[0][0], merge, [h for _, h in g])) for g in groups]
-        function, *arguments = last or [merge]
-        return self.gather([self.submit(level[0][0], function, [h for _, h in level], *arguments)])[
-            0
-        ]
+        def start(worker: str, item: T) -> Handle[R]:
+            return self.submit(worker, _apply, task, self.send(worker, item), name=doing)
+
+        return self.attempt(doing, lambda: self.deal(start, items))
+
+    def map_reduce(
+        self,
+        doing: str,
+        data: Resident[A, T],
+        chunk: Callable[[Iterable[T]], P],
+        merge: Callable[[Sequence[P]], P],
+        finish: Callable[[Sequence[P]], R],
+        progress: Reporter = None,
+    ) -> R:
+        """Run `chunk` where the items are, then a tree of merges, of which `finish` is the last."""
+
+        def step() -> R:
+            places, job = data.place(self), self.broadcast(_Job(data.read, chunk, merge, finish))
+            level = [
+                (worker, self.submit(worker, _Job.on_items, job, Local.STORE, address, name=doing))
+                for worker, address in places
+            ]
+            if progress:
+                self.wait(level, progress)
+            level.sort(key=lambda pair: pair[0])
+            while len(level) > FAN_IN:
+                groups = [level[i : i + FAN_IN] for i in range(0, len(level), FAN_IN)]
+                level = [
+                    (g[0][0], self.submit(g[0][0], _Job.merging, job, [h for _, h in g]))
+                    for g in groups
+                ]
+            last = level[0][0] if level else self.threads[0]
+            result: Handle[R] = self.submit(last, _Job.finishing, job, [h for _, h in level])
+            return self.gather([result])[0]
+
+        return self.attempt(doing, step)
+
+    def on_every_worker(self, doing: str, function: Callable[..., R], *arguments: Any) -> list[R]:
+        def step() -> list[R]:
+            return self.gather([self.submit(w.name, function, *arguments) for w in self.workers])
+
+        return self.attempt(doing, step)
+
+    def drop(self, doing: str, keys: list[Key]) -> None:
+        for held in self.held.values():
+            held.difference_update(keys)
+        self.on_every_worker(doing, Store.drop, Local.STORE, keys)
 
     def deal(
-        self, calls: Sequence[tuple[Any, ...]], progress: Callable[[float], None]
-    ) -> list[Any]:
-        """Results of (function, *arguments) that any worker can run. A faster one takes more."""
-        results: dict[int, Any] = {}
-        running: dict[int, tuple[str, Handle]] = {}
+        self, start: Callable[[str, T], Handle[R]], items: Sequence[T], progress: Reporter = None
+    ) -> list[R]:
+        """In a step: start a task for each item on any worker. A faster one takes more."""
+        results: dict[int, R] = {}
+        running: dict[int, tuple[str, Handle[R]]] = {}
         # A second task waits on each thread, so that none idles while the driver answers.
         free, started = self.threads * 2, 0
-        while len(results) < len(calls):
-            for worker in free[: len(calls) - started]:
-                running[started] = worker, self.submit(worker, *calls[started])
+        while len(results) < len(items):
+            for worker in free[: len(items) - started]:
+                running[started] = worker, start(worker, items[started])
                 started += 1
             self.wait_for_one([handle for _, handle in running.values()])
             ended = {i: running.pop(i) for i in list(running) if running[i][1].done()}
             results.update(zip(ended, self.gather([h for _, h in ended.values()]), strict=True))
             free = [worker for worker, _ in ended.values()]
-            progress(len(results) / len(calls))
-        return [results[index] for index in range(len(calls))]
+            if progress:
+                progress(len(results) / len(items))
+        return [results[index] for index in range(len(items))]
 
-    def drop(self, keys: list[Key]) -> None:
-        """A step that frees these items on every worker."""
-        for held in self.held.values():
-            held.difference_update(keys)
-        self.gather([self.submit(w.name, Store.drop, Local.STORE, keys) for w in self.workers])
+    def broadcast(self, value: T) -> Handle[T]:
+        """One copy of a value for many tasks. A copy in each would swell the scheduler."""
+        return self.send(self.threads[0], value)
+
+    def wait(self, tasks: Sequence[tuple[str, Handle[object]]], progress: Reporter = None) -> None:
+        """Follow tasks whose results stay on the workers."""
+        self.gather([self.submit(worker, _done, handle) for worker, handle in tasks], progress)
 
     def roll_call(self) -> tuple[Worker, ...]:
         """A step that lists the workers, including any that have only just joined."""
@@ -135,39 +191,58 @@ class Pool(ABC):
         """Abandon the tasks of a step that has failed."""
 
     @abstractmethod
-    def submit(self, worker: str, function: Callable[..., Any], *arguments: Any) -> Handle: ...
+    def submit(
+        self, worker: str, function: Callable[..., T], *arguments: Any, name: str = ""
+    ) -> Handle[T]: ...
 
     @abstractmethod
-    def send(self, worker: str, value: Any) -> Handle:
+    def send(self, worker: str, value: T) -> Handle[T]:
         """Put a large value on one worker, from which tasks anywhere can take it."""
 
-    def broadcast(self, value: Any) -> Handle:
-        """One copy of a value for many tasks. A copy in each would swell the scheduler."""
-        return self.send(self.threads[0], value)
-
-    def wait(
-        self, handles: Sequence[tuple[str, Handle]], progress: Callable[[float], None] | None = None
-    ) -> None:
-        """Follow tasks whose results stay on the workers."""
-        self.gather([self.submit(worker, done, handle) for worker, handle in handles], progress)
-
     @abstractmethod
-    def offer(self, handles: Sequence[tuple[str, Handle]]) -> RemoteResults:
+    def offer(self, tasks: Sequence[tuple[str, Handle[Divisible[T]]]]) -> RemoteResults[T]:
         """Wait for tasks, and offer their results for as long as the caller keeps the handles."""
 
     @abstractmethod
-    def gather(
-        self, handles: Sequence[Handle], progress: Callable[[float], None] | None = None
-    ) -> list[Any]:
+    def gather(self, handles: Sequence[Handle[T]], progress: Reporter = None) -> list[T]:
         """Wait for results. Raises the tasks' errors, and WorkLostError."""
 
     @abstractmethod
-    def wait_for_one(self, handles: Sequence[Handle]) -> None:
+    def wait_for_one(self, handles: Sequence[Handle[object]]) -> None:
         """Until one of them has ended, well or not. Raises WorkLostError."""
 
     @abstractmethod
-    def succeeded(self, handle: Handle) -> bool: ...
+    def succeeded(self, handle: Handle[object]) -> bool: ...
 
     @abstractmethod
-    def adopt(self, frame: Any) -> list[Handle]:
-        """The partitions of a Dask frame."""
+    def compute(self, delayed: Sequence[Any]) -> list[Handle[object]]:
+        """Start computing Dask's delayed values."""
+
+
+@dataclass(frozen=True)
+class _Job(Generic[A, T, P, R]):
+    read: Callable[[Store, A], Iterable[T]]
+    chunk: Callable[[Iterable[T]], P]
+    merge: Callable[[Sequence[P]], P]
+    finish: Callable[[Sequence[P]], R]
+
+    def on_items(self, store: Store, address: A) -> P:
+        return self.chunk(self.read(store, address))
+
+    def merging(self, parts: Sequence[P]) -> P:
+        return self.merge(parts)
+
+    def finishing(self, parts: Sequence[P]) -> R:
+        return self.finish(parts)
+
+
+def call(store: Store, function: Callable[..., T], arguments: Sequence[Any]) -> T:
+    return function(*(store if value is Local.STORE else value for value in arguments))
+
+
+def _apply(task: Callable[[T], R], item: T) -> R:
+    return task(item)
+
+
+def _done(_result: object) -> None:
+    return None

@@ -30,7 +30,7 @@ class Scratch:
             raise InputError(
                 f"Cannot use the scratch folder {self._parent} on {socket.gethostname()}: "
                 f"{error.strerror}. Pass --scratch to choose another."
-            ) from None
+            ) from error
 
     def close(self) -> None:
         self._lock.release()

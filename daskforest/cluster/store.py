@@ -4,20 +4,18 @@ Dask's spilling would thrash on repeated sweeps, and memory maps count against a
 files are read back whole, an item at a time. The driver can rebuild anything that is here.
 """
 
-import errno
 import math
 import pickle
 import shutil
 import tempfile
 import threading
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from daskforest.errors import RunError
+from daskforest.errors import RunError, if_disk_is_full
 
 Key = tuple[str, int]  # what it is, and its number
 CHUNK_BYTES = 16 << 20
@@ -33,17 +31,15 @@ class NotHeldError(WorkLostError):
 
 @dataclass(frozen=True)
 class StoreLimit:
-    """How one kind of item is kept."""
-
-    memory: int  # bytes in memory on each worker
-    total: int  # bytes over all workers, for messages
+    memory: int  # an item goes to disk if the store would then hold more bytes, of any kind
+    total: int  # bytes of such items over all workers, for messages
 
 
 class Store:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._items: dict[Key, list[Any]] = {}
-        self._used: Counter[str] = Counter()
+        self._used = 0
         self._lock = threading.Lock()
 
     def free_disk(self) -> tuple[str, int]:
@@ -56,17 +52,17 @@ class Store:
         kept: list[Any] = []
         try:
             for item in items:
-                kept.append(self._keep(key[0], item, limit))
+                kept.append(self._keep(item, limit))
         except BaseException:
-            self._free(key[0], kept)
+            self._free(kept)
             raise
         if self._items.setdefault(key, kept) is not kept:
-            self._free(key[0], kept)
+            self._free(kept)
 
-    def _keep(self, kind: str, item: Any, limit: StoreLimit) -> Any:
+    def _keep(self, item: Any, limit: StoreLimit) -> Any:
         with self._lock:
-            if self._used[kind] + item.nbytes <= limit.memory:
-                self._used[kind] += item.nbytes
+            if self._used + item.nbytes <= limit.memory:
+                self._used += item.nbytes
                 return item
         need = f"The workers need {math.ceil(limit.total / 1e6):,} MB between them."
         with self.new_file(need) as file:
@@ -76,16 +72,12 @@ class Store:
     @contextmanager
     def new_file(self, need: str) -> Iterator[IO[bytes]]:
         """A file to write, which goes with the store. `need` says why, if the disk is full."""
-        try:
-            with tempfile.NamedTemporaryFile(dir=self._folder, delete=False) as file:
-                yield file
-        except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-                raise
-            raise RunError(
-                f"The scratch disk at {self._folder.parent} is full. {need} "
-                "Free some, or pass --scratch."
-            ) from None
+        full = f"The scratch disk at {self._folder.parent} is full. {need}"
+        with (
+            if_disk_is_full(f"{full} Free some, or pass --scratch."),
+            tempfile.NamedTemporaryFile(dir=self._folder, delete=False) as file,
+        ):
+            yield file
 
     def take_chunk(self, name: str, index: int) -> bytes:
         """Part of a file from `new_file`. The last is short, and removes the file."""
@@ -113,15 +105,15 @@ class Store:
 
     def drop(self, keys: Iterable[Key]) -> None:
         for key in keys:
-            self._free(key[0], self._items.pop(key, ()))
+            self._free(self._items.pop(key, ()))
 
-    def _free(self, kind: str, items: Iterable[Any]) -> None:
+    def _free(self, items: Iterable[Any]) -> None:
         for item in items:
             if isinstance(item, Path):
                 item.unlink(missing_ok=True)
             else:
                 with self._lock:
-                    self._used[kind] -= item.nbytes
+                    self._used -= item.nbytes
 
 
 def fetch(store: Store, key: Key) -> list[Any]:

@@ -4,11 +4,20 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, cast
 
 import psutil
 
-from daskforest.cluster.pool import Handle, Pool, RemoteResults, Worker, call
+from daskforest.cluster.pool import (
+    Divisible,
+    Handle,
+    Pool,
+    RemoteResults,
+    Reporter,
+    T,
+    Worker,
+    call,
+)
 from daskforest.cluster.scratch import Scratch
 from daskforest.cluster.store import Store
 
@@ -20,19 +29,21 @@ class ThreadPool(Pool):
         self.workers = [Worker("this process", threads, psutil.virtual_memory().available)]
         self.description = "threads of this process"
 
-    def submit(self, worker: str, function: Callable[..., Any], *arguments: Any) -> Handle:
+    def submit(
+        self, worker: str, function: Callable[..., T], *arguments: Any, name: str = ""
+    ) -> Handle[T]:
         # Tasks start in order and only wait for earlier ones, so this cannot deadlock.
-        return self._executor.submit(lambda: call(self._store, function, _values(list(arguments))))
+        return self._executor.submit(lambda: call(self._store, function, _values(arguments)))
 
-    def send(self, worker: str, value: Any) -> Handle:
-        return value
+    def send(self, worker: str, value: T) -> Handle[T]:
+        sent: Future[T] = Future()
+        sent.set_result(value)
+        return sent
 
-    def offer(self, handles: Sequence[tuple[str, Handle]]) -> RemoteResults:
-        return _Results(self.gather([handle for _, handle in handles]))
+    def offer(self, tasks: Sequence[tuple[str, Handle[Divisible[T]]]]) -> RemoteResults[T]:
+        return _Results(self.gather([handle for _, handle in tasks]))
 
-    def gather(
-        self, handles: Sequence[Handle], progress: Callable[[float], None] | None = None
-    ) -> list[Any]:
+    def gather(self, handles: Sequence[Handle[T]], progress: Reporter = None) -> list[T]:
         results = []
         for handle in handles:
             results.append(handle.result())
@@ -40,29 +51,27 @@ class ThreadPool(Pool):
                 progress(len(results) / len(handles))
         return results
 
-    def wait_for_one(self, handles: Sequence[Handle]) -> None:
-        wait(handles, return_when=FIRST_COMPLETED)
+    def wait_for_one(self, handles: Sequence[Handle[object]]) -> None:
+        wait(cast(list[Future[object]], handles), return_when=FIRST_COMPLETED)
 
-    def succeeded(self, handle: Handle) -> bool:
-        return bool(handle.done() and not handle.exception())
+    def succeeded(self, handle: Handle[object]) -> bool:
+        return handle.done() and not cast(Future[object], handle).exception()
 
-    def adopt(self, frame: Any) -> list[Handle]:
-        return [
-            self._executor.submit(part.compute, scheduler="sync") for part in frame.to_delayed()
-        ]
+    def compute(self, delayed: Sequence[Any]) -> list[Handle[object]]:
+        return [self._executor.submit(value.compute, scheduler="sync") for value in delayed]
 
 
 @dataclass(frozen=True)
-class _Results:
-    values: list[Any]
+class _Results(Generic[T]):
+    values: list[Divisible[T]]
 
-    def parts(self, start: int, stop: int) -> list[Any]:
+    def parts(self, start: int, stop: int) -> list[T]:
         return [value.part(start, stop) for value in self.values]
 
 
 def _values(argument: Any) -> Any:
-    if isinstance(argument, list):
-        return [_values(item) for item in argument]
+    if type(argument) in (list, tuple):
+        return type(argument)(map(_values, argument))
     return argument.result() if isinstance(argument, Future) else argument
 
 

@@ -1,6 +1,6 @@
 """Confusion matrix, ROC, lift and calibration, from counts that add up over blocks."""
 
-from typing import Any
+from typing import Literal, TypedDict
 
 import numpy as np
 
@@ -9,6 +9,23 @@ from daskforest.arrays import Array
 _SCORE_BINS = 1 << 14
 _CURVE_POINTS = 200
 _GROUPS = 10
+
+Measure = Literal["average_square_error", "misclassification", "log_loss", "auc", "rmse", "r2"]
+
+
+class FitFigures(TypedDict, total=False):
+    """Those that the target has."""
+
+    average_square_error: float
+    misclassification: float
+    log_loss: float
+    auc: float
+    rmse: float
+    r2: float | None
+    confusion: list[list[float]]
+    roc: dict[str, list[float]]
+    lift: dict[str, list[float]]
+    calibration: dict[str, list[float]]
 
 
 def count_outcomes(predictions: Array, target: Array, weights: Array, mean: float) -> Array:
@@ -32,7 +49,7 @@ def count_outcomes(predictions: Array, target: Array, weights: Array, mean: floa
     return np.concatenate(parts, dtype=float)
 
 
-def describe_outcomes(outcomes: Array, outputs: int, square_error: float) -> dict[str, Any]:
+def describe_outcomes(outcomes: Array, outputs: int, square_error: float) -> FitFigures:
     """The figures and curves of a set of predictions, as summary.json holds them."""
     if outputs == 1:
         weight, summed, squares = outcomes
@@ -40,7 +57,7 @@ def describe_outcomes(outcomes: Array, outputs: int, square_error: float) -> dic
         # Equal targets leave a variance of rounding error.
         r2 = float(1 - square_error / variance) if variance > 1e-13 * squares / weight else None
         return {"rmse": float(np.sqrt(square_error)), "r2": r2}
-    described = {"confusion": outcomes[: outputs**2].reshape(outputs, outputs).tolist()}
+    described = FitFigures(confusion=outcomes[: outputs**2].reshape(outputs, outputs).tolist())
     if outputs == 2:
         by_score = outcomes[4:].reshape(3, -1)[:, ::-1]
         if by_score[:2].sum(axis=1).all():
@@ -58,7 +75,7 @@ def mean_square(outcomes: Array) -> float:
     return float(outcomes[2] / outcomes[0])
 
 
-def _curves(others: Array, events: Array, scores: Array) -> dict[str, Any]:
+def _curves(others: Array, events: Array, scores: Array) -> FitFigures:
     """From bins in falling order of score. The event is the second class."""
     weights = others + events
     false, true, depth = (np.append(0, np.cumsum(a) / a.sum()) for a in (others, events, weights))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
@@ -27,6 +27,12 @@ class DependenceGrid:
     examples: Array
     features: list[int]
     bins: list[Array]
+
+
+class Dependence(TypedDict):
+    name: str
+    values: list[str | float | None]  # None stands for missing
+    predictions: list[list[float]]
 
 
 def dependence_grid(
@@ -72,8 +78,7 @@ def sum_dependence(trees: Iterable[Tree], scale: SumScale, grid: DependenceGrid)
 
 def describe_dependence(
     schema: Schema, typical: Mapping[str, Array], grid: DependenceGrid, means: Array
-) -> list[dict[str, Any]]:
-    """A record for each input, as summary.json holds them. A value of None stands for missing."""
+) -> list[Dependence]:
     parts = np.split(means, np.cumsum([len(bins) for bins in grid.bins])[:-1])
     return [
         {

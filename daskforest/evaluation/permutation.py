@@ -1,11 +1,14 @@
-"""Permutation importance and random branch assignment, for one tree and one block."""
+"""Permutation importance and random branch assignment."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from daskforest.arrays import Array
-from daskforest.kernels.layout import MISSING, MISSING_LEFT, KernelSettings, Rows
+from daskforest.evaluation.importance import Importance, measures
+from daskforest.evaluation.statistic import HELD_OUT, EvaluationSettings, RoutedTree
+from daskforest.kernels.layout import MISSING, MISSING_LEFT
 from daskforest.kernels.permutation import (
     BOTH,
     BRANCHED,
@@ -22,7 +25,7 @@ from daskforest.kernels.permutation import (
 )
 from daskforest.model.tree import Tree
 
-METHODS = ("permutation", "rba")
+METHODS = {"permutation": ("Permutation", PERMUTED), "rba": ("RBA", BRANCHED)}
 _DRAWS = 1 << DRAW_BITS
 
 
@@ -51,25 +54,27 @@ class BinSampler:
         return Permutation(spans, self.limits, self.guide)
 
 
-def loss_rises(
-    sampler: BinSampler,
-    rules: KernelSettings,
-    tree: Tree,
-    index: int,
-    values: Array,
-    rows: Rows,
-    leaves: Array,
-    bags: Array,
-) -> Array:
-    """[METHODS, input, measure]: the rise in the summed loss of the block's out-of-bag rows."""
-    assert len(bags) <= MAX_BLOCK_ROWS
-    losses = Losses(_loss_table(values), rules.fixed.class_weights)
-    held_out, inputs = np.flatnonzero(bags == 0), len(rules.categorical)
-    how, strayed = sampler.permutation(tree), np.zeros(inputs * TILE, np.uint16)
-    rises = np.zeros((BOTH + 1, inputs, 2))
-    add_rises(tree.routes, how, losses, rows, leaves, held_out, rules.seed, index, strayed, rises)
-    by_method: Array = rises[[PERMUTED, BRANCHED]] + rises[BOTH]
-    return by_method
+class LossRise(Importance):
+    """The rise in the loss of a tree's out-of-bag rows when an input is taken away."""
+
+    def __init__(
+        self, settings: EvaluationSettings, asked: Sequence[str], bin_counts: Array, seed: int
+    ) -> None:
+        methods = [METHODS[name] for name in METHODS if name in asked]
+        self.settings, self._sampler, self._seed = settings, BinSampler.of(bin_counts), seed
+        self.columns = [title + name for title, _ in methods for name in measures(settings)]
+        self._methods = [code for _, code in methods]
+
+    def of_tree(self, routed: RoutedTree) -> tuple[Array, Array]:
+        assert len(routed.bags) <= MAX_BLOCK_ROWS
+        tree, inputs = routed.tree, self.settings.inputs
+        losses = Losses(_loss_table(routed.values), self.settings.class_weights)
+        how, strayed = self._sampler.permutation(tree), np.zeros(inputs * TILE, np.uint16)
+        rows = routed.rows, routed.leaves, routed.held_out[0]
+        rises = np.zeros((BOTH + 1, inputs, 2))
+        add_rises(tree.routes, how, losses, *rows, self._seed, routed.number, strayed, rises)
+        sums = np.hstack(rises[self._methods] + rises[BOTH])
+        return sums, np.full(len(self.columns), routed.sizes[HELD_OUT])
 
 
 def _loss_table(values: Array) -> Array:

@@ -2,12 +2,12 @@
 
 import re
 import string
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import pandas as pd
 
 from daskforest.config import ScoreOptions
+from daskforest.report.summary import Changes
 from daskforest.report.tables import (
     MEASURES,
     cell_text,
@@ -18,8 +18,8 @@ from daskforest.report.tables import (
     rare_events,
     some_tree_counts,
 )
-from daskforest.runs.reading import read_summary
-from daskforest.runs.run import FIT_STATISTICS, IMPORTANCE, read_table
+from daskforest.runs.files import FIT_STATISTICS, IMPORTANCE
+from daskforest.runs.reading import read_file, read_summary
 
 _PUNCTUATION = re.compile(f"[{re.escape(string.punctuation)}]")
 _MOST_ROWS = 200
@@ -68,7 +68,7 @@ def run_artifacts(folder: str, outcome: str) -> list[Artifact]:
     from daskforest.flows.charts import fit_chart, importance_chart
 
     summary = read_summary(folder)
-    importance, fit = read_table(folder, IMPORTANCE), read_table(folder, FIT_STATISTICS)
+    importance, fit = read_file(folder, IMPORTANCE), read_file(folder, FIT_STATISTICS)
     where = card(escaped(outcome), "Run folder:", escaped(folder))
     warnings = [f"**Warning:** {escaped(warning)}" for warning in summary["warnings"]]
     leaders = map(escaped, importance["Variable"].head(3))
@@ -101,7 +101,7 @@ def run_artifacts(folder: str, outcome: str) -> list[Artifact]:
     return pages
 
 
-def _changes(changes: Mapping[str, Any]) -> Artifact:
+def _changes(changes: Changes) -> Artifact:
     before, now = changes["rows"]
     moved = [escaped(move["name"]) for move in changes["importance"]]
     return _page(

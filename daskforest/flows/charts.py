@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from daskforest.evaluation.tables import ranking_measure
+from daskforest.evaluation.importance import ranking_measure
 from daskforest.report.tables import cell_text
 
 _MOST_BARS = 20

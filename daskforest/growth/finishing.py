@@ -12,7 +12,7 @@ from daskforest.growth.frontier import NodeBatch, TreeTop
 from daskforest.growth.settings import GrowthSettings
 from daskforest.kernels.entries import cell_width, subtree_buffers
 from daskforest.kernels.gathering import copy_by_node, list_in_batch
-from daskforest.kernels.layout import NUMERIC_RULES, SUBSET_BYTES, KernelSettings, Nodes, Rows
+from daskforest.kernels.layout import NUMERIC_RULES, SUBSET_BYTES, KernelSettings, Nodes
 from daskforest.kernels.routing import MAX_NODES
 from daskforest.kernels.subtree import grow_subtree
 from daskforest.model.pruning import prune
@@ -23,27 +23,21 @@ from daskforest.model.tree import PackedTree, Tree
 class Gathered:
     """One block's in-bag rows for a run of a batch's nodes, in their order."""
 
-    node_indices: range
+    nodes: range  # their indices in the batch
     starts: Array  # int64[nodes + 1]
     block: Block
     bags: Array
 
     def part(self, start: int, stop: int) -> "Gathered | None":
         """The rows of the nodes from start to stop, if it has any."""
-        node_indices = range(max(start, self.node_indices.start), min(stop, self.node_indices.stop))
-        if not node_indices:
+        nodes = range(max(start, self.nodes.start), min(stop, self.nodes.stop))
+        if not nodes:
             return None
-        starts = self.starts[
-            node_indices.start - self.node_indices.start : node_indices.stop
-            - self.node_indices.start
-            + 1
-        ]
+        starts = self.starts[nodes.start - self.nodes.start : nodes.stop - self.nodes.start + 1]
         low, high = starts[0], starts[-1]
         if low == high:
             return None
-        return Gathered(
-            node_indices, starts - low, self.block.slice(low, high), self.bags[low:high]
-        )
+        return Gathered(nodes, starts - low, self.block.slice(low, high), self.bags[low:high])
 
 
 def finishing_bytes(settings: KernelSettings) -> int:
@@ -57,31 +51,29 @@ def gather(
     for block in blocks:
         rows, listed = block.rows(), np.empty((len(block), 3), np.int32)
         for index, tree in enumerate(batch.paths.trees):
-            node_indices = range(*np.searchsorted(batch.trees, [tree, tree + 1]))
+            nodes = range(*np.searchsorted(batch.trees, [tree, tree + 1]))
             counts = np.zeros(len(batch) + 1, np.int64)
             size = list_in_batch(batch.paths, index, settings, rows, listed, counts[1:])
             starts = np.cumsum(counts)
             bins = np.empty((size, block.bins.shape[1]), np.uint8)
-            out = Rows(0, bins, np.empty(size), np.empty(size if len(block.weight) else 0))
+            copy = Block(0, bins, np.empty(size), np.empty(size if len(block.weight) else 0))
             bags = np.empty(size, np.uint8)
-            copy_by_node(rows, listed[:size], starts.copy(), out, bags)
-            copy = Block(0, bins, out.target.astype(block.target.dtype), out.weight)
-            yield Gathered(
-                node_indices, starts[node_indices.start : node_indices.stop + 1], copy, bags
-            )
+            copy_by_node(rows, listed[:size], starts.copy(), copy.rows(), bags)
+            copy = Block(0, bins, copy.target.astype(block.target.dtype), copy.weight)
+            yield Gathered(nodes, starts[nodes.start : nodes.stop + 1], copy, bags)
 
 
 def finish(
-    gathered: Sequence[Gathered], batch: NodeBatch, node_indices: range, growth: GrowthSettings
+    gathered: Sequence[Gathered], batch: NodeBatch, nodes: range, growth: GrowthSettings
 ) -> Iterator[Nodes]:
     """The subtree of each of these nodes of the batch."""
     settings = growth.kernel
-    most = int(batch.rows[node_indices.start : node_indices.stop].max(initial=0))
+    most = int(batch.rows[nodes.start : nodes.stop].max(initial=0))
     buffers = subtree_buffers(settings, most)
     feature, rule, left = np.empty((3, 2 * most), np.int32)
     sums = np.empty((2 * most, cell_width(settings)), np.int64)
     out = Nodes(feature, rule, left, np.empty((most, SUBSET_BYTES), np.uint8), sums)
-    for node_index in node_indices:
+    for node_index in nodes:
         parts = [part for whole in gathered if (part := whole.part(node_index, node_index + 1))]
         if not parts:  # An empty bag.
             yield _stump(np.zeros(settings.lanes, np.int64)).nodes

@@ -7,11 +7,13 @@ from fractions import Fraction
 import numpy as np
 
 from daskforest.arrays import Array
+from daskforest.bags.scheme import Bags
+from daskforest.binning.roles import Roles
 from daskforest.binning.row_counts import LARGEST, RowCounts
 from daskforest.binning.schema import CategoricalInput, Schema, Target
 from daskforest.config import ModelOptions
 from daskforest.errors import InputError, suggest
-from daskforest.kernels.hashing import MAX_BAG_COUNT, bag_thresholds
+from daskforest.kernels.hashing import MAX_BAG_COUNT
 from daskforest.kernels.layout import (
     ENTROPY,
     GINI,
@@ -45,6 +47,10 @@ class GrowthSettings:
     @property
     def entropy(self) -> bool:
         return self.kernel.criterion == ENTROPY
+
+    @property
+    def bags(self) -> Bags:
+        return Bags(self.kernel.seed, self.kernel.bag)
 
 
 def criterion_name(options: ModelOptions, target: Target) -> str:
@@ -84,14 +90,14 @@ def features_tried(options: ModelOptions, inputs: int) -> int:
 
 
 def growth_settings(
-    options: ModelOptions, schema: Schema, counts: RowCounts, deviation: Fraction, weighted: bool
+    options: ModelOptions, schema: Schema, roles: Roles, counts: RowCounts, deviation: Fraction
 ) -> GrowthSettings:
     labels = schema.target.labels or ()
     totals = [(counts.labels or {})[label] for label in labels]
     class_weights = _class_weights(options, labels, totals)
     totals = [total * Fraction(w) for total, w in zip(totals, class_weights, strict=True)]
     weight = sum(totals) if labels else counts.weight
-    weight_scale = _scale(weight) if weighted or options.class_weight else 1.0
+    weight_scale = _scale(weight) if roles.weight or options.class_weight else 1.0
     centre, target_scale = 0.0, 1.0
     if labels:
         table_sums = [int(total * Fraction(weight_scale)) for total in totals]
@@ -102,7 +108,7 @@ def growth_settings(
         target_scale = _scale(2 * deviation) / weight_scale if deviation else 1.0
         table_sums = [int(weight * Fraction(weight_scale))]
         table_sums.append(round((counts.mean - centre) * target_scale * table_sums[0]))
-    bag_weight = options.bag_fraction * float(weight) * weight_scale
+    bag_weight = roles.bags.fraction * float(weight) * weight_scale
     row_weight = min(1.0, float(weight / counts.rows_used)) * weight_scale
     level_weight = np.clip(_LEVEL_FRACTION * bag_weight, *np.multiply(_LEVEL_ROWS, row_weight))
     many_levels = [
@@ -113,7 +119,7 @@ def growth_settings(
     scale = SumScale(len(labels), weight_scale, centre, target_scale)
     settings = KernelSettings(
         seed=options.random_state,
-        bag=bag_thresholds(options.bag_fraction, options.bootstrap),
+        bag=roles.bags.thresholds([counts.label_rows[label] for label in labels]),
         criterion=CRITERIA[criterion_name(options, schema.target)],
         lanes=scale.lanes,
         max_features=features_tried(options, len(schema.inputs)),

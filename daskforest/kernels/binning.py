@@ -38,6 +38,8 @@ def checksum(block: Rows) -> int:
         key = combine(combine(block.first + i, 0), target[i])
         if len(weight):
             key = combine(key, weight[i])
+        if len(block.keys):
+            key = combine(key, block.keys[i])
         for word in range(words.shape[1]):
             key = combine(key, words[i, word])
         total += key

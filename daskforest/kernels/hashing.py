@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from daskforest.arrays import Array
-from daskforest.kernels.jit import i64, inline, kernel, u64
+from daskforest.kernels.jit import i64, inline, kernel, routine, u64
+from daskforest.kernels.layout import Rows
 
 # Streams keep the different uses of one seed apart.
 BAG, ORDER, SAMPLE, PERMUTATION = range(4)
@@ -52,33 +53,40 @@ def bag_thresholds(fraction: float, bootstrap: bool) -> Array:
 
 
 @inline
-def bag_count(value: int, thresholds: Array) -> Any:
-    # Counts above 4 are rare, so the loop's branch is well predicted.
-    count = i64(value >= thresholds[0]) + i64(value >= thresholds[1])
-    count += i64(value >= thresholds[2]) + i64(value >= thresholds[3])
-    while value >= thresholds[u64(count)]:
-        count += 1
-    return count
+def _draw_row(key: int, block: Rows, row: int) -> Any:
+    return draw(key, block.keys[u64(row)] if len(block.keys) else block.first + row)
+
+
+@routine
+def draw_rows(key: int, thresholds: Array, block: Rows, start: int, counts: Array) -> None:
+    """How often each row from `start` on is drawn. Every bag and sample comes from here."""
+    first, second, third = thresholds[0, 0], thresholds[0, 1], thresholds[0, 2]
+    fourth, by_class = thresholds[0, 3], len(thresholds) > 1
+    for i in range(len(counts)):
+        value = _draw_row(key, block, start + i)
+        counts[i] = i64(value >= first) + (value >= second) + (value >= third) + (value >= fourth)
+    # That loop runs in vectors. Counts above 4 are rare.
+    for i in range(len(counts) if by_class or fourth < DRAWS else 0):
+        if by_class or counts[i] == 4:
+            label = i64(block.target[start + i]) if by_class else 0
+            value, count = _draw_row(key, block, start + i), 0
+            while value >= thresholds[label, count]:
+                count += 1
+            counts[i] = count
 
 
 @kernel
 def count_draws(
-    seed: int, stream: int, tree: int, first_row: int, thresholds: Array, counts: Array
+    seed: int, stream: int, tree: int, thresholds: Array, block: Rows, counts: Array
 ) -> None:
-    """How often each of a run of rows is drawn into a tree's bag, or into the sample."""
-    key = stream_key(seed, stream, tree)
-    first, second, third, fourth = thresholds[0], thresholds[1], thresholds[2], thresholds[3]
-    for i in range(len(counts)):
-        value = draw(key, first_row + i)
-        counts[i] = i64(value >= first) + (value >= second) + (value >= third) + (value >= fourth)
-    for i in range(len(counts) if fourth < DRAWS else 0):
-        if counts[i] == 4:
-            counts[i] = bag_count(draw(key, first_row + i), thresholds)
+    draw_rows(stream_key(seed, stream, tree), thresholds, block, i64(0), counts)
 
 
-def drawn(seed: int, stream: int, tree: int, first_row: int, rows: int, thresholds: Array) -> Array:
-    counts = np.empty(rows, np.uint8)
-    count_draws(seed, stream, tree, first_row, thresholds, counts)
+def sampled(sample: int, first_row: int, rows: int, thresholds: Array) -> Array:
+    """How many thresholds each of a run of rows reaches in a numbered sample, whatever the seed."""
+    counts, none = np.empty(rows, np.uint8), np.empty(0)
+    block = Rows(first_row, np.empty((0, 8), np.uint8), none, none, np.empty(0, np.int64))
+    count_draws(0, SAMPLE, sample, thresholds[None], block, counts)
     return counts
 
 

@@ -9,6 +9,9 @@ from typing import Any, ParamSpec, TypeVar, cast
 import numba
 import numpy as np
 
+from daskforest.arrays import Array
+from daskforest.monitor import log
+
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -43,12 +46,19 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
     try:
         compiled = numba.njit(cache=True, **_FLAGS)(function)
         _cache_folders.add(compiled.stats.cache_path)
-    except RuntimeError:  # No folder is writable.
+    except RuntimeError as error:
+        log.warning("No folder can keep the compiled kernel: %s", error)
         compiled = numba.njit(**_FLAGS)(function)
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
-        return compiled(*map(_normalised, arguments))
+        copies: list[tuple[Array, Array]] = []
+        result = compiled(*(_normalised(value, copies) for value in arguments))
+        for array, copy in copies:
+            bits = f"u{array.itemsize}"  # NaN is not equal to itself.
+            if not np.array_equal(array.view(bits), copy.view(bits)):
+                array[...] = copy  # It was an output. A read-only one raises.
+        return result
 
     return cast(Callable[P, R], call)
 
@@ -64,16 +74,19 @@ def inline(function: Callable[P, R]) -> Callable[P, R]:
     return cast(Callable[P, R], compiled)
 
 
-def _normalised(value: Any) -> Any:
-    """Read-only and strided arrays would each compile again. Outputs are never either."""
-    if isinstance(value, np.ndarray):
-        return value if value.flags.carray else np.array(value, order="C")
+def _normalised(value: Any, copies: list[tuple[Array, Array]]) -> Any:
+    """Read-only and strided arrays would each compile again, so they are copied."""
+    if isinstance(value, np.ndarray) and not value.flags.carray:
+        copies.append((value, np.array(value, order="C")))
+        return copies[-1][1]
     if isinstance(value, tuple):
-        return type(value)(*map(_normalised, value))
+        return type(value)(*(_normalised(item, copies) for item in value))
     return value
 
 
-def is_cached(name: str) -> bool:
-    """Whether this machine has compiled the named kernel before."""
+def is_cached(name: str) -> bool | None:
+    """Whether this machine has compiled the named kernel before; None if it cannot keep any."""
+    if not _cache_folders:
+        return None
     pattern = f"*.{name}_{SOURCE_DIGEST}*.nbi"
     return any(any(Path(folder).glob(pattern)) for folder in _cache_folders)

@@ -44,6 +44,7 @@ class Rows(NamedTuple):
     bins: Array  # uint8[rows, padded inputs]
     target: Array  # float64[rows]: the class's index, or the number
     weight: Array  # float64[rows], or empty when every weight is 1
+    keys: Array  # int64[rows]: what bags are drawn by, or empty for the row's number
 
 
 class FixedPoint(NamedTuple):
@@ -59,7 +60,7 @@ class KernelSettings(NamedTuple):
     """Everything that decides a tree, apart from the rows."""
 
     seed: int
-    bag: Array  # see hashing.bag_thresholds
+    bag: Array  # int64[1 or classes, 16]: see hashing.bag_thresholds
     criterion: int
     lanes: int
     max_features: int

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from daskforest.arrays import Array
-from daskforest.kernels.hashing import BAG, bag_count, draw, stream_key
+from daskforest.kernels.hashing import BAG, draw_rows, stream_key
 from daskforest.kernels.intrinsics import flattened, read, stack_array, tail
 from daskforest.kernels.jit import flag, i64, inline, kernel, routine, u64
 from daskforest.kernels.layout import (
@@ -31,7 +31,7 @@ _LEVELS_A_SWEEP = 2
 
 def pack(feature: Array, rule: Array, left: Array, subsets: Array, sweep: int) -> Routes:
     """A leaf leads to itself, so that one kind of step serves all nodes."""
-    # Not a kernel, since the driver would otherwise wait half a second for Numba to load one.
+    # Not a kernel, so that the driver need not wait for Numba to load one.
     leaf = feature == LEAF
     rule = np.where(leaf, ALL_LEFT, rule)
     if not len(subsets):
@@ -141,15 +141,13 @@ def find_in_batch(
     Returns their number, and puts their rows, node indices and bag counts in `found`'s thirds.
     """
     size = min(TILE, len(block.bins) - first)
+    bags, ends = stack_array(TILE, np.uint8), stack_array(TILE, np.uint32)
     key = stream_key(settings.seed, BAG, paths.trees[index])
-    draws = stack_array(TILE, np.int64)
-    ends = stack_array(TILE, np.uint32)
-    for i in range(size):
-        draws[i] = draw(key, block.first + first + i)
-    bagged, threshold = 0, settings.bag[0]
+    draw_rows(key, settings.bag, block, first, bags[:size])
+    bagged = 0
     for i in range(size):
         found[u64(bagged)] = first + i
-        bagged += i64(draws[i] >= threshold)
+        bagged += i64(bags[i] != 0)
     root = paths.roots[index]
     if paths.node_indices[root] < 0:
         descend(paths.routes, root, block.bins, found, bagged, ends)
@@ -162,5 +160,5 @@ def find_in_batch(
         found[u64(count)], found[u64(TILE + count)] = found[i], node_index
         count += i64(node_index >= 0)
     for i in range(count):
-        found[u64(2 * TILE + i)] = bag_count(draws[u64(found[i] - first)], settings.bag)
+        found[u64(2 * TILE + i)] = bags[u64(found[i] - first)]
     return count

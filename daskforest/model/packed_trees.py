@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from daskforest.errors import in_temporary_folder
 from daskforest.model.tree import PackedTree, Tree
 
 _MEMORY_BYTES = 128 << 20
@@ -28,9 +29,10 @@ class PackedTrees:
 
     def extend(self, trees: Iterable[PackedTree]) -> None:
         for tree in trees:
-            with self._lock:
+            with self._lock, in_temporary_folder():
                 self._file.seek(self._offsets[-1])
                 self._file.write(tree.data)
+                self._file.flush()
             self._offsets.append(self._offsets[-1] + len(tree.data))
             self.digests.append(tree.digest)
             self.leaves.append(tree.leaves)

@@ -23,8 +23,8 @@ from daskforest.errors import InputError
 from daskforest.kernels.layout import NUMERIC_RULES
 from daskforest.kernels.routing import MAX_INPUTS
 from daskforest.model.packed_trees import PackedTrees
+from daskforest.model.record import Model, Remembered
 from daskforest.model.tree import PackedTree, SumScale, Tree
-from daskforest.prediction.forest import Forest
 from daskforest.sources.columns import Kind
 
 FORMAT = 1
@@ -55,11 +55,6 @@ class _Categorical(_Record):
     missing: tuple[str, ...] | None = None
 
 
-class _Remembered(_Record):
-    id: list[str] = []
-    missing_values: list[str] | None = None
-
-
 class _Header(_Record):
     fingerprint: str
     inputs: list[_Numeric | _Categorical] = Field(min_length=1, max_length=MAX_INPUTS)
@@ -69,35 +64,35 @@ class _Header(_Record):
     weight_scale: _Scale
     centre: float
     target_scale: _Scale
-    remembered: _Remembered
+    remembered: Remembered
     tree_bytes: list[Annotated[int, Field(gt=0)]] = Field(min_length=1)
 
 
-def write_forest(forest: Forest, file: IO[bytes]) -> None:
+def write_model(model: Model, file: IO[bytes]) -> None:
     checksum = hashlib.sha256()
-    for chunk in _chunks(forest):
+    for chunk in _chunks(model):
         checksum.update(chunk)
         file.write(chunk)
     file.write(checksum.digest())
 
 
-def _chunks(forest: Forest) -> Iterator[bytes]:
-    target, scale = forest.schema.target, forest.scale
+def _chunks(model: Model) -> Iterator[bytes]:
+    target, scale = model.schema.target, model.scale
     header = _Header(
-        fingerprint=forest.fingerprint,
-        inputs=[_record(column) for column in forest.schema.inputs],
+        fingerprint=model.fingerprint,
+        inputs=[_record(column) for column in model.schema.inputs],
         target=target.name,
         target_kind=target.kind,
         labels=target.labels,
         weight_scale=scale.weight_scale,
         centre=scale.centre,
         target_scale=scale.target_scale,
-        remembered=_Remembered(**forest.remembered),
-        tree_bytes=forest.trees.sizes,
+        remembered=model.remembered,
+        tree_bytes=model.trees.sizes,
     )
     text = header.model_dump_json().encode()
     yield _PREAMBLE.pack(_MAGIC, FORMAT, len(text)) + text
-    yield from (tree.data for tree in forest.trees)
+    yield from (tree.data for tree in model.trees)
 
 
 def _record(column: Input) -> _Numeric | _Categorical:
@@ -109,7 +104,7 @@ def _record(column: Input) -> _Numeric | _Categorical:
     return _Numeric(name=column.name, kind=column.kind, edges=edges)
 
 
-def read_forest(file: IO[bytes], name: str) -> Forest:
+def read_model(file: IO[bytes], name: str) -> Model:
     """Kernels check no bounds, so nothing in the file is trusted before it is validated."""
     size = file.seek(0, 2)
     file.seek(0)
@@ -135,12 +130,12 @@ def read_forest(file: IO[bytes], name: str) -> Forest:
         header = _Header.model_validate_json(file.read(header_bytes))
         if header_bytes + sum(header.tree_bytes) != body:
             raise ValueError("its trees do not have the sizes that it declares")
-        return _forest(header, file)
+        return _model(header, file)
     except InputError:
         raise
     except ValueError as error:
         cause = "its header is not valid" if isinstance(error, ValidationError) else error
-        raise InputError(f"{name} is damaged: {cause}. Restore it or train again.") from None
+        raise InputError(f"{name} is damaged: {cause}. Restore it or train again.") from error
 
 
 def _check_sum(file: IO[bytes], size: int) -> None:
@@ -152,7 +147,7 @@ def _check_sum(file: IO[bytes], size: int) -> None:
         raise ValueError("its checksum does not match, so it was cut short or altered")
 
 
-def _forest(header: _Header, file: IO[bytes]) -> Forest:
+def _model(header: _Header, file: IO[bytes]) -> Model:
     target = Target(header.target, header.labels, header.target_kind)
     schema = Schema(tuple(map(_input, header.inputs)), target)
     if len(set(schema.names)) < len(schema.names):
@@ -164,10 +159,10 @@ def _forest(header: _Header, file: IO[bytes]) -> Forest:
         for start in range(0, len(header.tree_bytes), 4 * _THREADS):
             some = [file.read(size) for size in header.tree_bytes[start : start + 4 * _THREADS]]
             trees.extend(threads.map(lambda data: _checked(data, schema, scale), some))
-    forest = Forest(schema, scale, trees, header.remembered.model_dump())
-    if forest.fingerprint != header.fingerprint:
+    model = Model(schema, scale, trees, header.remembered)
+    if model.fingerprint != header.fingerprint:
         raise ValueError("its content does not match its fingerprint")
-    return forest
+    return model
 
 
 def _input(record: Any) -> Input:

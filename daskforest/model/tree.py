@@ -2,6 +2,7 @@
 
 import hashlib
 import struct
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -173,6 +174,10 @@ class Tree:
         rule[where] = rules
         leaf_sums = parts[3].view(f"<i{item}").reshape(splits + 1, lanes)
         return cls(feature, rule, parts[2].reshape(subsets, SUBSET_BYTES), leaf_sums)
+
+
+# Each call decodes a forest's trees anew, one at a time, since memory may hold only one.
+TreeStream = Callable[[], Iterable[Tree]]
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ from daskforest.kernels.layout import (
 )
 from daskforest.prediction.forest import Forest
 from daskforest.prediction.onnx_graph import Graph
+from daskforest.prediction.outputs import class_name, vote_name
 from daskforest.sources.columns import Kind
 from daskforest.sources.values import as_labels
 from daskforest.urls import is_url, redacted
@@ -65,7 +66,7 @@ def write_onnx(forest: Forest, location: str | os.PathLike[str]) -> None:
         finally:
             unfinished.unlink(missing_ok=True)
     except OSError as error:
-        raise InputError(f"Cannot write {location}: {error.strerror}.") from None
+        raise InputError(f"Cannot write {location}: {error.strerror}.") from error
 
 
 def _replaceable(path: Path) -> bool:
@@ -84,13 +85,13 @@ def onnx_model(forest: Forest) -> Any:
     votes = _votes(graph, forest, _bins(graph, schema))
     if classes is None:
         numbers = graph.add("Reshape", votes, [-1])
-        graph.output(numbers, f"P_{schema.target.name}", float, ["rows"])
+        graph.output(numbers, vote_name(schema.target), float, ["rows"])
     else:
         if classes.dtype == object and schema.target.kind == Kind.NUMBER:
             classes = np.array(schema.target.labels, object)  # They fit no integer type.
         labels = graph.add("Gather", classes, graph.add("ArgMax", votes, axis=1, keepdims=0))
-        graph.output(labels, f"I_{schema.target.name}", classes.dtype, ["rows"])
-        graph.output(votes, f"P_{schema.target.name}", float, ["rows", len(classes)])
+        graph.output(labels, class_name(schema.target), classes.dtype, ["rows"])
+        graph.output(votes, vote_name(schema.target), float, ["rows", len(classes)])
     model = helper.make_model(
         graph.proto("forest"),
         ir_version=_IR_VERSION,

@@ -1,24 +1,19 @@
 """A trained forest."""
 
-import hashlib
-import json
 import threading
 import warnings
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from daskforest.arrays import Array
+from daskforest.binning.advice import unseen_warnings
 from daskforest.binning.roles import input_columns
-from daskforest.binning.schema import NumericInput, Schema
 from daskforest.errors import InputError
 from daskforest.kernels.jit import THREADS
-from daskforest.model.packed_trees import PackedTrees
-from daskforest.model.tree import SumScale
+from daskforest.model.record import Model
 from daskforest.model.voting import mean_votes
 from daskforest.sources.fragments import Segment
 from daskforest.sources.frames import as_table, inspect_frame, is_dask_frame
@@ -28,32 +23,17 @@ from daskforest.sources.selection import Selection, read_segment
 _ROWS_A_THREAD = 100_000
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Forest:
+class Forest(Model):
     """Predicts by column name from pandas frames and Arrow tables, and lazily from Dask frames."""
 
-    schema: Schema
-    scale: SumScale
-    trees: PackedTrees
-    # The options that scoring takes over from training: id, missing_values.
-    remembered: dict[str, Any]
+    @classmethod
+    def of(cls, model: Model) -> "Forest":
+        return cls(model.schema, model.scale, model.trees, model.remembered)
 
     @property
     def classes(self) -> Array | None:
         """The classes in the order of `predict_proba`'s columns; None for a numeric target."""
         return self.schema.target.classes
-
-    @cached_property
-    def fingerprint(self) -> str:
-        """A SHA-256 of all that decides predictions."""
-        inputs = [
-            [column.name, column.edges.tobytes().hex()]
-            if isinstance(column, NumericInput)
-            else [column.name, column.levels, column.pooled]
-            for column in self.schema.inputs
-        ]
-        schema = json.dumps([inputs, self.schema.target.labels]).encode()
-        return hashlib.sha256(schema + b"".join(self.trees.digests)).hexdigest()
 
     def predict(self, frame: Any) -> Any:
         """Each row's most probable class, or its number."""
@@ -117,11 +97,3 @@ class Forest:
             f"<Forest of {len(self.trees)} trees, {target.task} of {target.name!r}, "
             f"{self.fingerprint[:12]}>"
         )
-
-
-def unseen_warnings(unseen: Counter[str]) -> list[str]:
-    return [
-        f'Column "{name}" has categories that training never saw, in {count:,} of its rows. '
-        "They count as missing."
-        for name, count in unseen.items()
-    ]

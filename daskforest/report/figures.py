@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 
 from daskforest.binning.schema import Input, NumericInput, Schema
+from daskforest.evaluation.curves import FitFigures, Measure
+from daskforest.report.summary import Pruning
 from daskforest.report.tables import HELD_OUT, MEASURES, cell_text
 from daskforest.report.values import value_text
 from daskforest.sources.columns import Kind
@@ -18,6 +20,11 @@ TOP_INPUTS = 20
 MOST_CLASSES = 40
 _CLASSES_WITH_COUNTS = 8
 _MOVING_CLASSES = 3
+_PREFIXES: dict[Measure, str] = {
+    "average_square_error": "Pred",
+    "misclassification": "Misc",
+    "log_loss": "LogLoss",
+}
 _MOST_POINTS = 500
 _LONGEST_TICK = 40
 _BLUE, _ORANGE, _GREY = "#1f5fa8", "#d9730d", "#8a94a3"
@@ -102,17 +109,18 @@ def importance_spread(by_tree: pd.DataFrame, names: Sequence[str], measure: str)
     return _by_input({"type": "box", **boxes, **style}, names, f"{measure}, in single trees")
 
 
-def error_by_trees(fit: pd.DataFrame, baseline: Mapping[str, float]) -> dict[str, Figure]:
+def error_by_trees(fit: pd.DataFrame, baseline: FitFigures) -> dict[str, Figure]:
     """A chart for each measure, under its title."""
     fit = fit.iloc[np.unique(np.linspace(0, len(fit) - 1, _MOST_POINTS).round().astype(int))]
-    prefixes = {"average_square_error": "Pred", "misclassification": "Misc", "log_loss": "LogLoss"}
     sets = {"All": "Training", "Oob": HELD_OUT["oob"], "Valid": HELD_OUT["validation"]}
     figures, trees = {}, fit["NTrees"]
-    for key, level in baseline.items():
+    for key, prefix in _PREFIXES.items():
+        if (level := baseline.get(key)) is None:
+            continue
         lines = [
             _line(name, _COLOURS.get(name, "#a9c3e2"), trees, fit[column])
             for suffix, name in sets.items()
-            if (column := prefixes[key] + suffix) in fit and fit[column].notna().any()
+            if (column := prefix + suffix) in fit and fit[column].notna().any()
         ]
         x_axis = _axis("Trees", dtick=1) if len(trees) < 8 else _axis("Trees")
         layout = {"xaxis": x_axis, "yaxis": {"rangemode": "tozero"}, "hovermode": "x"}
@@ -150,7 +158,7 @@ def event_curves(fits: Mapping[str, Mapping[str, Any]]) -> dict[str, Figure]:
     }
 
 
-def confusion(classes: Sequence[str], fit: Mapping[str, Any]) -> Figure:
+def confusion(classes: Sequence[str], fit: FitFigures) -> Figure:
     counts = np.array(fit["confusion"])
     sizes = counts.sum(axis=1, keepdims=True)
     kept = np.sort(np.argsort(-sizes[:, 0], kind="stable")[:MOST_CLASSES])
@@ -180,7 +188,7 @@ def confusion(classes: Sequence[str], fit: Mapping[str, Any]) -> Figure:
     return {"data": [heatmap], "layout": layout}
 
 
-def alpha_path(pruning: Mapping[str, Any]) -> Figure:
+def alpha_path(pruning: Pruning) -> Figure:
     path, rows = pruning["path"], HELD_OUT[pruning["chosen_on"]]
     leaves, errors = path["leaves"], path["average_square_error"]
     best = path["alpha"].index(pruning["alpha"])
@@ -239,7 +247,8 @@ def _dependence(
         style = {
             "legendgroup": str(output),
             "marker": {"size": 9 if mode == "markers" else 5},
-            "hovertemplate": "%{customdata}: %{y}" + "<extra></extra>" * (len(series) == 1),
+            "hovertemplate": "%{customdata}: %{y}"
+            + ("<extra></extra>" if len(series) == 1 else ""),
         }
         present = {"mode": mode, "customdata": [_label(text) for text in texts]}
         data.append(_line(name, colour, places, means[: len(values)], **style | present))

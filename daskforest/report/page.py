@@ -11,11 +11,14 @@ from typing import Any, NamedTuple
 import jinja2
 import pandas as pd
 
+from daskforest.binning.profile import InputRecord
 from daskforest.binning.schema import Schema
 from daskforest.config import ModelOptions
-from daskforest.evaluation.tables import ranking_measure
+from daskforest.evaluation.curves import FitFigures, Measure
+from daskforest.evaluation.importance import ranking_measure
 from daskforest.report import figures, tables
 from daskforest.report.glossary import MEANINGS
+from daskforest.report.summary import Summary
 
 _ASSETS = Path(__file__).with_name("assets")
 # Users' text is escaped, so only the template can hold this.
@@ -30,7 +33,7 @@ class _Card(NamedTuple):
 
 def render_page(
     schema: Schema,
-    summary: Mapping[str, Any],
+    summary: Summary,
     importance: pd.DataFrame,
     fit: pd.DataFrame,
     by_tree: pd.DataFrame,
@@ -51,7 +54,7 @@ def render_page(
         "dependence": figures.dependence(schema, effects),
     }
     headline = summary["oob"] or summary["validation"]
-    baseline = summary["baseline" if summary["oob"] else "validation_baseline"]
+    baseline = summary["baseline" if summary["oob"] else "validation_baseline"] or {}
     # An input whose error bar reaches zero may lead by chance.
     clear = top[measure] > 2 * top["UnbiasedSE"].fillna(0)
     page = _template().render(
@@ -120,25 +123,30 @@ def _rows(frame: pd.DataFrame) -> str:
     return "\n".join("<tr><td>" + "<td>".join(row) + "</tr>" for row in zip(*columns, strict=True))
 
 
-def _cards(
-    fit: Mapping[str, Any], baseline: Mapping[str, float], summary: Mapping[str, Any]
-) -> list[_Card]:
-    chance = {"auc": 0.5, "rmse": baseline["average_square_error"] ** 0.5, **baseline}
+def _cards(fit: FitFigures, baseline: FitFigures, summary: Summary) -> list[_Card]:
+    chance: FitFigures = {"auc": 0.5, "rmse": baseline["average_square_error"] ** 0.5, **baseline}
     if summary["oob"]:  # On other rows the training mean scores below zero.
         chance["r2"] = 0.0
-    order = ("auc", "r2", "rmse", "misclassification", "average_square_error", "log_loss")
+    order: tuple[Measure, ...] = (
+        "auc",
+        "r2",
+        "rmse",
+        "misclassification",
+        "average_square_error",
+        "log_loss",
+    )
     others = {"baseline": chance}
     if summary["oob"] and summary["validation"]:
         others["validation"] = summary["validation"]
 
-    def against(key: str) -> list[str]:
+    def against(key: Measure) -> list[str]:
         known = ((name, figures.get(key)) for name, figures in others.items())
         return [f"{name} {_short(key, value)}" for name, value in known if value is not None]
 
     return [
-        _Card(tables.MEASURES[key], _short(key, fit[key]), against(key))
+        _Card(tables.MEASURES[key], _short(key, value), against(key))
         for key in order
-        if fit.get(key) is not None
+        if (value := fit.get(key)) is not None
     ]
 
 
@@ -148,13 +156,13 @@ def _short(key: str, value: float) -> str:
     return f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value:#.3g}" if value else "0"
 
 
-def _saving(fit: Mapping[str, Any], baseline: Mapping[str, float]) -> float | None:
+def _saving(fit: FitFigures, baseline: FitFigures) -> float | None:
     """The share of the baseline's average square error that the forest removes."""
     plain = baseline["average_square_error"]
     return 1 - fit["average_square_error"] / plain if plain else None
 
 
-def _inputs(records: list[dict[str, Any]]) -> pd.DataFrame:
+def _inputs(records: list[InputRecord]) -> pd.DataFrame:
     rows = [
         (
             record["name"],

@@ -143,7 +143,7 @@ def _condition(column: Input, rule: int, side: int, own: Array, other: Array) ->
         test = _membership(column, own, other)
     else:
         test = f"{'≤>'[side]} {value_text(column.kind, column.edges[rule % MISSING_LEFT])}"
-    return f"{name} {test}" + " or missing" * bool(own[MISSING])
+    return f"{name} {test} or missing" if own[MISSING] else f"{name} {test}"
 
 
 def _membership(column: CategoricalInput, own: Array, other: Array) -> str:

@@ -1,14 +1,16 @@
 """The small tables of a report, whoever displays them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
 
+from daskforest.evaluation.curves import FitFigures, Measure
 from daskforest.report.console import printable
+from daskforest.report.summary import Changes, HeldOut, Pruning, Summary
 
-MEASURES = {
+MEASURES: dict[Measure, str] = {
     "average_square_error": "Average square error",
     "misclassification": "Misclassification rate",
     "log_loss": "Log loss",
@@ -16,7 +18,7 @@ MEASURES = {
     "rmse": "RMSE",
     "r2": "R²",
 }
-HELD_OUT = {"oob": "Out of bag", "validation": "Validation"}
+HELD_OUT: dict[HeldOut, str] = {"oob": "Out of bag", "validation": "Validation"}
 _RARE = 0.15  # the share of the rows outside the largest class
 
 
@@ -45,7 +47,7 @@ def aligned(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.assign(**texts)
 
 
-def model_information(summary: Mapping[str, Any]) -> pd.DataFrame:
+def model_information(summary: Summary) -> pd.DataFrame:
     options, classes = summary["options"], summary["classes"]
     facts = {
         "Target": summary["target"],
@@ -70,12 +72,12 @@ def model_information(summary: Mapping[str, Any]) -> pd.DataFrame:
     )
 
 
-def held_out(summary: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+def held_out(summary: Summary) -> dict[str, FitFigures]:
     """The fit on each set of rows that the trees did not see."""
-    return {title: summary[key] for key, title in HELD_OUT.items() if summary[key]}
+    return {title: fit for key, title in HELD_OUT.items() if (fit := summary[key])}
 
 
-def headline_fit(summary: Mapping[str, Any]) -> pd.DataFrame:
+def headline_fit(summary: Summary) -> pd.DataFrame:
     sets = {
         "Baseline": summary["baseline"],
         HELD_OUT["oob"]: summary["oob"],
@@ -94,7 +96,7 @@ def some_tree_counts(fit: pd.DataFrame) -> pd.DataFrame:
     return fit[fit["NTrees"].isin([*counts, len(fit)])]
 
 
-def confusion_matrix(classes: list[str], fit: Mapping[str, Any]) -> pd.DataFrame:
+def confusion_matrix(classes: list[str], fit: FitFigures) -> pd.DataFrame:
     """A row for each actual class and a column for each predicted one. Names may repeat."""
     rows = fit["confusion"]
     if all(count.is_integer() and count < 2**53 for row in rows for count in row):
@@ -103,7 +105,7 @@ def confusion_matrix(classes: list[str], fit: Mapping[str, Any]) -> pd.DataFrame
     return pd.DataFrame(named, columns=["Actual \\ predicted", *classes])
 
 
-def alpha_path(pruning: Mapping[str, Any]) -> pd.DataFrame:
+def alpha_path(pruning: Pruning) -> pd.DataFrame:
     """About ten steps of the path, among them its ends and the chosen α with its neighbours."""
     path = pruning["path"]
     steps, best = len(path["alpha"]), path["alpha"].index(pruning["alpha"])
@@ -113,13 +115,13 @@ def alpha_path(pruning: Mapping[str, Any]) -> pd.DataFrame:
             "α": [alpha_text(alpha) for alpha in path["alpha"]],
             "Leaves": path["leaves"],
             MEASURES["average_square_error"]: path["average_square_error"],
-            "": ["chosen" * (step == best) for step in range(steps)],
+            "": ["chosen" if step == best else "" for step in range(steps)],
         }
     )
     return table[table.index.isin(shown)]
 
 
-def optimism(summary: Mapping[str, Any]) -> str:
+def optimism(summary: Summary) -> str:
     """The caveat that goes with a chosen α; empty if none was chosen."""
     if "pruning" not in summary:
         return ""
@@ -127,7 +129,7 @@ def optimism(summary: Mapping[str, Any]) -> str:
     return f"The {rows} rows chose α, so their score is slightly optimistic."
 
 
-def rare_events(summary: Mapping[str, Any]) -> str:
+def rare_events(summary: Summary) -> str:
     """The caveat on Unbiased for leaves that expect less than one rare row; otherwise empty."""
     options, rare = summary["options"], summary["baseline"].get("misclassification", 1)
     pruned = summary.get("pruning", {}).get("alpha", options["ccp_alpha"])
@@ -144,15 +146,15 @@ def rare_events(summary: Mapping[str, Any]) -> str:
     )
 
 
-def changed_fit(changes: Mapping[str, Any]) -> pd.DataFrame:
-    pairs = {"Rows used": changes["rows"]}
+def changed_fit(changes: Changes) -> pd.DataFrame:
+    pairs: dict[str, Sequence[float | None]] = {"Rows used": changes["rows"]}
     pairs |= {
         title: changes["fit"][key] for key, title in MEASURES.items() if key in changes["fit"]
     }
     return _before_and_now("Measure", [(name, *pair) for name, pair in pairs.items()])
 
 
-def changed_importance(changes: Mapping[str, Any]) -> pd.DataFrame:
+def changed_importance(changes: Changes) -> pd.DataFrame:
     moves = [(move["name"], move["before"], move["now"]) for move in changes["importance"]]
     return _before_and_now("Variable", moves)
 

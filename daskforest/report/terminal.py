@@ -1,8 +1,5 @@
 """The forest report as tables on standard output."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import pandas as pd
 from rich import box
 from rich.console import Console
@@ -10,6 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from daskforest.report import tables
+from daskforest.report.summary import Summary
 from daskforest.report.tables import (
     cell_text,
     headline_fit,
@@ -22,7 +20,7 @@ _MOST_CLASSES = 10
 _MOST_MOVES = 10
 
 
-def print_report(summary: Mapping[str, Any], importance: pd.DataFrame, fit: pd.DataFrame) -> None:
+def print_report(summary: Summary, importance: pd.DataFrame, fit: pd.DataFrame) -> None:
     _print("Model information", model_information(summary), header=False)
     _print("Fit against the baseline", headline_fit(summary), tables.optimism(summary))
     if summary["classes"] and len(summary["classes"]) <= _MOST_CLASSES:

@@ -24,7 +24,8 @@ def value_text(kind: Kind, number: float) -> str:
         days, ticks = divmod(ticks, _DAY * _MICRO)
         return f"{np.datetime64(days, 'D')} {_clock(ticks)}"
     days, rest = divmod(abs(ticks), _DAY * _MICRO)
-    return "-" * (ticks < 0) + f"{days}d " * (days > 0) + _clock(rest)
+    length = f"{days}d {_clock(rest)}" if days else _clock(rest)
+    return f"-{length}" if ticks < 0 else length
 
 
 def _clock(ticks: int) -> str:

@@ -3,24 +3,26 @@
 import hashlib
 import json
 import struct
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
+from daskforest.config import stored_options
 from daskforest.errors import RunError
 from daskforest.model.tree import PackedTree
 from daskforest.monitor import Monitor
 from daskforest.place import StoragePath, cause
+from daskforest.report.summary import Origin
 
 _RECORD = struct.Struct("<QQ32s")  # bytes, leaves, digest
 _CHECKSUM_BYTES = 32
 _BINNING = {"max_bins", "class_weight"}
 
 
-def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
-    """What differs between two origins, in words."""
-    options = [name for name, value in new["options"].items() if old["options"].get(name) != value]
-    changed = [f"{n} was {old['options'].get(n)} and is {new['options'][n]}" for n in options]
+def differences(old: Origin, new: Origin) -> list[str]:
+    """What differs, in words. A later version grows the same trees from the same options."""
+    before = stored_options(old["options"])
+    options = [n for n, value in new["options"].items() if n != "version" and before[n] != value]
+    changed = [f"{name} was {before[name]} and is {new['options'][name]}" for name in options]
     if old["data"] == new["data"]:
         return changed
     if old["target"] != new["target"]:
@@ -37,7 +39,7 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
 
 
 class Checkpoint:
-    def __init__(self, folder: StoragePath, origin: Mapping[str, Any]) -> None:
+    def __init__(self, folder: StoragePath, origin: Origin) -> None:
         self._folder, self._origin = folder, origin
         self._manifest = json.dumps(origin, sort_keys=True).encode()
 
@@ -45,18 +47,27 @@ class Checkpoint:
         """The trees of an interrupted run with the same origin. Any others are discarded."""
         with self._faults():
             manifest = self._folder / "origin.json"
-            if (found := manifest.read()) != self._manifest:
-                with suppress(ValueError, KeyError, TypeError):
-                    if changed := differences(json.loads(found or b""), self._origin):
-                        monitor.note(
-                            f"Starting afresh: since the checkpoint, {'; '.join(changed)}."
-                        )
+            if self._continues(found := manifest.read(), monitor):
+                self._manifest = found or b""
+            else:
                 self._folder.remove()
                 self._folder.make_folder()
                 manifest.write(self._manifest)
-            while start < stop and (trees := self._read(start)):
+            while start < stop and (trees := self._read(start, monitor)):
                 yield from trees[: stop - start]
                 start += len(trees)
+
+    def _continues(self, manifest: bytes | None, monitor: Monitor) -> bool:
+        if manifest is None:
+            return False
+        try:
+            changed = differences(json.loads(manifest), self._origin)
+        except (ValueError, KeyError, TypeError):
+            monitor.note("Starting afresh: the checkpoint is damaged.")
+            return False
+        if changed:
+            monitor.note(f"Starting afresh: since the checkpoint, {'; '.join(changed)}.")
+        return not changed
 
     def add(self, first: int, trees: Sequence[PackedTree]) -> None:
         body = [
@@ -78,7 +89,7 @@ class Checkpoint:
             raise RunError(
                 f"Cannot keep the checkpoint in {self._folder}: {cause(error)}. "
                 "Once that is mended, the same command resumes."
-            ) from None
+            ) from error
 
     def _batch(self, first: int) -> StoragePath:
         return self._folder / f"trees-{first:06d}"
@@ -90,10 +101,12 @@ class Checkpoint:
             checksum.update(piece)
         return checksum.digest()
 
-    def _read(self, first: int) -> list[PackedTree]:
+    def _read(self, first: int, monitor: Monitor) -> list[PackedTree]:
         """A batch that is absent or half written has no trees."""
-        data = self._batch(first).read() or b""
+        if (data := self._batch(first).read()) is None:
+            return []
         if self._checksum(first, memoryview(data)[_CHECKSUM_BYTES:]) != data[:_CHECKSUM_BYTES]:
+            monitor.note(f"The checkpoint is damaged after {first} trees. The rest grow again.")
             return []
         trees, at = [], _CHECKSUM_BYTES
         while at < len(data):

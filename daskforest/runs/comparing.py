@@ -1,22 +1,21 @@
 """One run against another: whether its sources are the same, what moved, and the quality gate."""
 
 import hashlib
-from collections.abc import Mapping
-from typing import Any, TypeAlias
 
 import fsspec
 import numpy as np
 import pandas as pd
 
+from daskforest.bags.choice import bag_scheme
 from daskforest.binning.advice import listed
-from daskforest.config import DataOptions, PromotionOptions, TrainOptions
+from daskforest.config import DataOptions, PromotionOptions, TrainOptions, stored_options
 from daskforest.errors import InputError
+from daskforest.evaluation.curves import FitFigures
 from daskforest.monitor import Monitor
+from daskforest.report.summary import Changes, HeldOut, Move, Origin, Summary
 from daskforest.report.tables import MEASURES
 from daskforest.runs.checkpoint import differences
 from daskforest.sources.files import list_files
-
-Summary: TypeAlias = Mapping[str, Any]
 
 _SETTINGS = (*DataOptions.model_fields, "n_estimators", "extra_importance", "oob_predictions")
 _MOST_BYTES_READ = 1 << 28
@@ -24,7 +23,7 @@ _TASKS = {"rmse": "regression", "misclassification": "classification", "log_loss
 _ROWS = {"oob": "out of bag", "validation": "on validation rows"}
 
 
-def sources(options: TrainOptions) -> dict[str, Any]:
+def sources(options: TrainOptions) -> dict[str, object]:
     """What shapes a run's files besides its origin, which covers the trees and their rows."""
     found = {name: getattr(options, name) for name in _SETTINGS}
     # Out-of-bag predictions copy id columns, which the checksum of the binned rows leaves out.
@@ -47,9 +46,11 @@ def _digest(location: str | None) -> str | None:
     return digest.hexdigest()
 
 
-def reasons_to_train(old: Summary, origin: Summary, now: Summary) -> list[str]:
+def reasons_to_train(old: Summary, origin: Origin, now: dict[str, object]) -> list[str]:
     """What differs from a finished run, in words."""
-    changed, before = differences(old["origin"], origin), old.get("sources", {})
+    changed, before = differences(old["origin"], origin), stored_options(old.get("sources", {}))
+    if old["version"] != origin["options"]["version"]:  # Its report may be another.
+        changed.append(f"version was {old['version']} and is {origin['options']['version']}")
     for name, value in now.items():
         # The data has a digest only with oob_predictions, which is a change of its own.
         if before.get(name) != value and (name != "data" or (value and before.get(name))):
@@ -61,9 +62,9 @@ def reasons_to_train(old: Summary, origin: Summary, now: Summary) -> list[str]:
 
 def changes(
     name: str, old: Summary, old_importance: pd.DataFrame, new: Summary, importance: pd.DataFrame
-) -> dict[str, Any]:
+) -> Changes:
     rows = _shared_rows(old, new, ("oob", "validation"))
-    before, now = (old[rows], new[rows]) if rows else ({}, {})
+    before, now = ((summary[rows] if rows else None) or FitFigures() for summary in (old, new))
     measures = [key for key in MEASURES if None not in (before.get(key), now.get(key))]
     return {
         "previous": name,
@@ -83,7 +84,7 @@ def changed_classes(old: Summary, new: Summary) -> str | None:
     )
 
 
-def moved_inputs(before: pd.DataFrame, now: pd.DataFrame) -> list[dict[str, Any]]:
+def moved_inputs(before: pd.DataFrame, now: pd.DataFrame) -> list[Move]:
     """Those whose Unbiased moved by more than two standard errors. An absent input has 0."""
     columns = ["Variable", "Unbiased", "UnbiasedSE"]
     if before["Unbiased"].isna().all() or now["Unbiased"].isna().all():
@@ -98,16 +99,16 @@ def moved_inputs(before: pd.DataFrame, now: pd.DataFrame) -> list[dict[str, Any]
     ]
 
 
-def _shared_rows(old: Summary, new: Summary, kinds: tuple[str, ...]) -> str | None:
+def _shared_rows(old: Summary, new: Summary, kinds: tuple[HeldOut, ...]) -> HeldOut | None:
     """The first kind of held-out rows on which the two runs measured the same thing."""
-    if any(old[key] != new[key] for key in ("target", "task")):
+    if (old["target"], old["task"]) != (new["target"], new["task"]):
         return None
     return next((kind for kind in kinds if old[kind] and new[kind]), None)
 
 
 def check_gate(gate: PromotionOptions, options: TrainOptions) -> None:
     bounded = gate.max_error is not None or gate.max_error_increase is not None
-    if bounded and options.bag_fraction == 1 and not options.bootstrap and not options.validation:
+    if bounded and not bag_scheme(options).leaves_rows_out and not options.validation:
         raise InputError(
             "The quality gate needs rows that the trees do not see. Set validation, or lower "
             "max_samples."
@@ -126,7 +127,8 @@ def rejection(
     flipped = current and current["target"] == new["target"] and current["task"] != new["task"]
     if flipped and not new["options"]["task"]:
         return f"the data now makes it a {new['task']}; set task if that is meant"
-    measure, rows = gate.gate_measure, "validation" if new["validation"] else "oob"
+    measure = gate.gate_measure
+    rows: HeldOut = "validation" if new["validation"] else "oob"
     error = (new[rows] or {}).get(measure)
     if error is None:
         return f"this {new['task']} run has no {measure} {_ROWS[rows]}; set another gate_measure"
@@ -141,10 +143,10 @@ def rejection(
             "was measured on other kinds of rows."
         )
         return None
-    before, error = current[shared][measure], new[shared][measure]
+    before, error = ((summary[shared] or {})[measure] for summary in (current, new))
     if measure == "average_square_error" and new["classes"]:
         # It is a mean over classes, so one row of a new class would otherwise lower it.
-        before *= len(current["classes"]) / len(new["classes"])
+        before *= len(current["classes"] or ()) / len(new["classes"])
     if error <= before * (1 + gate.max_error_increase):
         return None
     return (

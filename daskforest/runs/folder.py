@@ -3,24 +3,21 @@
 import os
 import re
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from typing import IO, Self
+from typing import Self
 
 from daskforest.errors import InputError, RunError
 from daskforest.place import StoragePath, cause
 from daskforest.runs import locks
+from daskforest.runs.files import MODEL, RUN_FILES
 from daskforest.sources.files import check_apart, files_in, list_files
 
-MODEL = "model.forest"
-SUMMARY = "summary.json"
 _WORK = ".daskforest"
 _CHECKPOINT = "checkpoint"
 # This file exists while the folder's files are a mix of old and new. It is empty if none were old.
 _REPLACING = "replacing"
-
-Writer = Callable[[IO[bytes]], object]
 
 
 class BusyError(InputError):
@@ -52,7 +49,7 @@ class _Folder:
         try:
             yield
         except OSError as error:
-            raise kind(f"Cannot write to {self._place}: {cause(error)}.{remedy}") from None
+            raise kind(f"Cannot write to {self._place}: {cause(error)}.{remedy}") from error
 
     def check(self) -> None:
         with self._faults(InputError):
@@ -140,7 +137,7 @@ class ScoreFolder(_Folder):
         """Scoring must neither replace its rows nor add to them."""
         inputs = files_in(list_files(data), self.location)
         check_apart(data, self.location)
-        for name in filter(self._ours.fullmatch, inputs):
+        if name := next(filter(self._ours.fullmatch, inputs), None):
             raise InputError(
                 f"{self._place / name} is among the data, and scoring into that folder would "
                 "replace it. Choose another folder."
@@ -149,23 +146,20 @@ class ScoreFolder(_Folder):
 
 class RunFolder(_Folder):
     _holds = "a finished run"
-    _ours = re.compile(
-        r"model\.forest|summary\.json|report\.html|(importance|fit_statistics)\.csv"
-        r"|(tree_importance|oob_predictions)\.parquet"
-    )
+    _ours = re.compile("|".join(map(re.escape, RUN_FILES)))
 
     @property
     def checkpoint(self) -> StoragePath:
         return self._work / _CHECKPOINT
 
-    def write(self, files: Mapping[str, Writer]) -> None:
+    def write(self, run: object) -> None:
         with self._faults(RunError):
             resumable = self.checkpoint.exists()
-        with self.staging(
-            " The trees are kept: run the same command again." * resumable
-        ) as staging:
-            for name, write in files.items():
-                with (staging / name).writing() as file:
-                    write(file)
+        remedy = " The trees are kept: run the same command again." if resumable else ""
+        with self.staging(remedy) as staging:
+            for name, run_file in RUN_FILES.items():
+                if (content := getattr(run, run_file.attribute)) is not None:
+                    with (staging / name).writing() as file:
+                        run_file.write(content, file)
         with suppress(OSError):
             self.checkpoint.remove()

@@ -7,7 +7,8 @@ from datetime import UTC, datetime, timedelta
 
 from daskforest.errors import InputError, RunError
 from daskforest.place import StoragePath, cause
-from daskforest.runs.folder import MODEL, RunFolder
+from daskforest.runs.files import MODEL
+from daskforest.runs.folder import RunFolder
 from daskforest.runs.reading import LATEST, follow_latest
 
 _FORMAT = "%Y-%m-%dT%H%M%SZ"
@@ -95,4 +96,4 @@ class RunHistory:
         try:
             yield
         except OSError as error:
-            raise RunError(f"Cannot write to {self._out}: {cause(error)}.") from None
+            raise RunError(f"Cannot write to {self._out}: {cause(error)}.") from error

@@ -1,17 +1,17 @@
 """Opening the files of a finished run, given its folder, its model file or a `latest` pointer."""
 
-import json
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import IO, Any
+from typing import TYPE_CHECKING, Any
 
 from daskforest.errors import InputError
-from daskforest.model.storage import read_forest
 from daskforest.place import StoragePath, cause
 from daskforest.prediction.forest import Forest
-from daskforest.runs.folder import MODEL, SUMMARY, RunFolder
+from daskforest.runs.files import MODEL, RUN_FILES, SUMMARY
+from daskforest.runs.folder import RunFolder
+
+if TYPE_CHECKING:
+    from daskforest.report.summary import Summary
 
 LATEST = "latest"
 
@@ -47,29 +47,29 @@ def _file_of(run: StoragePath, name: str) -> StoragePath:
     return folder / name
 
 
-@contextmanager
-def open_in_run(run: str | os.PathLike[str], name: str) -> Iterator[IO[bytes]]:
-    """One file of a run, given its folder, its model file or a `latest` pointer."""
+def read_file(run: str | os.PathLike[str], name: str) -> Any:
+    """One file of a run, as it was before it was written."""
     try:
         file = _file_of(StoragePath(follow_latest(run)), name).open()
     except OSError as error:
-        raise InputError(f"Cannot read {StoragePath(os.fspath(run))}: {cause(error)}.") from None
+        raise InputError(f"Cannot read {StoragePath(os.fspath(run))}: {cause(error)}.") from error
     with file:
-        yield file
+        try:
+            return RUN_FILES[name].read(file)
+        except InputError:
+            raise
+        except (ValueError, TypeError) as error:
+            raise InputError(f"{file.name} is damaged: {error}.") from error
 
 
 def load_forest(run: str | os.PathLike[str]) -> Forest:
     """Open the model of a run folder, or a model file. No cluster is started."""
-    with open_in_run(run, MODEL) as file:
-        return read_forest(file, file.name)
+    return Forest.of(read_file(run, MODEL))
 
 
-def read_summary(run: str | os.PathLike[str]) -> dict[str, Any]:
-    with open_in_run(run, SUMMARY) as file:
-        try:
-            return dict(json.load(file))
-        except (ValueError, TypeError) as error:
-            raise InputError(f"{file.name} is damaged: {error}.") from None
+def read_summary(run: str | os.PathLike[str]) -> "Summary":
+    summary: Summary = read_file(run, SUMMARY)
+    return summary
 
 
 def holds_run_of(run: str, target: str) -> bool:

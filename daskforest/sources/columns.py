@@ -2,13 +2,13 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
 import pyarrow as pa
 
-from daskforest.errors import InputError
+from daskforest.errors import InputError, suggest
 from daskforest.sources.cell_format import CellFormat
 from daskforest.sources.cell_summary import CellSummary
 
@@ -81,6 +81,17 @@ def check_names(source_name: str, names: Sequence[str]) -> None:
     if len(set(names)) < len(names):
         ((repeated, _),) = Counter(names).most_common(1)
         raise InputError(f'{source_name}: two columns are named "{repeated}". Rename one of them.')
+
+
+def find_column(
+    columns: Mapping[str, Column], name: str, role: str, source_name: str = ""
+) -> Column:
+    if name not in columns:
+        listed = ", ".join(list(columns)[:20]) + (", …" if len(columns) > 20 else "")
+        hint = suggest(name, columns) or f" The columns are: {listed}."
+        lacks = f"{source_name} has" if source_name else "There is"
+        raise InputError(f'{lacks} no column "{name}" ({role}).{hint}')
+    return columns[name]
 
 
 def stored_index(schema: pa.Schema) -> list[str]:

@@ -1,167 +1,117 @@
-"""The stages that follow growth: choosing α, and the passes behind the report."""
+"""The evaluate stage: the passes behind the report, and its tables and summary."""
 
-import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from daskforest.arrays import Array
-from daskforest.cluster.pool import Local, Pool
-from daskforest.cluster.store import Key, Store
-from daskforest.errors import InputError
-from daskforest.evaluation.alpha import AlphaPath, merge_paths, try_alphas
-from daskforest.evaluation.dependence import DependenceGrid, sum_dependence
-from daskforest.evaluation.tally import EvaluationSettings, Tally, merge_tallies, tally_blocks
-from daskforest.growth.settings import GrowthSettings
-from daskforest.kernels.fit import add_tree_to_fit
-from daskforest.kernels.jit import is_cached
+from daskforest.binning.profile import describe_inputs
+from daskforest.cluster.pool import Pool
+from daskforest.evaluation import fit
+from daskforest.evaluation.dependence import (
+    Dependence,
+    dependence_grid,
+    describe_dependence,
+    sum_dependence,
+)
+from daskforest.evaluation.importance import (
+    Importance,
+    InputSums,
+    forest_importance,
+    tree_importance,
+)
+from daskforest.evaluation.loss_reduction import LossReduction
+from daskforest.evaluation.permutation import METHODS, LossRise
+from daskforest.growth.settings import criterion_name
 from daskforest.model.packed_trees import PackedTrees
-from daskforest.model.pruning import alpha_grid, gain_range, prune
-from daskforest.model.tree import PackedTree, SumScale, Tree
-from daskforest.stages.shared.blocks import BinnedTable
-from daskforest.stages.shared.trees import HeldTrees, SharedTrees
-
-# A thread's partitions are taken in up to this many tasks, so that progress can be seen.
-_TASKS_A_THREAD = 8
-
-
-@dataclass(frozen=True)
-class Evaluator:
-    pool: Pool
-    trees: SharedTrees
-
-    def tally(
-        self, table: BinnedTable, survey: EvaluationSettings, progress: Callable[[float], None]
-    ) -> Tally:
-        # Every task's tally waits on its worker until all are done, beside the rows' votes.
-        room = table.table.budget.thread_bytes // (4 * survey.tally_bytes(self.trees.leaves))
-        turns = min(_TASKS_A_THREAD, max(1, room))
-        tally: Tally = self._over_rows(table, turns, progress, merge_tallies, tally_blocks, survey)
-        return tally
-
-    def dependence(self, scale: SumScale, grid: DependenceGrid) -> Array:
-        summed: Array = np.sum(self._over_trees(sum_dependence, scale, grid), axis=0)
-        return summed
-
-    def alpha_path(
-        self,
-        table: BinnedTable,
-        survey: EvaluationSettings,
-        growth: GrowthSettings,
-        progress: Callable[[float], None],
-    ) -> tuple[Array, AlphaPath]:
-        grid = alpha_grid(itertools.chain(*self._over_trees(_gain_ranges, growth)))
-        budget = table.table.budget.thread_bytes
-        path = self._over_rows(
-            table, _TASKS_A_THREAD, progress, merge_paths, try_alphas, survey, grid, budget
-        )
-        if not path.weight:
-            raise InputError(
-                "Option ccp_alpha = auto needs rows that trees did not see, and none was out of "
-                "bag. Pass --validation, or lower max_samples."
-            )
-        return grid, path
-
-    def _over_rows(
-        self,
-        table: BinnedTable,
-        turns: int,
-        progress: Callable[[float], None],
-        merge: Callable[..., Any],
-        function: Callable[..., Any],
-        *arguments: Any,
-    ) -> Any:
-        """Merge function(blocks, trees, *arguments) over the table, in `turns` tasks a thread."""
-        pool = self.pool
-
-        def step() -> Any:
-            shares, trees = table.shares(pool), self.trees.share(pool)
-            work = pool.broadcast(partial(_on_blocks, function, arguments))
-            tasks = [
-                (worker, pool.submit(worker, evaluate, work, Local.STORE, some, trees))
-                for turn in range(turns)
-                for worker, keys in shares
-                if (some := keys[turn::turns])
-            ]
-            pool.wait(tasks, progress)
-            return pool.reduce(tasks, merge)
-
-        return pool.attempt("evaluating", step)
-
-    def _over_trees(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
-        """function(trees, *arguments) on each thread, for its share of the trees."""
-        pool = self.pool
-
-        def step() -> list[Any]:
-            trees, threads = self.trees.share(pool), pool.threads
-            work = pool.broadcast(partial(_on_trees, function, arguments, len(threads)))
-            return pool.gather(
-                [
-                    pool.submit(w, evaluate, work, Local.STORE, trees, i)
-                    for i, w in enumerate(threads)
-                ]
-            )
-
-        return pool.attempt("evaluating", step)
+from daskforest.monitor import Monitor, Progress
+from daskforest.report.summary import Findings, Summary
+from daskforest.runs.run import Run
+from daskforest.stages.score import out_of_bag_predictions
+from daskforest.stages.shared.passes import Evaluator
+from daskforest.stages.shared.prepared import Prepared, Setup
+from daskforest.stages.shared.trees import SharedTrees, shared_trees
+from daskforest.urls import redacted
+from daskforest.version import __version__
 
 
-def has_kernels(pool: Pool) -> bool:
-    """Whether every worker has compiled what a run needs."""
-    return all(pool.gather([pool.submit(worker.name, _has_last_kernel) for worker in pool.workers]))
+def evaluate(
+    pool: Pool,
+    prepared: Prepared,
+    setup: Setup,
+    trees: PackedTrees,
+    findings: Findings,
+    monitor: Monitor,
+) -> Run:
+    schema, options, forest = prepared.schema, setup.options, setup.forest(trees)
+    training, budget, target = prepared.training, prepared.budget, prepared.schema.target
+    with shared_trees(pool, forest, budget) as shared:
+        settings = setup.evaluation(validation=False)
+        importances: list[Importance] = [LossReduction(settings)]
+        if asked := [name for name in options.extra_importance if name in METHODS]:
+            bin_counts = training.profile.bin_counts
+            importances.append(LossRise(settings, asked, bin_counts, options.random_state))
+        evaluator = Evaluator(pool, training, shared, budget, settings)
+        oob, sums = _measure(evaluator, importances, monitor.reporter("Evaluating", "", 0, 0.9))
+        valid = None
+        if prepared.validation is not None:
+            settings = setup.evaluation(validation=True)
+            evaluator = Evaluator(pool, prepared.validation, shared, budget, settings)
+            progress = monitor.reporter("Evaluating", "validation rows", 0.9, 1)
+            valid, (more,) = _measure(evaluator, [LossReduction(settings)], progress)
+            sums.insert(1, more)
+        by_tree = tree_importance(schema.names, len(trees), [s for some in sums for s in some])
+        importance = forest_importance(by_tree)
+        dependence = _dependence(pool, prepared, setup, shared, importance)
+        spool = None
+        if options.oob_predictions:
+            spool = out_of_bag_predictions(pool, training, setup, shared, monitor)
+    monitor.progress(Progress("Evaluating", 1))
+    counts = training.counted.counts
+    summary: Summary = {
+        "version": __version__,
+        "fingerprint": forest.fingerprint,
+        "task": target.task,
+        "target": target.name,
+        "classes": list(target.labels) if target.labels else None,
+        "criterion": criterion_name(options, target),
+        "inputs_tried": setup.growth.kernel.max_features,
+        "rows_read": counts.rows_read,
+        "rows_used": counts.rows_used,
+        "trees": len(trees),
+        "leaves": sum(trees.leaves),
+        "baseline": fit.baseline(target, counts, training.profile.squares),
+        "validation_baseline": fit.validation_baseline(target, counts, valid) if valid else None,
+        "oob": fit.held_out_fit(target, oob),
+        "validation": fit.held_out_fit(target, valid) if valid else None,
+        "options": redacted(options.model_dump()),
+        **findings,
+        "origin": setup.origin(training),
+        "inputs": describe_inputs(schema, training.profile),
+        "partial_dependence": dependence,
+    }
+    statistics = fit.fit_statistics(target, trees.leaves, oob, valid)
+    return Run(forest, importance, statistics, by_tree, summary, spool)
 
 
-def _has_last_kernel() -> bool:
-    # The cache's folder is only known once a kernel has been imported, as it is here.
-    return is_cached(add_tree_to_fit.__name__)
+def _measure(
+    evaluator: Evaluator, importances: Sequence[Importance], progress: Callable[[float], None]
+) -> tuple[fit.FitSums, list[list[InputSums]]]:
+    """The fit, and each importance's sums from every turn."""
+    whole = fit.Fit(evaluator.settings)
+    turns = list(evaluator.in_turns(whole, importances, progress))
+    return turns[0][whole], [[turn[importance] for turn in turns] for importance in importances]
 
 
-def evaluate(work: Callable[..., Any], *arguments: Any) -> Any:
-    return work(*arguments)
-
-
-def _on_blocks(
-    function: Callable[..., Any],
-    rest: Sequence[Any],
-    store: Store,
-    keys: list[Key],
-    trees: list[Key],
-) -> Any:
-    return function(store.get(keys), HeldTrees(store, trees), *rest)
-
-
-def _on_trees(
-    function: Callable[..., Any],
-    rest: Sequence[Any],
-    step: int,
-    store: Store,
-    trees: list[Key],
-    first: int,
-) -> Any:
-    return function(HeldTrees(store, trees)(first, step), *rest)
-
-
-def _gain_ranges(trees: Sequence[Tree], growth: GrowthSettings) -> list[tuple[float, float] | None]:
-    return [gain_range(tree, growth.scale, growth.entropy) for tree in trees]
-
-
-def _prune(packed: PackedTree, growth: GrowthSettings, alpha: float) -> PackedTree:
-    tree = prune(Tree.decode(packed.data), growth.scale, growth.entropy, alpha)
-    return PackedTree.of(tree, growth.scale)
-
-
-def prune_grove(
-    pool: Pool, trees: PackedTrees, growth: GrowthSettings, alpha: float
-) -> PackedTrees:
-    def step() -> list[PackedTree]:
-        turn = zip(pool.threads * 4, range(len(pruned), len(trees)), strict=False)
-        return pool.gather(
-            [pool.submit(w, _prune, pool.send(w, trees[i]), growth, alpha) for w, i in turn]
-        )
-
-    pruned = PackedTrees()
-    while len(pruned) < len(trees):
-        pruned.extend(pool.attempt("pruning", step))
-    return pruned
+def _dependence(
+    pool: Pool, prepared: Prepared, setup: Setup, shared: SharedTrees, importance: pd.DataFrame
+) -> list[Dependence]:
+    schema, typical, names = prepared.schema, prepared.typical, importance["Variable"].tolist()
+    grid = dependence_grid(schema, prepared.training.profile, typical, names)
+    chunk, add = (
+        partial(sum_dependence, scale=setup.growth.scale, grid=grid),
+        partial(np.sum, axis=0),
+    )
+    summed = pool.map_reduce("evaluating", shared, chunk, add, add)
+    return describe_dependence(schema, typical, grid, summed / len(shared.trees))

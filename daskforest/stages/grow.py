@@ -1,4 +1,4 @@
-"""The grow stage, for one batch of trees.
+"""The grow stage: batches of trees, on top of those that earlier runs have left.
 
 In a round, every thread counts histograms for the open nodes of all the batch's trees on its own
 partitions. A tree of tasks sums them, and the last chooses the splits for the driver to record.
@@ -8,82 +8,129 @@ When only small nodes are left, their rows are gathered in waves and each is fin
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from daskforest.arrays import Array
-from daskforest.cluster.pool import Local, Pool, RemoteResults
+from daskforest.cluster.pool import Handle, Local, Pool, RemoteResults
 from daskforest.cluster.store import Key, Store
+from daskforest.errors import InputError
 from daskforest.growth.finishing import Gathered, assemble, finish, gather
 from daskforest.growth.frontier import Decisions, Frontier, NodeBatch, TreeTop
-from daskforest.growth.levels import Counts, count_histograms, decide, merge_counts
+from daskforest.growth.grower import grow_subtrees, grow_tops
+from daskforest.growth.levels import count_histograms, decide, merge_counts
 from daskforest.growth.settings import GrowthSettings
 from daskforest.kernels.layout import KernelSettings
+from daskforest.model.packed_trees import PackedTrees
 from daskforest.model.tree import PackedTree, Tree
-from daskforest.stages.shared.blocks import BinnedTable
-from daskforest.stages.shared.plan import GrowthPlan
+from daskforest.monitor import Monitor, Progress
+from daskforest.runs.checkpoint import Checkpoint
+from daskforest.stages.shared.blocks import BinnedTable, CountedTable
+from daskforest.stages.shared.prepared import Prepared, Setup
+from daskforest.stages.shared.tables import PartitionedTable
 
-# The share of a batch's progress that is credited to its rounds.
-_ROUNDS_SHARE = 0.4
+Grown = tuple[PackedTree, int]  # A tree, and the splits that it had before pruning.
+
+# The part of a batch's progress that is credited to its rounds.
+_ROUNDS_FRACTION = 0.4
 # Rows × trees that are worth a task of their own.
 _TASK_ROWS = 500_000
+# A cluster that has this many times the threads that were planned for is planned for anew.
+_OUTGROWN = 1.5
 
 
-@dataclass
+def grow(
+    pool: Pool,
+    prepared: Prepared,
+    setup: Setup,
+    trees: PackedTrees,
+    checkpoint: Checkpoint | None,
+    monitor: Monitor,
+) -> tuple[Prepared, dict[str, int]]:
+    """Add the missing trees. Returns the rows as they now lie, and where splits were chosen."""
+    total, splits = setup.options.n_estimators, Counter(histogram=0, local=0)
+    grower = Grower(pool, prepared, setup, splits)
+    while len(trees) < total:
+        if (prepared := _fitted_to_cluster(pool, prepared, setup, monitor)) is not grower.prepared:
+            grower = Grower(pool, prepared, setup, splits)
+        batch = range(len(trees), min(total, len(trees) + grower.plan.batch_trees))
+
+        def progress(done: float, detail: str, batch: range = batch) -> None:
+            text = f"{batch.start} of {total} trees done; {detail}"
+            monitor.progress(Progress("Growing", (batch.start + done * len(batch)) / total, text))
+
+        grown = grower.grow(batch, progress)
+        if checkpoint is not None:
+            checkpoint.add(batch.start, grown)
+        trees.extend(grown)
+        del grown  # The driver has room for one batch.
+    monitor.progress(Progress("Growing", 1, f"{total} of {total} trees done"))
+    return prepared, dict(splits)
+
+
+def _fitted_to_cluster(pool: Pool, prepared: Prepared, setup: Setup, monitor: Monitor) -> Prepared:
+    """A new budget, and more partitions if need be, once the cluster has outgrown the old one."""
+    old, counted = prepared.budget, prepared.training.counted
+    workers = pool.attempt("planning", pool.roll_call)
+    if sum(worker.threads for worker in workers) < _OUTGROWN * old.threads:
+        return prepared
+    budget = replace(old, workers=workers)
+    monitor.note(f"The cluster has grown to {budget.threads} threads, so the work is divided anew.")
+    source, inputs = counted.table.source, len(counted.roles.inputs)
+    table = PartitionedTable.of(source, budget, setup.options, inputs)
+    enough = len(counted.table.partitions) >= min(len(table.partitions), budget.threads)
+    if table.is_dask_frame or (enough and budget.in_memory == old.in_memory):
+        return replace(prepared, budget=budget)
+    pool.drop("dividing the rows", prepared.training.keys)
+    counted = CountedTable.of(pool, table, counted.roles)
+    training = BinnedTable(pool, counted, prepared.schema, budget, validation=False)
+    if training.profile.checksum != prepared.training.profile.checksum:
+        raise InputError(f"{source.name} changed during the run. Run it again.")
+    return replace(prepared, budget=budget, training=training)
+
+
 class Grower:
-    pool: Pool
-    table: BinnedTable
-    rows: int
-    growth: GrowthSettings
-    plan: GrowthPlan
-    trees: int  # in the forest
-    splits: Counter[str]  # by where they were chosen
-    _frontier: Frontier | None = field(default=None, init=False)
+    """Runs the passes of growth.grower on the workers, under one plan."""
+
+    def __init__(self, pool: Pool, prepared: Prepared, setup: Setup, splits: Counter[str]) -> None:
+        self.pool, self.prepared, self._splits = pool, prepared, splits
+        self._table, self._growth = prepared.training, setup.growth
+        self._rows, self._total = self._table.counted.counts.rows_used, setup.options.n_estimators
+        self.plan = setup.plan(prepared.budget, self._table.counted)
+        self._frontier: Frontier | None = None
 
     def grow(self, trees: range, progress: Callable[[float, str], None]) -> list[PackedTree]:
-        share = 0.0
+        rounds = 0.0
         if self._frontier is None or trees[-1] not in self._frontier.trees:
-            share = _ROUNDS_SHARE if self.plan.local_rows else 1.0
-            ahead = range(trees.start, min(self.trees, trees.start + self.plan.top_trees))
-            self._frontier = self._crowns(ahead, lambda done, text: progress(share * done, text))
+            self._frontier = None  # The driver has room for one.
+            rounds = _ROUNDS_FRACTION if self.plan.local_rows else 1.0
+            ahead = range(trees.start, min(self._total, trees.start + self.plan.top_trees))
+            self._frontier = Frontier(ahead, self._growth.kernel, self._rows, self.plan.local_rows)
+            decide = partial(self._round, lambda done, text: progress(rounds * done, text))
+            grow_tops(self._frontier, self.plan.round_nodes, decide)
 
         def finishing(done: float) -> None:
-            progress(share + (1 - share) * done, "finishing small nodes")
+            progress(rounds + (1 - rounds) * done, "finishing small nodes")
 
         finish_all = self._finish_in_place if self.plan.replicated else self._finish_in_waves
         grown = finish_all(self._frontier, trees, finishing)
         upper = self._frontier.splits(trees)
-        self.splits.update(histogram=upper, local=sum(splits for _, splits in grown) - upper)
+        self._splits.update(histogram=upper, local=sum(splits for _, splits in grown) - upper)
         return [tree for tree, _ in grown]
 
-    def _crowns(self, trees: range, progress: Callable[[float, str], None]) -> Frontier:
-        self._frontier = None  # The driver has room for one.
-        frontier = Frontier(trees, self.growth.kernel, self.rows, self.plan.local_rows)
-        levels = min(
-            self.growth.kernel.max_depth, 2 * np.log2(self.rows / (self.plan.local_rows + 1))
-        )
-        while len(nodes := frontier.take_open(self.plan.round_nodes)):
-            level = int(frontier.column("depth", nodes).min())
-            progress(level / max(levels, level + 1), f"level {level}")
-            step = partial(self._round, frontier.batch(nodes))
-            frontier.advance(nodes, self.pool.attempt("counting histograms", step))
-        return frontier
-
-    def _round(self, batch: NodeBatch) -> Decisions:
-        pool, settings = self.pool, self.growth.kernel
-        shares = self.table.shares(pool)
-        sent = pool.broadcast(batch)
-        tasks = [
-            (w, pool.submit(w, _histograms, Local.STORE, k, sent, settings)) for w, k in shares
-        ]
-        decisions: Decisions = pool.reduce(tasks, merge_counts, decide, sent, settings)
-        return decisions
+    def _round(self, progress: Callable[[float, str], None], batch: NodeBatch) -> Decisions:
+        settings, level = self._growth.kernel, int(batch.depths.min())
+        levels = min(settings.max_depth, 2 * np.log2(self._rows / (self.plan.local_rows + 1)))
+        progress(level / max(levels, level + 1), f"level {level}")
+        chunk = partial(count_histograms, batch=batch, settings=settings)
+        last = partial(decide, batch=batch, settings=settings)
+        return self.pool.map_reduce("counting histograms", self._table, chunk, merge_counts, last)
 
     def _finish_in_place(
         self, frontier: Frontier, trees: range, progress: Callable[[float], None]
-    ) -> list["Grown"]:
+    ) -> list[Grown]:
         pool = self.pool
         jobs = [
             _Job(frontier.top(tree), frontier.batch(small) if len(small) else None)
@@ -91,54 +138,48 @@ class Grower:
             for small in [frontier.small_nodes(range(tree, tree + 1))]
         ]
 
+        def start(worker: str, own: range) -> Handle[list[Grown]]:
+            some = jobs[own.start : own.stop]
+            return pool.submit(
+                worker, _finish_trees, Local.STORE, self._table.keys, self._growth, some
+            )
+
         def step() -> list[list[Grown]]:
-            self.table.copy_everywhere(pool)
-            count = max(len(pool.threads), len(jobs) * self.rows // _TASK_ROWS)
-            groups = [jobs[r.start : r.stop] for r in _even_ranges(np.ones(len(jobs)), count)]
-            common = (_finish_trees, Local.STORE, self.table.keys, self.growth)
-            return pool.deal([(*common, group) for group in groups], progress)
+            self._table.copy_everywhere(pool)
+            count = max(len(pool.threads), len(jobs) * self._rows // _TASK_ROWS)
+            return pool.deal(start, list(_even_ranges(np.ones(len(jobs)), count)), progress)
 
         return [tree for group in pool.attempt("finishing trees", step) for tree in group]
 
     def _finish_in_waves(
         self, frontier: Frontier, trees: range, progress: Callable[[float], None]
-    ) -> list["Grown"]:
-        pool, small = self.pool, frontier.small_nodes(trees)
-        reached = np.cumsum(frontier.column("rows", small))
-        subtrees: dict[int, list[bytes]] = {tree: [] for tree in trees}
-        done = 0
-        while done < len(small):
-            room = (reached[done - 1] if done else 0) + self.plan.wave_rows * len(pool.threads)
-            stop = max(done + 1, int(np.searchsorted(reached, room, side="right")))
-            batch = frontier.batch(small[done:stop])
-            grown = pool.attempt("finishing small nodes", partial(self._wave, batch))
-            for tree, subtree in zip(batch.trees.tolist(), grown, strict=True):
-                subtrees[tree].append(subtree)
-            done = stop
-            progress(reached[done - 1] / reached[-1])
+    ) -> list[Grown]:
+        pool = self.pool
+        subtrees = grow_subtrees(
+            frontier,
+            trees,
+            lambda: self.plan.wave_rows * len(pool.threads),
+            lambda batch: pool.attempt("finishing small nodes", partial(self._wave, batch)),
+            progress,
+        )
         splits = max(
             frontier.splits(range(tree, tree + 1)) + sum(map(Tree.splits_in, parts))
             for tree, parts in subtrees.items()
         )
-        self.table.table.budget.require_tree(splits + 1, self.growth.scale.lanes)
-
-        def step() -> list[Grown]:
-            tasks = []
-            for worker, (tree, parts) in zip(itertools.cycle(pool.threads), subtrees.items()):
-                sent = pool.send(worker, _Parts(frontier.top(tree), parts))
-                tasks.append(pool.submit(worker, _assemble, sent, self.growth))
-            return pool.gather(tasks)
-
-        return pool.attempt("assembling trees", step)
+        self.prepared.budget.require_tree(splits + 1, self._growth.scale.lanes)
+        pieces = [_Pieces(frontier.top(tree), parts) for tree, parts in subtrees.items()]
+        return pool.map("assembling trees", partial(_assemble, self._growth), pieces)
 
     def _wave(self, batch: NodeBatch) -> list[bytes]:
-        pool, settings = self.pool, self.growth.kernel
-        shares = self.table.shares(pool)
-        sent = pool.broadcast(batch)
-        sources = [(w, pool.submit(w, _gather, Local.STORE, k, sent, settings)) for w, k in shares]
-        offer = pool.broadcast(pool.offer(sources))
+        pool, growth = self.pool, self._growth
+        assignments, sent = self._table.place(pool), pool.broadcast(batch)
+        sources = [
+            (worker, pool.submit(worker, _gather, Local.STORE, keys, sent, growth.kernel))
+            for worker, keys in assignments
+        ]
+        rows = pool.broadcast(pool.offer(sources))
         turns = zip(pool.threads, _even_ranges(batch.rows, len(pool.threads)), strict=False)
-        tasks = [pool.submit(w, _finish_nodes, offer, sent, own, self.growth) for w, own in turns]
+        tasks = [pool.submit(w, _finish_nodes, rows, sent, own, growth) for w, own in turns]
         return [subtree for group in pool.gather(tasks) for subtree in group]
 
 
@@ -149,9 +190,6 @@ def _even_ranges(sizes: Array, count: int) -> Iterator[range]:
     return (range(start, stop) for start, stop in itertools.pairwise(cuts) if start < stop)
 
 
-Grown = tuple[PackedTree, int]  # A tree, and the splits that it had before pruning.
-
-
 @dataclass(frozen=True)
 class _Job:
     top: TreeTop
@@ -159,7 +197,7 @@ class _Job:
 
 
 @dataclass(frozen=True)
-class _Parts:
+class _Pieces:
     top: TreeTop
     subtrees: list[bytes]
 
@@ -174,25 +212,19 @@ class _Rows:
         return [part for whole in self.gathered if (part := whole.part(start, stop))]
 
 
-def _histograms(
-    store: Store, keys: list[Key], batch: NodeBatch, settings: KernelSettings
-) -> Counts:
-    return count_histograms(store.get(keys), batch, settings)
-
-
 def _gather(store: Store, keys: list[Key], batch: NodeBatch, settings: KernelSettings) -> _Rows:
     return _Rows(list(gather(store.get(keys), batch, settings)))
 
 
 def _finish_nodes(
-    offer: RemoteResults, batch: NodeBatch, threads: range, growth: GrowthSettings
+    rows: RemoteResults[list[Gathered]], batch: NodeBatch, own: range, growth: GrowthSettings
 ) -> list[bytes]:
-    gathered = [part for rows in offer.parts(threads.start, threads.stop) for part in rows]
-    return [Tree.of(nodes).encode() for nodes in finish(gathered, batch, threads, growth)]
+    gathered = [part for parts in rows.parts(own.start, own.stop) for part in parts]
+    return [Tree.of(nodes).encode() for nodes in finish(gathered, batch, own, growth)]
 
 
-def _assemble(parts: _Parts, growth: GrowthSettings) -> Grown:
-    return assemble(parts.top, [Tree.decode(data).nodes for data in parts.subtrees], growth)
+def _assemble(growth: GrowthSettings, pieces: _Pieces) -> Grown:
+    return assemble(pieces.top, [Tree.decode(data).nodes for data in pieces.subtrees], growth)
 
 
 def _finish_trees(

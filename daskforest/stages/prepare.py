@@ -1,6 +1,6 @@
 """The prepare stage: three passes that count the rows, fix the bins and bin the partitions."""
 
-import itertools
+import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -9,78 +9,79 @@ from typing import Any
 from daskforest.arrays import Array
 from daskforest.binning import advice
 from daskforest.binning.blocks import row_bytes
-from daskforest.binning.profile import Profile, lone_predictors, merge_profiles, profile_blocks
-from daskforest.binning.roles import Roles, assign_roles, find_column, input_columns
-from daskforest.binning.row_counts import (
-    RowCounts,
-    check_rows,
-    count_partition,
-    decide_target,
-    merge_row_counts,
-)
+from daskforest.binning.profile import lone_predictors
+from daskforest.binning.roles import assign_roles, is_used, validation_roles
+from daskforest.binning.row_counts import check_classes, check_rows, decide_target
 from daskforest.binning.sample import Rate, Sample, fix_inputs, merge_samples, take_sample
-from daskforest.binning.schema import Input, Schema, Target
+from daskforest.binning.schema import CategoricalInput, Input, Schema
+from daskforest.binning.used_rows import UsedRows
+from daskforest.cluster.memory import size_text
 from daskforest.cluster.pool import Local, Pool
-from daskforest.cluster.store import Key, Store
+from daskforest.cluster.store import Store
 from daskforest.config import ReadOptions, TrainOptions
-from daskforest.errors import InputError
-from daskforest.growth.settings import check_options
+from daskforest.errors import InputError, counted
+from daskforest.growth.settings import check_options, growth_settings
 from daskforest.monitor import Monitor, Progress
-from daskforest.sources.columns import Column, Kind
-from daskforest.sources.inference import as_id, as_known_category, as_known_number
-from daskforest.sources.partitions import Partition
+from daskforest.prediction.outputs import check_names, prediction_fields
+from daskforest.sources.columns import Kind
 from daskforest.sources.selection import table_columns
-from daskforest.stages.shared.blocks import BinnedTable, Binning, used_streams
-from daskforest.stages.shared.plan import Budget, size_text
-from daskforest.stages.shared.tables import PartitionedTable, Reader, Source, open_source
+from daskforest.stages.shared.blocks import BinnedTable, CountedTable
+from daskforest.stages.shared.plan import Budget, GrowthPlan
+from daskforest.stages.shared.prepared import Prepared, Setup
+from daskforest.stages.shared.tables import PartitionedTable, Piece, is_partitioned, open_source
 
 
-@dataclass(frozen=True)
-class CountedTable:
-    """A table whose used rows are known."""
+def prepare(
+    pool: Pool, data: Any, validation: Any, options: TrainOptions, monitor: Monitor
+) -> tuple[Prepared, Setup]:
+    training = _count_training(pool, data, options, monitor)
+    counts, budget = training.counts, training.table.budget
+    schema, typical, deviation = _fix_schema(pool, training, options, monitor)
+    check_names(options.id, prediction_fields(schema.target))
+    growth = growth_settings(options, schema, training.roles, counts, deviation)
+    setup, other = Setup(options, schema, growth, counts.mean), None
+    if validation is not None:
+        other = _count_validation(pool, validation, options, training, schema, monitor)
+        budget = replace(budget, validation_rows=other.counts.rows_used)
+    monitor.note(_describe(training, schema, budget, setup.plan(budget, training)))
+    _check_scratch(pool, budget.scratch_bytes)
 
-    table: PartitionedTable
-    roles: Roles
-    counts: RowCounts
-
-    @property
-    def first_rows(self) -> dict[int, int]:
-        filled = {index: rows for index, rows in sorted(self.counts.rows.items()) if rows}
-        return dict(zip(filled, itertools.accumulate(filled.values(), initial=0), strict=False))
-
-    def binned(self, kind: str, schema: Schema) -> BinnedTable:
-        budget, roles = self.table.budget, self.roles
-        reader = self.table.reader(roles.outcome, roles.inputs)
-        block_rows = budget.block_rows(schema.target.outputs)
-        binning = Binning(reader, roles, schema, block_rows, budget.block_limit)
-        return BinnedTable(kind, self.table, binning, self.first_rows)
+    progress = monitor.reporter("Reading", "binning", 0.4, 1)
+    table, held_out = BinnedTable(pool, training, schema, budget, False, progress), None
+    monitor.warn_all(advice.bin_warnings(schema, table.profile.bin_counts))
+    monitor.warn_all(
+        advice.leak_warnings(lone_predictors(schema, table.profile), schema.target.name)
+    )
+    if other is not None:
+        held_out = BinnedTable(pool, other, schema, budget, True)
+        monitor.warn_all(advice.unseen_warnings(held_out.profile.unseen, "validation rows"))
+        other.table.release_frames()
+    if not options.oob_predictions:
+        training.table.release_frames()
+    return Prepared(schema, typical, deviation, budget, table, held_out), setup
 
 
-def _warn(monitor: Monitor, messages: Iterable[str]) -> None:
-    for message in messages:
-        monitor.warn(message)
-
-
-def count_training(pool: Pool, data: Any, options: TrainOptions, monitor: Monitor) -> CountedTable:
+def _count_training(pool: Pool, data: Any, options: TrainOptions, monitor: Monitor) -> CountedTable:
     monitor.progress(Progress("Reading", 0, "footers"))
-    source = open_source(pool, data, options.only(ReadOptions), "The frame")
-    columns = table_columns(source.fragments, options.categorical)
-    roles = assign_roles(columns, options, monitor)
-    _warn(monitor, advice.reading_warnings(source.fragments, roles.outcome + roles.inputs))
+    reading = options.only(ReadOptions)
+    source = open_source(pool, data, reading, "The frame", lambda name: is_used(name, options))
+    roles = assign_roles(table_columns(source.fragments, options.categorical), options, monitor)
+    monitor.warn_all(advice.reading_warnings(source.fragments, roles.columns))
     classes = roles.target.kind != Kind.NUMBER or options.task == "classification"
-    width = row_bytes(len(roles.inputs), classes, roles.weight is not None)
-    budget = Budget.of(pool.workers, width, source.rows)
-    return count_rows(pool, PartitionedTable.of(source, budget, options, len(roles.inputs)), roles)
+    numbers = len(roles.outcome[1:] + roles.bag_columns[:1])
+    # Out-of-bag predictions read a Dask frame again, so it stays. A value takes about 8 bytes.
+    kept = len(roles.columns + roles.ids) if options.oob_predictions and is_partitioned(data) else 0
+    width = row_bytes(len(roles.inputs), classes, numbers)
+    budget = Budget(tuple(pool.workers), width, source.rows, frame_bytes=8 * kept * source.rows)
+    table = PartitionedTable.of(source, budget, options, len(roles.inputs))
+    found = CountedTable.of(pool, table, roles)
+    check_rows(found.counts, roles, source.name)
+    if dropped := found.counts.missing_targets:
+        monitor.warn(f"{dropped:,} rows have no target and are dropped.")
+    return found
 
 
-def _as_in_training(column: Column, trained: Column, target: Target) -> Column:
-    if target.labels is None or column.cell_summary is None or trained.kind != Kind.TEXT:
-        return as_known_number(column).checked()
-    spelt = trained.cell_format
-    return as_known_category(column, target.labels, spelt.missing if spelt else None)
-
-
-def count_validation(
+def _count_validation(
     pool: Pool,
     data: Any,
     options: TrainOptions,
@@ -90,146 +91,72 @@ def count_validation(
 ) -> CountedTable:
     # Filters choose the training rows. Validation rows are usually those that they leave out.
     reading = options.only(ReadOptions).model_copy(update={"filters": []})
-    source = open_source(pool, data, reading, "The validation frame")
+    used = {column.name for column in training.roles.columns}
+    source = open_source(pool, data, reading, "The validation frame", used.__contains__)
     columns = table_columns(source.fragments, options.categorical)
-    target = find_column(columns, schema.target.name, "the target", source.name)
-    if weight := training.roles.weight:
-        weight = find_column(columns, weight.name, "the weight", source.name).checked()
-        if weight.kind != Kind.NUMBER:
-            raise InputError(f'{source.name}: the weight "{weight.name}" is {weight.kind} here.')
-    roles = replace(
-        training.roles,
-        target=_as_in_training(target, training.roles.target, schema.target),
-        weight=weight,
-        inputs=input_columns(schema, columns, source.name),
-    )
-    if schema.target.labels is None and roles.target.kind == Kind.TEXT:
-        raise InputError(f'{source.name}: the target "{roles.target.name}" is text here.')
-    used = roles.outcome + roles.inputs
-    _warn(monitor, advice.reading_warnings(source.fragments, used))
-    budget = replace(training.table.budget, rows=source.rows)
-    counted = count_rows(
-        pool, PartitionedTable.of(source, budget, options, len(roles.inputs)), roles
-    )
-    if dropped := counted.counts.missing_targets:
+    roles = validation_roles(training.roles, schema, columns, source.name)
+    monitor.warn_all(advice.reading_warnings(source.fragments, roles.columns))
+    table = PartitionedTable.of(source, training.table.budget, options, len(roles.inputs))
+    found = CountedTable.of(pool, table, roles)
+    check_rows(found.counts, roles, source.name)
+    if dropped := found.counts.missing_targets:
         monitor.warn(f"{dropped:,} validation rows have no target and are dropped.")
-    if schema.target.labels is not None:
-        labels = counted.counts.labels
-        unknown = sorted(set(labels or ["…"]) - set(schema.target.labels))
-        if unknown:
-            raise InputError(
-                f'{source.name}: the target "{roles.target.name}" has the class "{unknown[0]}", '
-                "which the training rows lack. Remove its rows, or add some to the training data."
-            )
-    return counted
-
-
-def scoring_columns(
-    source: Source, schema: Schema, asked: Sequence[str], usual: Sequence[str], monitor: Monitor
-) -> tuple[tuple[Column, ...], tuple[Column, ...]]:
-    """The inputs, and the ids: all that are `asked` for, or else the `usual` that are there."""
-    columns = table_columns(source.fragments)
-    inputs = input_columns(schema, columns, source.name)
-    known = {column.name: column for column in inputs}
-    ids = tuple(
-        known.get(name) or as_id(find_column(columns, name, "option id")).checked()
-        for name in dict.fromkeys(asked or [name for name in usual if name in columns])
-    )
-    _warn(monitor, advice.reading_warnings(source.fragments, inputs + ids))
-    return inputs, ids
-
-
-def _census(partition: Partition, frame: Any, reader: Reader, roles: Roles) -> RowCounts:
-    (stream,) = reader.streams(partition, frame)
-    return count_partition(stream, roles, partition.index)
-
-
-def count_rows(pool: Pool, table: PartitionedTable, roles: Roles) -> CountedTable:
-    reader, outcome = table.reader(roles.outcome), replace(roles, inputs=(), categorical=())
-
-    def step() -> RowCounts:
-        tasks = [
-            (worker, table.submit(pool, worker, _census, partition, reader, outcome))
-            for worker, partition in table.spread(pool)
-        ]
-        counts: RowCounts = pool.reduce(tasks, merge_row_counts) if tasks else RowCounts()
-        return counts
-
-    counts = pool.attempt("counting rows", step)
-    check_rows(counts, roles, table.source.name)
-    return CountedTable(table, roles, counts)
+    check_classes(found.counts, schema.target, source.name)
+    return found
 
 
 @dataclass(frozen=True)
 class _Sampling:
-    reader: Reader
-    roles: Roles
+    rows: UsedRows
     rate: Rate
-    mean: float | None
+    mean: float | None  # None for classes
     total_weight: float
+    rows_read: int
+    max_bins: int
+
+    def chunk(self, pieces: Iterable[Piece]) -> Sample:
+        ((partition, frame),) = pieces
+        streams, first = self.rows.streams(partition, frame), self.rows.first_rows[partition.index]
+        return take_sample(streams, self.rows.roles, first, self.rate, self.mean, self.total_weight)
+
+    def finish(
+        self, samples: Sequence[Sample]
+    ) -> tuple[tuple[Input, ...], dict[str, Array], Fraction, list[str]]:
+        sample, roles = merge_samples(samples), self.rows.roles
+        inputs, typical = fix_inputs(sample, roles, self.rate, self.max_bins, self.mean is None)
+        return inputs, typical, sample.deviation, advice.id_like(sample, roles, self.rows_read)
 
 
-def _sample(partition: Partition, frame: Any, how: _Sampling, first_row: int) -> Sample:
-    streams = used_streams(how.reader, how.roles, partition, frame)
-    return take_sample(streams, how.roles, first_row, how.rate, how.mean, how.total_weight)
-
-
-def _fix(
-    samples: list[Sample], how: _Sampling, bins: int, rows: int
-) -> tuple[tuple[Input, ...], dict[str, Array], Fraction, list[str]]:
-    sample = merge_samples(samples)
-    return (
-        *fix_inputs(sample, how.roles, how.rate, bins, classes=how.mean is None),
-        sample.deviation,
-        advice.id_like(sample, how.roles, rows),
-    )
-
-
-def fix_schema(
-    pool: Pool, counted: CountedTable, options: TrainOptions, monitor: Monitor
+def _fix_schema(
+    pool: Pool, training: CountedTable, options: TrainOptions, monitor: Monitor
 ) -> tuple[Schema, dict[str, Array], Fraction]:
     """The schema, its bins' typical values, and a numeric target's deviation from its mean."""
-    table, roles, counts = counted.table, counted.roles, counted.counts
+    table, roles, counts = training.table, training.roles, training.counts
     target = decide_target(counts, roles, options.task, roles.target.name in options.categorical)
     check_options(options, target, len(roles.inputs), monitor)
-    first_rows = counted.first_rows
-    sampling = _Sampling(
-        table.reader(roles.outcome, roles.inputs),
-        roles,
-        Rate.of(counts.rows_used, roles),
-        counts.mean if target.labels is None else None,
-        float(counts.weight),
+    rate, mean = Rate.of(counts.rows_used, roles), None if target.labels else counts.mean
+    how = _Sampling(
+        training.used_rows(), rate, mean, float(counts.weight), counts.rows_read, options.max_bins
     )
-
-    def step() -> Any:
-        how = pool.broadcast(sampling)
-        tasks = [
-            (worker, table.submit(pool, worker, _sample, p, how, first_rows[p.index]))
-            for worker, p in table.spread(pool)
-            if p.index in first_rows
-        ]
-        pool.wait(tasks, monitor.reporter("Reading", "choosing bins", 0, 0.4))
-        return pool.reduce(tasks, merge_samples, _fix, how, options.max_bins, counts.rows_read)
-
-    inputs, typical, deviation, ids = pool.attempt("choosing bins", step)
+    filled = replace(table, partitions=[table.partitions[index] for index in counts.first_rows])
+    progress = monitor.reporter("Reading", "choosing bins", 0, 0.4)
+    inputs, typical, deviation, ids = pool.map_reduce(
+        "choosing bins", filled, how.chunk, merge_samples, how.finish, progress
+    )
     schema = Schema(inputs, target)
-    _warn(monitor, [*advice.id_warnings(ids), *advice.twin_warnings(schema)])
+    monitor.warn_all([*advice.id_warnings(ids), *advice.twin_warnings(schema)])
     if target.labels is None and len(counts.labels or ()) == 1:
         monitor.warn(f'The target "{target.name}" is constant, so there is nothing to learn.')
     return schema, typical, deviation
 
 
-def check_scratch(pool: Pool, size: int) -> None:
+def _check_scratch(pool: Pool, size: int) -> None:
     if not size:
         return
-
-    def step() -> list[tuple[str, int]]:
-        return pool.gather(
-            [pool.submit(w.name, Store.free_disk, Local.STORE) for w in pool.workers]
-        )
-
     needed = size // len(pool.workers)
-    for folder, free in pool.attempt("checking scratch space", step):
+    for folder, free in pool.on_every_worker(
+        "checking scratch space", Store.free_disk, Local.STORE
+    ):
         if free < needed:
             raise InputError(
                 f"The scratch folder {folder} has {size_text(free)} free, and each worker needs "
@@ -237,23 +164,20 @@ def check_scratch(pool: Pool, size: int) -> None:
             )
 
 
-def _profile(store: Store, keys: list[Key], schema: Schema, rows: int, mean: float) -> Profile:
-    return profile_blocks(store.get(keys), schema, rows, mean)
-
-
-def load(pool: Pool, binned: BinnedTable, counts: RowCounts, monitor: Monitor) -> Profile:
-    schema = binned.binning.schema
-
-    def step() -> Profile:
-        shares = binned.shares(pool, monitor.reporter("Reading", "binning", 0.4, 1))
-        arguments = (pool.broadcast(schema), counts.rows_used, counts.mean)
-        tasks = [(w, pool.submit(w, _profile, Local.STORE, keys, *arguments)) for w, keys in shares]
-        profile: Profile = pool.reduce(tasks, merge_profiles)
-        return profile
-
-    profile = pool.attempt("binning", step)
-    if profile.bin_counts[0].sum() != counts.rows_used:
-        raise InputError(f"{binned.table.source.name} changed during the run. Run it again.")
-    _warn(monitor, advice.bin_warnings(schema, profile.bin_counts))
-    _warn(monitor, advice.leak_warnings(lone_predictors(schema, profile), schema.target.name))
-    return profile
+def _describe(training: CountedTable, schema: Schema, budget: Budget, plan: GrowthPlan) -> str:
+    target, counts, scratch = schema.target, training.counts, budget.scratch_bytes
+    classes = f" ({len(target.labels)} classes)" if target.labels else ""
+    size = size_text(budget.table_bytes)
+    space = f"{size_text(scratch)} of scratch space" if scratch else "no scratch space"
+    where = f"in memory ({size}), {space}" if budget.in_memory else f"on disk, in {space}"
+    texts = [schema.names, target.labels]
+    texts += [column.levels for column in schema.inputs if isinstance(column, CategoricalInput)]
+    model = plan.model_bytes + len(json.dumps(texts))
+    kept = budget.tree_limit(model).memory - budget.block_limit(False).memory
+    spill = f", of which each worker may keep what is over {size_text(kept)} in scratch space"
+    spill = spill if model > kept else ""
+    return (
+        f'Task: {target.task} of "{target.name}"{classes} from {len(schema.inputs):,} inputs.\n'
+        f"Plan: {counts.rows_used:,} rows in {counted(len(counts.first_rows), 'partition')}, "
+        f"binned {where}. The model takes at most {size_text(model)}{spill}."
+    )

@@ -7,10 +7,11 @@ from typing import Any, Literal, Self
 from daskforest.config import PromotionOptions, TrainOptions, required
 from daskforest.errors import InputError
 from daskforest.monitor import Monitor, Stage
+from daskforest.report.summary import Summary
 from daskforest.runs import comparing
+from daskforest.runs.files import IMPORTANCE
 from daskforest.runs.history import RunHistory
-from daskforest.runs.reading import read_summary
-from daskforest.runs.run import IMPORTANCE, read_table
+from daskforest.runs.reading import read_file, read_summary
 from daskforest.sources.files import check_apart
 from daskforest.stages.training import Training
 
@@ -89,7 +90,7 @@ class Retraining:
             yield name, stage
         yield "promote", self._promote
 
-    def _summary(self, name: str | None) -> dict[str, Any] | None:
+    def _summary(self, name: str | None) -> Summary | None:
         return None if name is None else read_summary(self._history.location(name))
 
     def _compare(self) -> None:
@@ -119,7 +120,7 @@ class Retraining:
             run.summary["changes"] = comparing.changes(
                 previous,
                 before,
-                read_table(old, IMPORTANCE),
+                read_file(old, IMPORTANCE),
                 run.summary,
                 run.importance,
             )
@@ -128,7 +129,7 @@ class Retraining:
                 f"When it was trained, the quality gate rejected this run: {cause}."
             )
 
-    def _rejection(self, summary: dict[str, Any], monitor: Monitor) -> str | None:
+    def _rejection(self, summary: Summary, monitor: Monitor) -> str | None:
         return comparing.rejection(self._promotion, summary, self._summary(self._current), monitor)
 
     def _promote(self) -> None:

@@ -3,32 +3,32 @@
 import itertools
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import IO, Any
+from typing import IO
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from daskforest.arrays import Array
-from daskforest.binning.blocks import bin_streams
-from daskforest.binning.roles import Roles
+from daskforest.binning.blocks import Block, bin_streams, join_blocks
 from daskforest.binning.schema import Schema
+from daskforest.binning.used_rows import UsedRows
 from daskforest.cluster.pool import Local, Pool
+from daskforest.cluster.scratch import Scratch
 from daskforest.cluster.store import CHUNK_BYTES, Key, Store
 from daskforest.errors import InputError, RunError
-from daskforest.kernels.hashing import BAG, drawn
-from daskforest.kernels.layout import KernelSettings
-from daskforest.model.tree import SumScale
-from daskforest.model.voting import mean_votes, output_columns, output_names
+from daskforest.monitor import Monitor
 from daskforest.place import StoragePath
+from daskforest.prediction.outputs import Output, Predictions, check_names
+from daskforest.runs.files import Spool
 from daskforest.sources.columns import Column
-from daskforest.sources.partitions import Partition, coalesced
-from daskforest.stages.shared.blocks import used_streams
-from daskforest.stages.shared.tables import PartitionedTable, Reader
+from daskforest.sources.partitions import coalesced
+from daskforest.sources.source import Reader
+from daskforest.stages.shared.blocks import BinnedTable
+from daskforest.stages.shared.prepared import Setup
+from daskforest.stages.shared.tables import PartitionedTable, Piece
 from daskforest.stages.shared.trees import HeldTrees, SharedTrees
 
 _PARTITIONS_A_THREAD = 4
@@ -37,44 +37,45 @@ _OPEN = "open"
 
 
 @dataclass(frozen=True)
-class OutOfBag:
-    roles: Roles
-    rules: KernelSettings
-    first_rows: dict[int, int]
-
-
-@dataclass(frozen=True)
 class Scoring:
-    reader: Reader
+    """How a worker scores any partition: all its rows, or those that training used."""
+
+    rows: Reader | UsedRows
     schema: Schema
-    scale: SumScale
     copied: tuple[Column, ...]
+    outputs: Sequence[Output]
     block_rows: int
-    out_of_bag: OutOfBag | None = None
+    checksums: Mapping[int, int] = field(default_factory=dict)  # of used rows, by partition
 
     def __post_init__(self) -> None:
-        check_output_names([column.name for column in self.copied], self.schema)
+        check_names([column.name for column in self.copied], self.fields)
+
+    @property
+    def fields(self) -> list[pa.Field]:
+        return [field for output in self.outputs for field in output.fields]
+
+    def binned(self, piece: Piece) -> Iterator[tuple[pa.Table, Block]]:
+        partition, frame = piece
+        if isinstance(self.rows, Reader):
+            batches = self.rows.streams(partition, frame)
+            streams = [coalesced((b.table for b in s), self.rows.batch_rows) for s in batches]
+            yield from bin_streams(streams, self.schema, 0, partition.rows)
+        elif partition.index in self.checksums:
+            yield from self.rows.binned(*piece, self.schema, self.checksums[partition.index])
 
 
-def check_output_names(copied: Iterable[str], schema: Schema) -> None:
-    for name in set(copied).intersection(output_names(schema.target)):
-        raise InputError(
-            f'Column "{name}" would be copied beside a prediction of that name. Rename it.'
-        )
-
-
-@dataclass(frozen=True)
+@dataclass
 class Scored:
-    rows: int
-    unseen: Counter[str]
-    waiting: str | None  # the part's file on a worker that cannot see the folder
+    rows: int = 0
+    unseen: Counter[str] = field(default_factory=Counter)
+    waiting: str | None = None  # the part's file on a worker that cannot see the folder
 
 
 def part_name(index: int) -> str:
     return f"part-{index:08d}.parquet"
 
 
-def score_table(
+def score(
     pool: Pool,
     table: PartitionedTable,
     trees: SharedTrees,
@@ -86,9 +87,9 @@ def score_table(
     (folder / _OPEN).write(b"")
 
     def step(done: int) -> list[tuple[StoragePath, Scored]]:
-        keys, sent = trees.share(pool), pool.broadcast(scoring)
+        common = Local.STORE, trees.broadcast(pool), pool.broadcast(scoring), folder
         turn = list(zip(pool.threads * _PARTITIONS_A_THREAD, table.partitions[done:], strict=False))
-        tasks = [table.submit(pool, w, _score, p, Local.STORE, keys, sent, folder) for w, p in turn]
+        tasks = [pool.submit(w, _score, table.piece(pool, w, p), *common) for w, p in turn]
         scored = pool.gather(
             tasks, lambda x: progress((done + x * len(turn)) / len(table.partitions))
         )
@@ -104,6 +105,27 @@ def score_table(
         yield from parts
         done += len(parts)
     (folder / _OPEN).remove()
+
+
+def out_of_bag_predictions(
+    pool: Pool, training: BinnedTable, setup: Setup, trees: SharedTrees, monitor: Monitor
+) -> Spool:
+    counted, schema, growth = training.counted, setup.schema, setup.growth
+    copied = tuple({c.name: c for c in counted.roles.ids + counted.roles.outcome}.values())
+    outputs = [Predictions(schema.target, growth.scale, growth.bags)]
+    rows = counted.used_rows(copied)
+    scoring = Scoring(rows, schema, copied, outputs, training.block_rows, training.checksums)
+    progress = monitor.reporter("Predicting out of bag")
+    with closing(Scratch(None)) as scratch:
+        parts = score(pool, counted.table, trees, scoring, StoragePath(str(scratch.path)), progress)
+        return Spool(table for place, _ in parts for table in _taken(place))
+
+
+def _taken(part: StoragePath) -> Iterator[pa.Table]:
+    with part.open() as file:
+        reader = pq.ParquetFile(file)
+        yield from map(reader.read_row_group, range(reader.num_row_groups))
+    part.remove()
 
 
 def _fetch(pool: Pool, worker: str, name: str, place: StoragePath) -> None:
@@ -126,68 +148,56 @@ def _is_open(folder: StoragePath) -> bool:
 
 
 def _score(
-    partition: Partition,
-    frame: Any,
-    store: Store,
-    keys: list[Key],
-    scoring: Scoring,
-    folder: StoragePath,
+    piece: Piece, store: Store, keys: list[Key], scoring: Scoring, folder: StoragePath
 ) -> Scored:
-    unseen: Counter[str] = Counter()
-    tables = _scored_tables(partition, frame, HeldTrees(store, keys), scoring, unseen)
+    trees = HeldTrees(store, keys)
     if not _is_open(folder):
         with store.new_file("Predictions wait there for the driver.") as file:
-            return Scored(_write(tables, file), unseen, file.name)
+            return replace(_write(piece, trees, scoring, file), waiting=file.name)
     # An abandoned attempt may still be writing, so each has a name of its own until it is whole.
     unfinished = folder / f".{uuid.uuid4().hex}"
     try:
         with unfinished.writing() as file:
-            rows = _write(tables, file)
+            scored = _write(piece, trees, scoring, file)
         if not (folder / _OPEN).exists():
             raise RunError(f"{folder} was removed during the run.")
-        unfinished.replace(folder / part_name(partition.index))
+        unfinished.replace(folder / part_name(piece[0].index))
     except BaseException:
         with suppress(OSError):
             unfinished.remove()
         raise
-    return Scored(rows, unseen, None)
+    return scored
 
 
-def _write(tables: Iterator[pa.Table], file: IO[bytes]) -> int:
-    first = next(tables)
-    plain = [field.name for field in first.schema if not pa.types.is_floating(field.type)]
-    rows = 0
-    with pq.ParquetWriter(file, first.schema, use_dictionary=plain) as writer:
-        for table in itertools.chain([first], tables):
-            writer.write_table(table)
-            rows += len(table)
-    return rows
-
-
-def _scored_tables(
-    partition: Partition, frame: Any, trees: HeldTrees, scoring: Scoring, unseen: Counter[str]
-) -> Iterator[pa.Table]:
-    """At least one table, which may be empty."""
-    reader, oob, first_row = scoring.reader, scoring.out_of_bag, 0
-    if oob is None:
-        rows = reader.selections[0].batch_rows
-        streams = [coalesced((b.table for b in s), rows) for s in reader.streams(partition, frame)]
-    else:
-        streams = used_streams(reader, oob.roles, partition, frame)
-        first_row = oob.first_rows.get(partition.index, 0)
+def _write(piece: Piece, trees: HeldTrees, scoring: Scoring, file: IO[bytes]) -> Scored:
     copied = pa.schema([(column.name, column.type) for column in scoring.copied])
-    # Every block decodes every tree, so blocks are made as large as memory allows.
-    tables, bins = [copied.empty_table()], [scoring.schema.empty_bins(0)]
-    size = copied_bytes = 0
-    for table, binned in bin_streams(streams, scoring.schema, partition.rows, unseen):
-        if size and (size + len(binned) > scoring.block_rows or copied_bytes > _COPIED_BYTES):
-            yield _score_block(tables, np.concatenate(bins), first_row, trees, scoring)
-            tables, bins, first_row = [], [], first_row + size
-            size = copied_bytes = 0
+    schema, scored = pa.schema([*copied, *scoring.fields]), Scored()
+    plain = [field.name for field in schema if not pa.types.is_floating(field.type)]
+    with pq.ParquetWriter(file, schema, use_dictionary=plain) as writer:
+        for ids, block in _blocks(piece, scoring, copied):
+            added = [array for output in scoring.outputs for array in output.columns(block, trees)]
+            writer.write_table(pa.table([*ids.columns, *added], schema=schema))
+            scored.rows += len(block)
+            scored.unseen += block.unseen
+        if not scored.rows:
+            writer.write_table(schema.empty_table())
+    return scored
+
+
+def _blocks(piece: Piece, scoring: Scoring, copied: pa.Schema) -> Iterator[tuple[pa.Table, Block]]:
+    """Every block decodes every tree, so blocks are made as large as memory allows."""
+    tables: list[pa.Table] = []
+    blocks: list[Block] = []
+    rows = size = 0
+    for table, block in scoring.binned(piece):
+        if rows and (rows + len(block) > scoring.block_rows or size > _COPIED_BYTES):
+            yield pa.concat_tables(tables), join_blocks(blocks)
+            tables, blocks, rows, size = [], [], 0, 0
         tables.append(_in_one_type(table.select(copied.names), copied))
-        bins.append(binned)
-        size, copied_bytes = size + len(binned), copied_bytes + tables[-1].nbytes
-    yield _score_block(tables, np.concatenate(bins), first_row, trees, scoring)
+        blocks.append(block)
+        rows, size = rows + len(block), size + tables[-1].nbytes
+    if rows:
+        yield pa.concat_tables(tables), join_blocks(blocks)
 
 
 def _in_one_type(table: pa.Table, schema: pa.Schema) -> pa.Table:
@@ -197,25 +207,4 @@ def _in_one_type(table: pa.Table, schema: pa.Schema) -> pa.Table:
         raise InputError(
             f"The columns to copy ({', '.join(schema.names)}) have different types in different "
             f"files, and no one type holds them exactly: {error}. Rewrite the files with one type."
-        ) from None
-
-
-def _score_block(
-    copied: Sequence[pa.Table], bins: Array, first_row: int, trees: HeldTrees, scoring: Scoring
-) -> pa.Table:
-    oob = scoring.out_of_bag
-
-    def held_out(tree: int) -> Array:
-        assert oob is not None
-        return np.flatnonzero(
-            drawn(oob.rules.seed, BAG, tree, first_row, len(bins), oob.rules.bag) == 0
-        )
-
-    votes = mean_votes(trees(), scoring.scale, bins, held_out if oob else None)
-    unscored = np.isnan(votes[:, 0])
-    target = scoring.schema.target
-    text = pa.string() if target.classes is not None and target.classes.dtype == object else None
-    columns = dict(zip(copied[0].column_names, pa.concat_tables(copied).columns, strict=True))
-    for name, values in output_columns(target, votes).items():
-        columns[name] = pa.array(values, text if values.dtype == object else None, mask=unscored)
-    return pa.table(columns)
+        ) from error

@@ -4,20 +4,25 @@ from collections import Counter
 from contextlib import ExitStack
 from typing import Any, Self
 
+from daskforest.binning import advice
 from daskforest.binning.blocks import row_bytes
+from daskforest.binning.roles import input_columns
 from daskforest.cluster.connection import connect
 from daskforest.cluster.pool import Pool
-from daskforest.config import ReadOptions, ScoreOptions, required
+from daskforest.config import ScoreOptions, required
 from daskforest.errors import InputError
 from daskforest.monitor import Monitor, Stage
-from daskforest.prediction.forest import unseen_warnings
+from daskforest.prediction.outputs import Predictions, check_names
 from daskforest.runs.folder import ScoreFolder
 from daskforest.runs.reading import load_forest
-from daskforest.stages.prepare import scoring_columns
-from daskforest.stages.score import Scoring, check_output_names, score_table
+from daskforest.sources.columns import Column, find_column
+from daskforest.sources.inference import as_id
+from daskforest.sources.selection import table_columns
+from daskforest.sources.source import Source
+from daskforest.stages.score import Scoring, score
 from daskforest.stages.shared.plan import Budget
 from daskforest.stages.shared.tables import PartitionedTable, open_source
-from daskforest.stages.shared.trees import SharedTrees
+from daskforest.stages.shared.trees import shared_trees
 from daskforest.urls import redacting
 
 
@@ -33,7 +38,8 @@ class ScoringRun:
         self._folder = ScoreFolder(required(options.out, "out"), options.overwrite)
         self._folder.check_spares(self._data)
         self._forest = load_forest(required(options.run, "run"))
-        check_output_names(options.id, self._forest.schema)
+        self._outputs = [Predictions(self._forest.schema.target, self._forest.scale)]
+        check_names(options.id, [field for output in self._outputs for field in output.fields])
         self._stack = ExitStack()
         self.rows = 0
 
@@ -58,30 +64,38 @@ class ScoringRun:
     @redacting()
     def _score(self) -> None:
         pool, options, forest = self._pool, self._options, self._forest
-        schema, reading = forest.schema, options.only(ReadOptions)
-        if reading.missing_values is None:
-            reading = reading.model_copy(
-                update={"missing_values": forest.remembered["missing_values"]}
-            )
-        source = open_source(pool, self._data, reading, self._data)
-        usual = forest.remembered["id"]
-        inputs, copied = scoring_columns(source, schema, options.id, usual, self._monitor)
+        source = open_source(pool, self._data, forest.remembered.reading(options), self._data)
+        inputs, copied = self._columns(source)
         if not source.rows:
             raise InputError(f"{source.name}: there are no rows to score.")
-        budget = Budget.of(pool.workers, row_bytes(len(inputs), False, False), source.rows)
-        budget.require_tree(max(forest.trees.leaves), forest.scale.lanes, growing=False)
+        budget = Budget(tuple(pool.workers), row_bytes(len(inputs)), source.rows)
         table = PartitionedTable.of(source, budget, options, len(inputs))
-        block_rows = budget.block_rows(schema.target.outputs)
-        scoring = Scoring(table.reader(copied, inputs), schema, forest.scale, copied, block_rows)
-        trees = SharedTrees("trees", forest.trees, budget.tree_limit(sum(forest.trees.sizes)))
+        block_rows = budget.block_rows(sum(output.row_bytes for output in self._outputs))
+        reader = table.reader(copied, inputs)
+        scoring = Scoring(reader, forest.schema, copied, self._outputs, block_rows)
         unseen: Counter[str] = Counter()
-        with self._folder.staging() as staging:
-            progress = self._monitor.reporter("Scoring")
-            for _, part in score_table(pool, table, trees, scoring, staging, progress):
+        progress = self._monitor.reporter("Scoring")
+        with (
+            self._folder.staging() as staging,
+            shared_trees(pool, forest, budget, growing=False) as trees,
+        ):
+            for _, part in score(pool, table, trees, scoring, staging, progress):
                 self.rows += part.rows
                 unseen += part.unseen
             if not self.rows:
                 raise InputError(f"{source.name}: there are no rows that pass the filters.")
             progress(1)
-        for message in unseen_warnings(unseen):
-            self._monitor.warn(message)
+        self._monitor.warn_all(advice.unseen_warnings(unseen))
+
+    def _columns(self, source: Source) -> tuple[tuple[Column, ...], tuple[Column, ...]]:
+        """The inputs, and the ids: all that are asked for, or else training's that are there."""
+        columns = table_columns(source.fragments)
+        inputs = input_columns(self._forest.schema, columns, source.name)
+        known = {column.name: column for column in inputs}
+        usual = [name for name in self._forest.remembered.id if name in columns]
+        ids = tuple(
+            known.get(name) or as_id(find_column(columns, name, "option id")).checked()
+            for name in dict.fromkeys(self._options.id or usual)
+        )
+        self._monitor.warn_all(advice.reading_warnings(source.fragments, inputs + ids))
+        return inputs, ids

@@ -1,26 +1,30 @@
 """A training run as a sequence of stages. Prefect makes each a task; the API calls them in turn."""
 
-import errno
-import tempfile
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, Self
 
+from daskforest.bags.choice import bag_scheme
 from daskforest.cluster.connection import connect
 from daskforest.cluster.pool import Pool
 from daskforest.config import TrainOptions, required
-from daskforest.errors import InputError, RunError
+from daskforest.errors import InputError, if_disk_is_full
+from daskforest.kernels.fit import add_tree_to_fit
+from daskforest.kernels.jit import is_cached
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.monitor import Monitor, Stage
+from daskforest.report.summary import Findings, Origin
 from daskforest.runs.checkpoint import Checkpoint
 from daskforest.runs.folder import RunFolder
-from daskforest.runs.run import Run, run_files
+from daskforest.runs.run import Run
+from daskforest.runs.warm_start import finished_trees
 from daskforest.sources.files import list_files
-from daskforest.stages.evaluate import has_kernels
-from daskforest.stages.shared.growing import finished_trees, grow_rest, resume
-from daskforest.stages.shared.judging import evaluate_forest, prune_forest
-from daskforest.stages.shared.prepared import Prepared, prepare_rows
+from daskforest.stages.evaluate import evaluate
+from daskforest.stages.grow import grow
+from daskforest.stages.prepare import prepare
+from daskforest.stages.prune import prune
+from daskforest.stages.shared.prepared import Prepared, Setup
 from daskforest.stages.shared.recording import Recording
 from daskforest.stages.shared.tables import is_partitioned
 from daskforest.urls import redacting
@@ -48,6 +52,7 @@ class Training:
     run: Run
     _pool: Pool
     _prepared: Prepared
+    _setup: Setup
 
     def __init__(
         self,
@@ -65,16 +70,13 @@ class Training:
         self._folder: RunFolder | None = None
         self._trees = PackedTrees()
         self._seconds: dict[str, float] = {}
-        self._findings: dict[str, Any] = {
-            "seconds": self._seconds,
-            "warnings": self._monitor.warnings,
-        }
+        self._findings = Findings(seconds=self._seconds, warnings=self._monitor.warnings)
 
     @redacting()
     def __enter__(self) -> Self:
         options = self._options
         check_before_work(options)
-        unbagged = options.bag_fraction < 1 or options.bootstrap
+        unbagged = bag_scheme(options).leaves_rows_out
         if options.ccp_alpha == "auto" and not unbagged and self._validation is None:
             raise InputError(
                 "Option ccp_alpha = auto needs rows that the trees do not see. "
@@ -91,32 +93,26 @@ class Training:
 
     @property
     def stages(self) -> list[Stage]:
-        methods = [self._connect, self._prepare, self._grow]
-        methods += [self._prune] * (self._options.ccp_alpha == "auto")
-        methods += [self._evaluate] + [self._publish] * (self._options.out is not None)
-        return [(method.__name__.lstrip("_"), self._timed(method)) for method in methods]
+        methods = {"connect": self._connect, "prepare": self._prepare, "grow": self._grow}
+        if self._options.ccp_alpha == "auto":
+            methods["prune"] = self._prune
+        methods["evaluate"] = self._evaluate
+        if self._options.out is not None:
+            methods["publish"] = self._publish
+        return [(name, self._timed(name, method)) for name, method in methods.items()]
 
     @property
-    def origin(self) -> dict[str, Any]:
-        """All that decides the trees, apart from their number. Known after `prepare`."""
-        return self._prepared.origin
+    def origin(self) -> Origin:
+        """Known after `prepare`."""
+        return self._setup.origin(self._prepared.training)
 
-    def _timed(self, method: Callable[[], None]) -> Callable[[], None]:
+    def _timed(self, name: str, method: Callable[[], None]) -> Callable[[], None]:
         @redacting()
         def stage() -> None:
             start = time.perf_counter()
-            try:
+            with if_disk_is_full():
                 method()
-            except OSError as error:
-                if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-                    raise
-                # The run folder and the workers' scratch space have messages of their own.
-                raise RunError(
-                    f"The temporary folder {tempfile.gettempdir()} is full, and the driver keeps "
-                    "large results there. Free as much as the plan gives for the model, or set "
-                    "TMPDIR."
-                ) from None
-            self._seconds[method.__name__.lstrip("_")] = round(time.perf_counter() - start, 3)
+            self._seconds[name] = round(time.perf_counter() - start, 3)
 
         return stage
 
@@ -125,39 +121,52 @@ class Training:
         connection = connect(self._options, self._monitor, in_memory, self._dashboard)
         pool = self._pool = self._cluster.enter_context(connection)
         self._monitor.note(pool.summary())
-        if not pool.attempt("connecting", lambda: has_kernels(pool)):
+        cached = pool.on_every_worker("connecting", _has_kernels)
+        if None in cached:
+            self._monitor.note(
+                "Compiling the kernels. No folder can keep them, so every run waits for this. "
+                "Set NUMBA_CACHE_DIR to a folder that the workers can write to."
+            )
+        elif not all(cached):
             self._monitor.note("Compiling the kernels. Only the first run waits for this.")
 
     def _prepare(self) -> None:
-        self._prepared = prepare_rows(
+        self._prepared, self._setup = prepare(
             self._pool, self._data, self._validation, self._options, self._monitor
         )
-        if self._prepared.validation_rows is not None:
-            self._findings["validation_rows"] = self._prepared.validation_rows
+        if self._prepared.validation is not None:
+            self._findings["validation_rows"] = self._prepared.budget.validation_rows
 
     def _grow(self) -> None:
-        checkpoint = None
+        checkpoint, total, monitor = None, self._options.n_estimators, self._monitor
         if self._folder is not None:
             if self._options.warm_start:
-                self._trees = finished_trees(self._folder, self._prepared, self._monitor)
-            checkpoint = Checkpoint(self._folder.checkpoint, self.origin)
-            resume(self._trees, checkpoint, self._options.n_estimators, self._monitor)
+                self._trees = finished_trees(self._folder, self.origin, total, monitor)
+            checkpoint, kept = Checkpoint(self._folder.checkpoint, self.origin), len(self._trees)
+            self._trees.extend(checkpoint.resume(kept, total, monitor))
+            if len(self._trees) > kept:
+                monitor.note(f"Resuming from the checkpoint, with {len(self._trees)} trees done.")
         self._findings["trees_kept"] = len(self._trees)
-        self._prepared, self._findings["splits"] = grow_rest(
-            self._pool, self._prepared, self._trees, checkpoint, self._monitor
+        self._prepared, self._findings["splits"] = grow(
+            self._pool, self._prepared, self._setup, self._trees, checkpoint, monitor
         )
 
     def _prune(self) -> None:
-        self._trees, self._findings["pruning"] = prune_forest(
-            self._pool, self._prepared, self._trees, self._monitor
+        self._trees, self._findings["pruning"] = prune(
+            self._pool, self._prepared, self._setup, self._trees, self._monitor
         )
 
     def _evaluate(self) -> None:
-        self.run = evaluate_forest(
-            self._pool, self._prepared, self._trees, self._findings, self._monitor
+        self.run = evaluate(
+            self._pool, self._prepared, self._setup, self._trees, self._findings, self._monitor
         )
-        self._cluster.close()
 
     def _publish(self) -> None:
         assert self._folder is not None
-        self._folder.write(run_files(self.run))
+        self._cluster.close()  # Writing the page needs the memory more.
+        self._folder.write(self.run)
+
+
+def _has_kernels() -> bool | None:
+    # The cache's folder is only known once a kernel has been imported, as this last one is.
+    return is_cached(add_tree_to_fit.__name__)

@@ -161,7 +161,7 @@ def startup(scratch, scale):
 def accuracy(scratch, scale):
     """The defaults on public tables. Every fifth row is a test row."""
     warnings.simplefilter("ignore", UserWarning)
-    heading("Accuracy with the defaults", "PartitionedTable", "Metric", "Ours", "Floor", "Met")
+    heading("Accuracy with the defaults", "Table", "Metric", "Ours", "Floor", "Met")
     for name, (target, metric, floor) in FLOORS.items():
         if not (path := tables.PUBLIC / f"{name}.parquet").exists():
             row(name, "skipped: the public table is not on this machine")

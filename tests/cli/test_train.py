@@ -238,3 +238,9 @@ def test_the_bound_on_the_models_size_counts_long_levels(cli, scheduler):
     done = cli("train", *flags, "--scheduler", scheduler)
     bound = int(re.search(r"The model takes at most (\d+) MB", done.err)[1]) * 1e6
     assert bound / 2 < Path("long/model.forest").stat().st_size <= bound
+
+
+def test_debug_prints_the_cause_of_an_error():
+    done = run_python("-m", "daskforest", "--debug", "train", "absent.toml")
+    assert done.returncode == 2
+    assert "FileNotFoundError" in done.stderr

@@ -35,9 +35,9 @@ def test_gathered_rows_are_gone_from_a_worker_that_lives(job, cluster):
 def test_a_wave_takes_three_tasks_a_thread_and_two_more(job, cluster, monkeypatch):
     waves, wave = [], Grower._wave
 
-    def counted(grower, wanted):
+    def counted(grower, batch):
         before = grower.pool._order
-        subtrees = wave(grower, wanted)
+        subtrees = wave(grower, batch)
         waves.append(grower.pool._order - before)
         return subtrees
 

@@ -57,7 +57,7 @@ def test_a_run_that_starts_on_one_worker_spreads_over_those_that_join(
     assert "in 1 partition" in str(log)
     assert "grown to 2 threads" in str(log)
     for name in cluster.living:
-        assert {"load", "histograms"} <= cluster.functions_run(name)
+        assert {"load", "counting_histograms"} <= cluster.functions_run(name)
 
 
 def test_no_workers_remain(job, cluster):

@@ -14,7 +14,7 @@ from tests.rig import until
 ON_DISK = """
 from daskforest.stages.shared import plan
 from daskforest.cli.main import main
-plan.TABLE_SHARE = 0
+plan.TABLE_FRACTION = 0
 main()
 """
 WAIT = "import sys, distributed; distributed.Client(sys.argv[1], timeout=120).wait_for_workers(2)"

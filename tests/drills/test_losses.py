@@ -4,7 +4,6 @@ import os
 import signal
 from functools import partial
 
-import dask.dataframe as dd
 import psutil
 import pytest
 from distributed import Client
@@ -13,7 +12,7 @@ import daskforest
 from daskforest.errors import RunError
 from daskforest.stages.shared import plan
 from tests.driver import have_ended, standing_driver
-from tests.rig import LAYOUT, MODEL_OPTIONS, Log, before_rows_move, before_steps, until
+from tests.rig import MODEL_OPTIONS, Log, before_rows_move, before_steps, until
 
 WAVES = {"batch_trees": 1}
 STEPS = {
@@ -66,13 +65,6 @@ def test_a_worker_with_rows_on_disk_is_killed(job, cluster, tmp_path, monkeypatc
     with before_steps({"finishing small nodes": kill}):
         job.check_run(job.train(cluster, scratch=tmp_path))
     until(lambda: not list(tmp_path.iterdir()))
-
-
-def test_a_worker_with_part_of_a_dask_frame_is_killed(job, cluster):
-    cluster.add(2)
-    options = MODEL_OPTIONS | LAYOUT | {"scheduler": cluster.address}
-    with before_steps({"counting histograms": partial(kill_one, cluster, 0)}):
-        job.check_run(daskforest.train(dd.from_pandas(job.frame, npartitions=4), **options))
 
 
 def test_a_worker_returns_empty_under_its_address(job, cluster):

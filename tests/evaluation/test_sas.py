@@ -5,15 +5,16 @@ import pandas as pd
 import pytest
 
 import daskforest
-from daskforest.binning.schema import NumericInput, Schema, Target
-from daskforest.evaluation import tables
-from daskforest.evaluation.tally import Tally
+from daskforest.bags.scheme import Bags
+from daskforest.evaluation.importance import by_use, forest_importance, joined_uses, tree_importance
+from daskforest.evaluation.loss_reduction import LossReduction
+from daskforest.evaluation.statistic import EvaluationSettings
 from daskforest.kernels.layout import LEAF
-from daskforest.kernels.losses import add_reductions, class_losses
-from daskforest.sources.columns import Kind
+from daskforest.kernels.losses import class_losses
+from daskforest.model.tree import SumScale
 from tests.helpers import assert_same_table, shared_data
 
-# The sets of a training tally, and of a validation tally, whose first set we leave unused.
+# The sets of training rows, and of validation rows, whose first set is not used.
 SETS = [("inbag", "oob"), ("inbag", "valid")]
 
 
@@ -25,24 +26,21 @@ def aggregate(case, labels, node_losses):
     """Our importance table from SAS's nodes, and SAS's own."""
     nodes, expected = read(f"{case}_nodes"), read(f"{case}_importance").set_index("Variable")
     names, trees = expected.index.tolist(), nodes["tree"].nunique()
-    tallies = []
-    for sets in SETS:
-        sizes, reductions = np.zeros((trees, 2)), np.zeros((trees, len(names), 6))
-        rules = np.zeros((trees, len(names)), int)
+    scale, found = SumScale(len(labels or ()), 1.0), []
+    for sets, bags in zip(SETS, [Bags(0, None), None], strict=True):
+        statistic = LossReduction(EvaluationSettings(scale, len(names), 0, None, bags))
+        in_bag = [name in ("Gini", "Margin", "MSE", "AAE") for name in statistic.columns]
+        by_tree = []
         for index, (_, tree) in enumerate(nodes.groupby("tree")):
-            feature = [names.index(v) if v in names else LEAF for v in tree["split_var"]]
+            feature = np.int32([names.index(v) if v in names else LEAF for v in tree["split_var"]])
             first_child = tree.groupby("parent")["node"].min()
-            left = [first_child.get(node, 1) - 1 for node in tree["node"]]
-            losses = node_losses(tree, sets).reshape(len(tree), 6)
-            add_reductions(np.int32(feature), np.int32(left), losses, reductions[index])
-            sizes[index] = [tree[f"n_{name}"].iloc[0] for name in sets]
-            rules[index] = [feature.count(f) for f in range(len(names))]
-        uses = np.flatnonzero(rules)
-        by_use = rules.ravel()[uses], reductions.reshape(-1, 2, 3)[uses], np.empty((len(uses), 0))
-        tallies.append(Tally(None, sizes, None, uses, *by_use))
-    inputs = tuple(NumericInput(name, Kind.NUMBER, np.empty(0)) for name in names)
-    by_tree = tables.tree_importance(Schema(inputs, Target("y", labels)), *tallies, ())
-    return tables.forest_importance(by_tree).set_index("Variable")[expected.columns], expected
+            left = np.int32([first_child.get(node, 1) - 1 for node in tree["node"]])
+            sums = statistic.reductions(feature, left, node_losses(tree, sets))
+            sizes = np.where(in_bag, *(tree[f"n_{name}"].iloc[0] for name in sets))
+            by_tree.append(by_use(index, feature[feature != LEAF], sums, sizes))
+        found.append(joined_uses(statistic.columns, by_tree))
+    ours = forest_importance(tree_importance(names, trees, found))
+    return ours.set_index("Variable")[expected.columns], expected
 
 
 def churn(share_of):

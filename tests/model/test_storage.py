@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import daskforest
 from daskforest import InputError
 from daskforest.model.packed_trees import PackedTrees
-from daskforest.model.storage import read_forest, write_forest
+from daskforest.model.storage import read_model, write_model
 from daskforest.model.tree import PackedTree
 from tests.helpers import make_table
 
@@ -30,12 +30,12 @@ def forest():
 
 def written(forest):
     file = io.BytesIO()
-    write_forest(forest, file)
+    write_model(forest, file)
     return file.getvalue()
 
 
 def read(data):
-    return read_forest(io.BytesIO(data), "m.forest")
+    return read_model(io.BytesIO(data), "m.forest")
 
 
 def signed(body):

@@ -6,7 +6,8 @@ import pandas as pd
 import pytest
 
 import daskforest
-from daskforest.runs.run import IMPORTANCE, read_table
+from daskforest.runs.files import IMPORTANCE
+from daskforest.runs.reading import read_file
 from tests.helpers import make_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -31,14 +32,12 @@ def test_no_cell_of_a_csv_is_a_formula(awkward_run, awkward_names):
     with (awkward_run / IMPORTANCE).open(encoding="utf-8", newline="") as file:
         names = {row["Variable"] for row in csv.DictReader(file)}
     assert names - set(awkward_names) == {"'=1+1", "'@SUM(A1)", "''quoted"}
-    assert sorted(read_table(awkward_run, IMPORTANCE)["Variable"]) == sorted(awkward_names)
+    assert sorted(read_file(awkward_run, IMPORTANCE)["Variable"]) == sorted(awkward_names)
 
 
 def test_a_table_is_read_back_exactly(tmp_path):
     run = daskforest.train(make_table(), "y", n_estimators=3, out=tmp_path)
-    pd.testing.assert_frame_equal(
-        read_table(tmp_path, IMPORTANCE), run.importance, check_exact=True
-    )
+    pd.testing.assert_frame_equal(read_file(tmp_path, IMPORTANCE), run.importance, check_exact=True)
 
 
 def test_the_confusion_matrix_has_actual_classes_in_its_rows(cli, tmp_path):

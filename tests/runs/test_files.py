@@ -1,5 +1,6 @@
 """Locks, late writes and lost scratch files."""
 
+import errno
 import multiprocessing
 import os
 from contextlib import suppress
@@ -11,11 +12,13 @@ import daskforest
 from daskforest.cluster.store import NotHeldError, Store, StoreLimit, fetch
 from daskforest.cluster.threads import thread_pool
 from daskforest.config import ScoreOptions
+from daskforest.errors import RunError
 from daskforest.place import StoragePath
 from daskforest.runs.folder import RunFolder
 from daskforest.stages import score
 from daskforest.stages.scoring import ScoringRun
-from tests.rig import Log, run_stages
+from tests.helpers import run_python
+from tests.rig import MODEL_OPTIONS, Log, before_steps, run_stages
 
 ON_DISK = StoreLimit(0, 0)
 
@@ -106,3 +109,32 @@ def test_scoring_that_stops_between_two_parts_is_not_finished(
     assert list(tmp_path.glob("scored/part-*"))
     score_on_threads(partition_rows=1200)
     job.check_scored(sorted((tmp_path / "scored").iterdir()))
+
+
+def test_a_file_that_is_added_to_the_list_is_written_replaced_and_read(tmp_path):
+    script = f"""
+import daskforest, pandas
+from daskforest.runs import files
+files.RUN_FILES["again.csv"] = files.RUN_FILES["importance.csv"]
+from daskforest.runs.reading import read_file
+rows = pandas.DataFrame({{"x": range(9), "y": range(9)}})
+for trees in (1, 2):
+    run = daskforest.train(rows, "y", n_estimators=trees, out={str(tmp_path)!r}, overwrite=True)
+print(read_file({str(tmp_path)!r}, "again.csv")["NRules"].equals(run.importance["NRules"]))
+"""
+    done = run_python("-c", script)
+    assert done.stdout.strip() == "True", done.stderr
+
+
+def test_a_full_disk_is_named_as_it_is(job, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), "/elsewhere/file")
+
+    with (
+        before_steps({"evaluating": full}),
+        pytest.raises(RunError, match=r"A disk is full.*/elsewhere/file"),
+    ):
+        daskforest.train(job.frame, **MODEL_OPTIONS)
+    monkeypatch.setattr("tempfile.SpooledTemporaryFile.write", full)
+    with pytest.raises(RunError, match=r"The temporary folder .* is full"):
+        daskforest.train(job.frame, **MODEL_OPTIONS)

@@ -1,5 +1,6 @@
 """Checkpoints and warm starts never mix old and new."""
 
+import json
 import shutil
 
 import pytest
@@ -31,8 +32,26 @@ def test_a_bad_batch_is_grown_again(job, tmp_path, fault):
     batch = leave_checkpoint(job.frame, out=tmp_path / "a") / "trees-000002"
     other = leave_checkpoint(job.frame, out=tmp_path / "b", random_state=1) / batch.name
     batch.write_bytes(batch.read_bytes()[:-1] if fault == "cut short" else other.read_bytes())
-    run = run_stages(training(job.frame, out=tmp_path / "a")).run
+    run = run_stages(training(job.frame, log := Log(), out=tmp_path / "a")).run
     assert (run.summary["trees_kept"], run.forest.fingerprint) == (2, job.fingerprint)
+    assert "The checkpoint is damaged after 2 trees" in str(log)
+
+
+def test_a_damaged_record_of_the_origin_is_named(job, tmp_path):
+    (leave_checkpoint(job.frame, out=tmp_path) / "origin.json").write_text("{")
+    run = run_stages(training(job.frame, log := Log(), out=tmp_path)).run
+    assert run.summary["trees_kept"] == 0
+    assert "Starting afresh: the checkpoint is damaged." in log.lines
+
+
+def test_a_run_of_an_earlier_version_with_fewer_options_takes_more_trees(job, tmp_path):
+    path = shutil.copytree(job.model, tmp_path / "run") / "summary.json"
+    summary = json.loads(path.read_text())
+    summary["origin"]["options"]["version"] = "0.0.1"
+    del summary["origin"]["options"]["max_bins"]
+    path.write_text(json.dumps(summary))
+    run = run_stages(training(job.frame, out=path.parent, warm_start=True, n_estimators=7)).run
+    assert run.summary["trees_kept"] == 6
 
 
 @pytest.mark.parametrize("options", [{}, {"ccp_alpha": 0.01, "class_weight": {"c0": 2}}])

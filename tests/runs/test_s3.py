@@ -141,7 +141,7 @@ def test_a_run_that_stood_still_is_superseded_and_writes_nothing(job, bucket, mo
     with RunFolder(bucket, False).claimed() as stalled:
         job.expected.save(bucket)
         with pytest.raises(RunError, match="Another run took over"):
-            stalled.write({"model.forest": lambda file: file.write(b"late")})
+            stalled.write(job.expected)
     assert daskforest.load(bucket).fingerprint == job.fingerprint
 
 
@@ -159,7 +159,7 @@ def test_only_the_columns_in_use_are_fetched(s3, bucket, room, monkeypatch):
     monkeypatch.setattr(s3fs.S3File, "_fetch_range", counted)
     monkeypatch.setattr(parquet, "_FETCHED_BYTES", room)
     part = parquet.Footers().inspect(file)
-    tables = part.layout.tables(file, part.columns[::4], 0, part.rows, 1000)
+    tables = part.format_reader.tables(file, part.columns[::4], 0, part.rows, 1000)
     pd.testing.assert_frame_equal(pa.concat_tables(tables).to_pandas(), frame.iloc[:, ::4])
     assert sum(fetched) < 0.3 * len(content)
     assert len(fetched) < 40

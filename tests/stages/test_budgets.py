@@ -7,9 +7,11 @@ import pandas as pd
 import pytest
 
 import daskforest
-from daskforest.cluster import store
+from daskforest.cluster import memory, store
 from daskforest.evaluation import dependence
-from daskforest.stages.shared import plan, tables
+from daskforest.sources import source
+from daskforest.stages.shared import plan
+from daskforest.stages.shared.passes import Evaluator
 from tests.helpers import assert_same_table, make_table, write_parts
 
 
@@ -43,7 +45,7 @@ def test_streaming_from_disk_gives_the_forest_of_memory(classes, scheduler, tmp_
 
 
 def test_the_plan_counts_scratch_space_for_validation_rows(scheduler, tmp_path, cli, monkeypatch):
-    monkeypatch.setattr(plan.Budget, "in_memory", property(lambda budget: budget.rows < 1000))
+    monkeypatch.setattr(plan.Budget, "_fits", lambda _, size: size < 10_000)
     for name, rows in {"data": 300, "validation": 2000}.items():
         make_table(rows).to_parquet(tmp_path / f"{name}.parquet")
     outcome = cli(
@@ -112,7 +114,7 @@ def test_a_wide_table_in_several_streams_and_turns(tmp_path, scheduler, monkeypa
     options = {"n_estimators": 4, "extra_importance": ["rba"], "oob_predictions": True}
     expected = daskforest.train(frame, "y", **options)
     assert (expected.tree_importance["NRules"] == 0).any()
-    monkeypatch.setattr(tables, "_COLUMNS_AT_ONCE", (16, 16))
+    monkeypatch.setattr(source, "_COLUMNS_AT_ONCE", (16, 16))
     data = write_parts(frame, tmp_path / "data", [150])
     run = daskforest.train(data, "y", scheduler=scheduler, partition_rows=90, **options)
     assert_same_run(run, expected)
@@ -131,7 +133,7 @@ def test_a_tree_that_no_worker_can_hold_is_refused_with_its_size(
     options = {"n_estimators": 1, "max_depth": "none", "max_samples": 1.0}
     run = daskforest.train(frame, "y", out=tmp_path / "run", **options)
     cause = rf"has 2.0 GB .* needs at least 2.\d GB.* a tree of {run.summary['leaves']:,} leaves"
-    monkeypatch.setattr(plan, "_LIBRARY_BYTES", 1_390_000_000)  # That leaves 50 MB for work.
+    monkeypatch.setattr(memory, "_LIBRARY_BYTES", 1_390_000_000)  # That leaves 50 MB for work.
     with pytest.raises(daskforest.InputError, match=cause):
         daskforest.train(frame, "y", scheduler=scheduler, **options)
     frame.to_parquet(tmp_path / "rows.parquet")
@@ -139,3 +141,13 @@ def test_a_tree_that_no_worker_can_hold_is_refused_with_its_size(
     done = cli("score", tmp_path / "run", *places, "--scheduler", scheduler, "--no-prefect")
     assert done.status == 2
     assert re.search(cause, done.err)
+
+
+def test_importances_that_outgrow_their_room_take_the_trees_in_turns(monkeypatch):
+    frame = make_table(600)
+    options = {"n_estimators": 5, "extra_importance": "rba", "validation": frame[:200]}
+    expected, passes, measure = daskforest.train(frame, "y", **options), [], Evaluator.measure
+    monkeypatch.setattr(Evaluator, "room", 1)
+    monkeypatch.setattr(Evaluator, "measure", lambda *a: passes.append(a) or measure(*a))
+    assert_same_run(daskforest.train(frame, "y", **options), expected)
+    assert len(passes) == 2 * 5

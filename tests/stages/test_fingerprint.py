@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import daskforest
-from daskforest.stages.training import prepared as training
+from daskforest.stages.shared import prepared as training
 from tests.helpers import assert_same_table, local_cluster, make_table, write_parts
 
 ROWS = 1500
@@ -100,7 +100,7 @@ def test_both_ways_of_finishing_small_nodes(case, scheduler, monkeypatch):
     monkeypatch.setattr(training, "plan_growth", recorded)
     options = {"scheduler": scheduler, "local_rows": 100, "partition_rows": 300, "n_estimators": 8}
     runs = [case.train(case.files[7], batch_trees=size, **options) for size in (8, 2)]
-    assert [plan.replicated for plan in plans] == [True, False]
+    assert [plan.replicated for plan in dict.fromkeys(plans)] == [True, False]
     expected = case.train(case.frame, n_estimators=8).forest.fingerprint
     assert [run.forest.fingerprint for run in runs] == [expected, expected]
 

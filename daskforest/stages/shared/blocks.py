@@ -1,140 +1,134 @@
-"""Making sure that workers hold the blocks that a step needs. What a worker lacks is rebuilt."""
+"""A table's used rows as blocks on the workers. What a worker lacks is rebuilt."""
 
-import math
-from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+import uuid
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
 
 import pyarrow as pa
 
-from daskforest.binning.blocks import bin_streams, make_blocks
+from daskforest.binning.blocks import Block, joined
+from daskforest.binning.profile import merge_profiles, profile_blocks
 from daskforest.binning.roles import Roles
-from daskforest.binning.row_counts import used_rows
+from daskforest.binning.row_counts import RowCounts, count_partition, merge_row_counts
 from daskforest.binning.schema import Schema
-from daskforest.cluster.pool import Handle, Local, Pool, Worker
+from daskforest.binning.used_rows import UsedRows
+from daskforest.cluster.placement import assign, by_thread, drop_moved, keep_all
+from daskforest.cluster.pool import Handle, Local, Pool, Reporter
 from daskforest.cluster.store import Key, Store, StoreLimit, fetch
-from daskforest.sources.partitions import Partition, coalesced
-from daskforest.stages.shared.tables import PartitionedTable, Reader
+from daskforest.errors import InputError
+from daskforest.evaluation.fit import row_memory
+from daskforest.sources.columns import Column
+from daskforest.sources.source import Reader
+from daskforest.stages.shared.plan import Budget
+from daskforest.stages.shared.tables import PartitionedTable, Piece
 
 
 @dataclass(frozen=True)
-class Binning:
+class CountedTable:
+    """A table whose used rows are known."""
+
+    table: PartitionedTable
+    roles: Roles
+    counts: RowCounts
+
+    @classmethod
+    def of(cls, pool: Pool, table: PartitionedTable, roles: Roles) -> "CountedTable":
+        count = partial(_count, table.reader(roles.outcome), roles)
+        counts = pool.map_reduce("counting rows", table, count, merge_row_counts, merge_row_counts)
+        return cls(table, roles, counts)
+
+    def used_rows(self, copied: Sequence[Column] = ()) -> UsedRows:
+        roles = self.roles
+        reader = self.table.reader((*copied, *roles.outcome, *roles.bag_columns), roles.inputs)
+        return UsedRows(reader, roles, self.counts.first_rows)
+
+
+def _count(reader: Reader, roles: Roles, pieces: Iterable[Piece]) -> RowCounts:
+    ((partition, frame),) = pieces
+    (stream,) = reader.streams(partition, frame)
+    return count_partition(stream, roles, partition.index)
+
+
+@dataclass(frozen=True)
+class _Binning:
     """How a worker turns any partition into blocks."""
 
-    reader: Reader
-    roles: Roles
+    rows: UsedRows
     schema: Schema
     block_rows: int
     limit: StoreLimit
 
-
-def used_streams(reader: Reader, roles: Roles, partition: Partition, frame: Any) -> list[Any]:
-    streams = zip(reader.streams(partition, frame), reader.selections, strict=True)
-    return [
-        coalesced(used_rows(stream, roles), selection.batch_rows) for stream, selection in streams
-    ]
+    def load(self, piece: Piece, store: Store, key: Key, checksum: int | None) -> None:
+        blocks = (block for _, block in self.rows.binned(*piece, self.schema, checksum))
+        store.put(key, joined(blocks, self.block_rows), self.limit)
+        pa.default_memory_pool().release_unused()  # Growth cannot reuse what Arrow keeps for later.
 
 
-def _load(
-    partition: Partition, frame: Any, store: Store, key: Key, binning: Binning, first_row: int
-) -> None:
-    streams = used_streams(binning.reader, binning.roles, partition, frame)
-    binned = bin_streams(streams, binning.schema, partition.rows, Counter())
-    blocks = make_blocks(
-        binned, binning.roles, binning.schema.target, first_row, binning.block_rows
-    )
-    store.put(key, blocks, binning.limit)
-    pa.default_memory_pool().release_unused()  # Growth cannot reuse what Arrow keeps for later.
-
-
-def keep_all(
-    pool: Pool, tasks: Sequence[tuple[str, Key, Handle]], progress: Callable[[float], None] | None
-) -> None:
-    """Wait for tasks that each put a key on a worker, and remember those that did."""
-    try:
-        if tasks:
-            pool.gather([handle for _, _, handle in tasks], progress)
-    finally:
-        for worker, key, handle in tasks:
-            if pool.succeeded(handle):
-                pool.held[worker].add(key)
-
-
-@dataclass
 class BinnedTable:
-    """A table's used rows as blocks on the workers."""
+    """Resident, with a task for each thread. Making one bins the rows."""
 
-    kind: str
-    table: PartitionedTable
-    binning: Binning
-    first_rows: dict[int, int]  # by partition; only those with used rows
-    _copied: bool = field(default=False, init=False)
+    def __init__(
+        self,
+        pool: Pool,
+        counted: CountedTable,
+        schema: Schema,
+        budget: Budget,
+        validation: bool,
+        progress: Reporter = None,
+    ) -> None:
+        self.counted, counts = counted, counted.counts
+        self.block_rows = budget.block_rows(row_memory(schema.target.outputs))
+        limit = budget.block_limit(validation)
+        self._binning = _Binning(counted.used_rows(), schema, self.block_rows, limit)
+        kind = f"rows {uuid.uuid4().hex}"
+        self.keys: list[Key] = [(kind, partition) for partition in counts.first_rows]
+        self.checksums: dict[int, int] = {}  # by partition
+        self._copied, self._progress = False, progress
+        chunk = partial(profile_blocks, schema=schema, rows=counts.rows_used, mean=counts.mean)
+        self.profile = pool.map_reduce("binning", self, chunk, merge_profiles, merge_profiles)
+        self._progress = None
+        if self.profile.bin_counts[0].sum() != counts.rows_used:
+            raise InputError(f"{counted.table.source.name} changed during the run. Run it again.")
+        starts = list(counts.first_rows.values())
+        for first_row, checksum in self.profile.checksums.items():
+            _, partition = self.keys[bisect_right(starts, first_row) - 1]
+            self.checksums[partition] = (self.checksums.get(partition, 0) + checksum) % 2**64
 
-    def key(self, partition: int) -> Key:
-        return self.kind, partition
-
-    @property
-    def keys(self) -> list[Key]:
-        return [self.key(index) for index in self.first_rows]
-
-    def shares(
-        self, pool: Pool, progress: Callable[[float], None] | None = None
-    ) -> list[tuple[str, list[Key]]]:
-        """For each thread that gets any, its worker and its partitions, all loaded."""
-        owned = self._assign(pool)
+    def place(self, pool: Pool) -> list[tuple[str, list[Key]]]:
+        owned = assign(pool, self.keys)
+        # A Dask frame may come in another order if it is computed again.
+        self._fill(pool, owned, from_holders=self.counted.table.is_dask_frame)
         if not self._copied:
-            self._drop_others(pool, owned)
-        missing = [(w, key) for w, keys in owned.items() for key in keys if key not in pool.held[w]]
-        binning = pool.broadcast(self.binning) if missing else None
-        tasks = []
-        for worker, key in missing:
-            partition, first_row = self.table.partitions[key[1]], self.first_rows[key[1]]
-            arguments = (Local.STORE, key, binning, first_row)
-            tasks.append(
-                (worker, key, self.table.submit(pool, worker, _load, partition, *arguments))
-            )
-        keep_all(pool, tasks, progress)
-        shares = [
-            (worker.name, owned[worker.name][thread :: worker.threads])
-            for worker in pool.workers
-            for thread in range(worker.threads)
-        ]
-        return [(worker, keys) for worker, keys in shares if keys]
+            drop_moved(pool, self.keys, owned)
+        return by_thread(pool, owned)
 
-    def _assign(self, pool: Pool) -> dict[str, list[Key]]:
-        """Partitions stay where they are, as far as that leaves the work even."""
-        owned: dict[str, list[Key]] = {worker.name: [] for worker in pool.workers}
-        each = len(self.first_rows) / len(pool.threads)
-
-        def load(worker: Worker) -> float:
-            return (len(owned[worker.name]) + 0.5) / worker.threads
-
-        homeless: list[Key] = []
-        for key in self.keys:
-            holders = [
-                w
-                for w in pool.workers
-                if key in pool.held[w.name] and len(owned[w.name]) < math.ceil(each * w.threads)
-            ]
-            (owned[min(holders, key=load).name] if holders else homeless).append(key)
-        for key in homeless:
-            owned[min(pool.workers, key=load).name].append(key)
-        return owned
-
-    def _drop_others(self, pool: Pool, owned: dict[str, list[Key]]) -> None:
-        for worker, keys in owned.items():
-            if moved := pool.held[worker].intersection(self.keys).difference(keys):
-                pool.held[worker] -= moved
-                pool.gather([pool.submit(worker, Store.drop, Local.STORE, sorted(moved))])
+    @staticmethod
+    def read(store: Store, keys: list[Key]) -> Iterable[Block]:
+        return store.get(keys)
 
     def copy_everywhere(self, pool: Pool) -> None:
         self._copied = True
-        tasks = []
-        for owner, keys in self.shares(pool):
-            for key in keys:
-                lacking = [w.name for w in pool.workers if key not in pool.held[w.name]]
-                blocks = pool.submit(owner, fetch, Local.STORE, key) if lacking else None
-                arguments = (Store.put, Local.STORE, key, blocks, self.binning.limit)
-                tasks += [(worker, key, pool.submit(worker, *arguments)) for worker in lacking]
-        keep_all(pool, tasks, None)
+        self.place(pool)
+        self._fill(pool, {worker.name: self.keys for worker in pool.workers}, from_holders=True)
+
+    def _fill(self, pool: Pool, wanted: dict[str, list[Key]], from_holders: bool) -> None:
+        missing = [(w, k) for w, keys in wanted.items() for k in keys if k not in pool.held[w]]
+        if not missing:
+            return
+        table, binning = self.counted.table, pool.broadcast(self._binning)
+        holders = {key: w.name for w in pool.workers if from_holders for key in pool.held[w.name]}
+        fetched = cache(lambda key: pool.submit(holders[key], fetch, Local.STORE, key))
+
+        def start(worker: str, key: Key) -> Handle[None]:
+            if key in holders:
+                limit = self._binning.limit
+                return pool.submit(worker, Store.put, Local.STORE, key, fetched(key), limit)
+            piece = table.piece(pool, worker, table.partitions[key[1]])
+            checksum = self.checksums.get(key[1])
+            return pool.submit(worker, _Binning.load, binning, piece, Local.STORE, key, checksum)
+
+        keep_all(
+            pool, [(worker, key, start(worker, key)) for worker, key in missing], self._progress
+        )

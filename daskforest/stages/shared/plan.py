@@ -1,14 +1,12 @@
-"""Every size that depends on memory. A smaller budget means more rounds, never another forest."""
+"""How a worker's memory is divided. A smaller budget means more rounds, never another forest."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
+from daskforest.cluster.memory import check_memory, usable
 from daskforest.cluster.pool import FAN_IN, Worker
 from daskforest.cluster.store import StoreLimit
 from daskforest.config import GrowthOptions
-from daskforest.errors import InputError
-from daskforest.evaluation.tally import row_memory
 from daskforest.growth.finishing import finishing_bytes
 from daskforest.growth.frontier import Frontier
 from daskforest.growth.levels import histogram_bytes
@@ -16,10 +14,6 @@ from daskforest.growth.settings import GrowthSettings
 from daskforest.kernels.layout import SUBSET_BYTES
 from daskforest.kernels.permutation import MAX_BLOCK_ROWS
 
-# Dask pauses a worker at 80% of its limit. Libraries and compiled code take their share first.
-_USABLE_FRACTION = 0.72
-_LIBRARY_BYTES = 290 << 20
-_LEAST_THREAD_BYTES = 24 << 20
 _MOST_THREAD_BYTES = 1 << 30
 TABLE_FRACTION = 0.4
 _TREE_FRACTION = 0.1
@@ -37,27 +31,6 @@ _MOST_BATCH_TREES = 100
 _SMALL_TOP = 64  # nodes
 
 
-def size_text(size: float) -> str:
-    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{math.ceil(size / 1e6)} MB"
-
-
-def _memory_for(threads: int, thread_bytes: int) -> float:
-    return (_LIBRARY_BYTES + threads * thread_bytes / (1 - _TREE_FRACTION)) / _USABLE_FRACTION
-
-
-def check_memory(
-    memory: int, threads: int, thread_bytes: int = _LEAST_THREAD_BYTES, why: str = ""
-) -> None:
-    if memory < (needed := _memory_for(threads, thread_bytes)):
-        if needed >= 1e9:  # Rounded up, so that the figure in the message is enough.
-            needed = math.ceil(needed / 1e8) * 1e8
-        raise InputError(
-            f"A worker has {size_text(memory)} of memory, and this run needs at least "
-            f"{size_text(needed)} for one with {threads} thread{'s' * (threads > 1)}. "
-            f"Raise memory_limit, or use fewer workers or threads.{why}"
-        )
-
-
 def _tree_bytes(leaves: int, lanes: int, growing: bool = True) -> int:
     """What one tree takes while a task assembles or evaluates it, or else only walks it."""
     return 2 * leaves * (36 * lanes + 120 if growing else 28 * lanes + 50)
@@ -65,21 +38,21 @@ def _tree_bytes(leaves: int, lanes: int, growing: bool = True) -> int:
 
 @dataclass(frozen=True)
 class Budget:
-    """The memory of the tightest worker, divided up for a table."""
+    """The memory of the tightest worker, divided up for a run's tables."""
 
     workers: tuple[Worker, ...]
     row_bytes: int
     rows: int
+    validation_rows: int = 0
+    frame_bytes: int = 0  # of a Dask frame that stays on the workers
 
-    @classmethod
-    def of(cls, workers: Sequence[Worker], row_bytes: int, rows: int) -> "Budget":
-        budget = cls(tuple(workers), row_bytes, rows)
-        budget.require(_LEAST_THREAD_BYTES)
-        return budget
+    def __post_init__(self) -> None:
+        for worker in self.workers:
+            check_memory(worker.memory, worker.threads)
 
     def require(self, thread_bytes: int, why: str = "") -> None:
         for worker in self.workers:
-            check_memory(worker.memory, worker.threads, thread_bytes, why)
+            check_memory(worker.memory, worker.threads, thread_bytes / (1 - _TREE_FRACTION), why)
 
     def require_tree(self, leaves: int, lanes: int, growing: bool = True) -> None:
         """A forest may be larger than memory, but each thread works on one tree whole."""
@@ -97,50 +70,72 @@ class Budget:
         return self.row_bytes * self.rows
 
     @property
+    def validation_bytes(self) -> int:
+        return self.row_bytes * self.validation_rows
+
+    def _fits(self, size: int) -> bool:
+        each = (size + self.frame_bytes) / self.threads
+        return all(each * w.threads <= TABLE_FRACTION * usable(w.memory) for w in self.workers)
+
+    @property
     def in_memory(self) -> bool:
-        return all(
-            self.table_bytes * w.threads / self.threads <= TABLE_FRACTION * _usable(w)
-            for w in self.workers
-        )
+        """Whether the training rows are. They come first, since every round reads them."""
+        return self._fits(self.table_bytes)
+
+    @property
+    def all_in_memory(self) -> bool:
+        return self.in_memory and self._fits(self.table_bytes + self.validation_bytes)
+
+    @property
+    def scratch_bytes(self) -> int:
+        if self.all_in_memory:
+            return 0
+        return self.validation_bytes + (0 if self.in_memory else self.table_bytes)
 
     @property
     def fits_every_worker(self) -> bool:
         """With room beside it for the bag of one tree on each thread."""
-        fits = all(self.table_bytes <= TABLE_FRACTION * _usable(w) for w in self.workers)
+        beside = self.frame_bytes + (self.validation_bytes if self.all_in_memory else 0)
+        fits = self.table_bytes + beside <= self._table_room
         return fits and 2 * self.table_bytes <= self.thread_bytes
+
+    @property
+    def _usable(self) -> float:
+        return min(usable(worker.memory) for worker in self.workers)
+
+    @property
+    def _table_room(self) -> int:
+        return int(TABLE_FRACTION * self._usable) if self.in_memory else 0
 
     @property
     def thread_bytes(self) -> int:
         """Working memory of one task."""
-        share = 1 - _TREE_FRACTION - TABLE_FRACTION * self.in_memory
-        return int(min(_MOST_THREAD_BYTES, *(share * _usable(w) / w.threads for w in self.workers)))
+        free = 1 - _TREE_FRACTION - (TABLE_FRACTION if self.in_memory else 0)
+        each = min(free * usable(worker.memory) / worker.threads for worker in self.workers)
+        return int(min(_MOST_THREAD_BYTES, each))
 
-    @property
-    def block_limit(self) -> StoreLimit:
-        memory = TABLE_FRACTION * min(map(_usable, self.workers)) * self.in_memory
-        return StoreLimit(int(memory), self.table_bytes)
+    def block_limit(self, validation: bool) -> StoreLimit:
+        room = 0 if validation and not self.all_in_memory else self._table_room
+        return StoreLimit(room, self.table_bytes + self.validation_bytes)
 
     def tree_limit(self, size: int) -> StoreLimit:
-        memory = _TREE_FRACTION * min(map(_usable, self.workers))
-        return StoreLimit(int(memory), size * len(self.workers))
+        room = self._table_room + int(_TREE_FRACTION * self._usable)
+        return StoreLimit(room, size * len(self.workers))
 
-    def partition_rows(self) -> int:
+    def partition_rows(self, rows: int) -> int:
         """As large as memory allows, and such that every thread gets as many as the others."""
         most = max(1, min(2 * _MOST_BLOCK_ROWS, self.thread_bytes // (3 * self.row_bytes)))
-        count = self.threads * math.ceil(self.rows / (most * self.threads))
-        return max(math.ceil(self.rows / max(count, 1)), min(most, _FEWEST_PARTITION_ROWS))
+        count = self.threads * math.ceil(rows / (most * self.threads))
+        return max(math.ceil(rows / max(count, 1)), min(most, _FEWEST_PARTITION_ROWS))
 
     def batch_rows(self, columns: int) -> int:
         """Rows of raw values to decode at once."""
         return max(256, min(1 << 16, self.thread_bytes // (16 * 8 * columns)))
 
-    def block_rows(self, outputs: int) -> int:
-        row = 3 * self.row_bytes + row_memory(outputs)
+    def block_rows(self, working_bytes: int) -> int:
+        """Takes what the work on a block needs for each row."""
+        row = 3 * self.row_bytes + working_bytes
         return max(256, min(_MOST_BLOCK_ROWS, self.thread_bytes // (2 * row)))
-
-
-def _usable(worker: Worker) -> float:
-    return _USABLE_FRACTION * worker.memory - _LIBRARY_BYTES
 
 
 @dataclass(frozen=True)
@@ -164,16 +159,11 @@ def plan_growth(
     budget.require(2 * node_bytes)
     usual = min(budget.rows // 3, budget.rows * trees // (_NODES_A_THREAD * budget.threads))
     usual = min(max(usual, _LOCAL_ROWS[0]), _LOCAL_ROWS[1])
-    wanted = usual if options.local_rows is None else options.local_rows
-    local_rows = min(
-        wanted, budget.thread_bytes // (3 * budget.row_bytes + finishing_bytes(settings))
-    )
+    most = budget.thread_bytes // (3 * budget.row_bytes + finishing_bytes(settings))
+    local_rows = min(most, usual if options.local_rows is None else options.local_rows)
     small_sums = growth.scale.classes and growth.table_sums[0] < 1 << 30
-    leaf_bytes = (
-        6
-        + (4 if small_sums else 8) * settings.lanes
-        + SUBSET_BYTES * bool(settings.categorical.any())
-    )
+    leaf_bytes = 6 + (4 if small_sums else 8) * settings.lanes
+    leaf_bytes += SUBSET_BYTES if settings.categorical.any() else 0
     top_nodes = min(2 * leaves, 4 * budget.rows // max(local_rows, 1) + 1)
     held = _DRIVER_BYTES // (leaves * leaf_bytes + 2 * top_nodes * Frontier.node_bytes(settings))
     each = max(4, min(_BATCH_WORK // budget.rows, math.ceil(trees / _BATCHES / budget.threads)))
@@ -183,8 +173,8 @@ def plan_growth(
     # Copying the table to every worker must move less than gathering every tree's bag would.
     few_workers = len(budget.workers) <= max(1, trees // 2) and min(trees, batch) >= budget.threads
     # In waves the driver learns a tree's size before any worker has to hold it.
-    largest = _tree_bytes(leaves, settings.lanes)
-    small_trees = all(w.memory >= _memory_for(w.threads, largest) for w in budget.workers)
+    largest = _tree_bytes(leaves, settings.lanes) / (1 - _TREE_FRACTION)
+    small_trees = all(usable(w.memory) >= w.threads * largest for w in budget.workers)
     replicated = local_rows > 0 and few_workers and budget.fits_every_worker and small_trees
     # The few rounds over a small table are mostly waiting, so several batches share them.
     batches = math.ceil(_MOST_BATCH_TREES / batch) if replicated and top_nodes <= _SMALL_TOP else 1

@@ -9,14 +9,14 @@ from typing import Any, cast
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
-# Collections during imports find nothing, and would take a fifth of their time.
+# Collections during imports find nothing, and slow them down.
 gc.disable()
 for name in ("distributed", "pandas"):
     importlib.import_module(name)
-for name in ("cluster.lease", "stages.training", "stages.scoring"):
+for name in ("cluster.lease", "stages.evaluate", "stages.grow", "stages.prune"):
     importlib.import_module(f"daskforest.{name}")
-# Numba fills its registries when the first kernel is loaded. If SciPy is there, half of that time
-# goes on its linear algebra, which no kernel uses.
+# Numba fills its registries when the first kernel is loaded. If SciPy is there, that includes its
+# linear algebra, which is slow to import and which no kernel uses.
 _unused = sys.modules.setdefault("scipy.linalg", cast(Any, None))
 importlib.import_module("numba.core.registry").cpu_target.target_context.refresh()
 if _unused is None:
@@ -24,8 +24,7 @@ if _unused is None:
 gc.freeze()
 gc.enable()
 
-# Dask has glibc return every array's memory at once. Faulting it in again for the next tree cost a
-# seventh of the run.
+# Dask has glibc return every array's memory at once, only to fault it in again for the next tree.
 if platform.libc_ver()[0] == "glibc":
     ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 24 << 20)
     ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 48 << 20)

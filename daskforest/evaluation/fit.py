@@ -1,0 +1,139 @@
+"""How well the forest predicts as each tree joins it, and how well the baseline does."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from daskforest.arrays import Array
+from daskforest.binning.blocks import Block
+from daskforest.binning.row_counts import RowCounts
+from daskforest.binning.schema import Target
+from daskforest.evaluation.curves import (
+    FitFigures,
+    class_totals,
+    count_outcomes,
+    describe_outcomes,
+    mean_square,
+)
+from daskforest.evaluation.statistic import HELD_OUT, EvaluationSettings, RoutedTree
+from daskforest.kernels.fit import (
+    LOG_LOSS,
+    MISTAKES,
+    PROBABILITY_FLOOR,
+    SQUARES,
+    WEIGHT,
+    add_tree_to_fit,
+)
+
+
+@dataclass(frozen=True)
+class FitSums:
+    by_trees: Array  # [trees, all or held out, kernels.fit.WEIGHT…]
+    outcomes: Array  # of the held-out predictions; see curves.count_outcomes
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """A statistic of all the trees."""
+
+    settings: EvaluationSettings
+
+    def nbytes(self, leaves: Sequence[int]) -> int:
+        return 64 * len(leaves)
+
+    def chunk(self, block: Block) -> "_Votes":
+        return _Votes(block, self.settings)
+
+    def merge(self, parts: Sequence[FitSums]) -> FitSums:
+        by_trees = np.sum([part.by_trees for part in parts], axis=0)
+        return FitSums(by_trees, np.sum([part.outcomes for part in parts], axis=0))
+
+    def finish(self, total: FitSums) -> FitSums:
+        return total
+
+
+class _Votes:
+    def __init__(self, block: Block, settings: EvaluationSettings) -> None:
+        self._block, self._mean = block, settings.mean
+        self._votes = np.zeros((2, settings.outputs, len(block)))
+        self._voters = np.zeros(len(block))
+        self._by_trees: list[Array] = []
+
+    def add(self, routed: RoutedTree) -> None:
+        self._by_trees.append(sums := np.zeros((2, 4)))
+        tree = routed.values, routed.leaves, routed.bags
+        add_tree_to_fit(*tree, routed.rows, routed.number + 1, self._votes, self._voters, sums)
+
+    def result(self) -> FitSums:
+        rows, votes = self._block.rows(), self._votes[HELD_OUT]
+        weights = np.minimum(self._voters, 1) * (rows.weight if len(rows.weight) else 1)
+        votes /= np.maximum(self._voters, 1)
+        outcomes = count_outcomes(votes, rows.target, weights, self._mean)
+        return FitSums(np.array(self._by_trees), outcomes)
+
+
+def row_memory(outputs: int) -> int:
+    """Bytes that evaluation needs for each row of a block."""
+    return 8 * (3 * outputs + 9)
+
+
+def fit_statistics(
+    target: Target, leaves: Sequence[int], training: FitSums, validation: FitSums | None
+) -> pd.DataFrame:
+    measures = {"Pred": (SQUARES, target.outputs)}
+    if target.labels is not None:
+        measures |= {"Misc": (MISTAKES, 1), "LogLoss": (LOG_LOSS, 1)}
+    groups = [{"All": training.by_trees[:, 0], "Oob": training.by_trees[:, HELD_OUT]}]
+    if validation is not None:
+        groups.append({"Valid": validation.by_trees[:, 0]})
+    columns = {"NTrees": np.arange(1, len(leaves) + 1), "NLeaves": np.cumsum(leaves)}
+    for group in groups:
+        for name, (lane, divisor) in measures.items():
+            for rows, sums in group.items():
+                weights = np.where(sums[:, WEIGHT] > 0, sums[:, WEIGHT], np.nan)
+                columns[name + rows] = sums[:, lane] / (weights * divisor)
+    return pd.DataFrame(columns)
+
+
+def held_out_fit(target: Target, fit: FitSums) -> FitFigures | None:
+    """How the whole forest does on OOB or validation rows; None if there are none."""
+    sums = fit.by_trees[-1, HELD_OUT]
+    if not sums[WEIGHT]:
+        return None
+    means = (sums / sums[WEIGHT]).tolist()
+    figures = FitFigures(average_square_error=means[SQUARES] / target.outputs)
+    if target.labels is not None:
+        figures["misclassification"], figures["log_loss"] = means[MISTAKES], means[LOG_LOSS]
+    return figures | describe_outcomes(fit.outcomes, target.outputs, means[SQUARES])
+
+
+def baseline(target: Target, counts: RowCounts, squares: float) -> FitFigures:
+    """The errors of predicting the training proportions or mean."""
+    if target.labels is None:
+        return {"average_square_error": squares / float(counts.weight)}
+    shares = _shares(target, counts)
+    return _class_errors(shares, shares)
+
+
+def validation_baseline(target: Target, counts: RowCounts, validation: FitSums) -> FitFigures:
+    """The errors of the same prediction on the validation rows, whose mix may be another."""
+    if target.labels is None:
+        return {"average_square_error": mean_square(validation.outcomes)}
+    totals = class_totals(validation.outcomes, target.outputs)
+    return _class_errors(_shares(target, counts), totals / totals.sum())
+
+
+def _shares(target: Target, counts: RowCounts) -> Array:
+    weights = counts.labels or {}
+    return np.array([float(weights[label] / counts.weight) for label in target.labels or ()])
+
+
+def _class_errors(predicted: Array, actual: Array) -> FitFigures:
+    squares = actual * (1 - predicted) ** 2 + (1 - actual) * predicted**2
+    return {
+        "average_square_error": float(squares.mean()),
+        "misclassification": float(1 - actual[predicted.argmax()]),
+        "log_loss": float(-(actual * np.log(np.maximum(predicted, PROBABILITY_FLOOR))).sum()),
+    }

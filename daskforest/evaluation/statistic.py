@@ -1,0 +1,159 @@
+"""A statistic of a forest on some rows, in sums that add up over blocks.
+
+Statistics that run together share one routing of each block down each tree.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from daskforest.arrays import Array
+from daskforest.bags.scheme import Bags
+from daskforest.binning.blocks import Block
+from daskforest.kernels.layout import Rows
+from daskforest.kernels.losses import tally_leaves
+from daskforest.kernels.trees import sum_upwards
+from daskforest.model.tree import SumScale, Tree
+
+P = TypeVar("P")
+P_co = TypeVar("P_co", covariant=True)
+R_co = TypeVar("R_co", covariant=True)
+
+IN_BAG, HELD_OUT = 0, 1
+
+
+@dataclass(frozen=True, eq=False)
+class EvaluationSettings:
+    scale: SumScale
+    inputs: int
+    mean: float  # of the training target
+    class_weights: Array  # empty for a numeric target
+    bags: Bags | None  # None for rows that are in no bag
+
+    @property
+    def outputs(self) -> int:
+        return self.scale.classes or 1
+
+
+@dataclass(frozen=True)
+class RoutedTree:
+    """A block's rows in one tree. What no statistic asks for is not computed. None keeps this."""
+
+    tree: Tree
+    number: int
+    rows: Rows
+    settings: EvaluationSettings
+
+    @cached_property
+    def bags(self) -> Array:
+        """Each row's bag count."""
+        bags, rows = self.settings.bags, self.rows
+        return bags.counts(self.number, rows) if bags else np.zeros(len(rows.bins), np.uint8)
+
+    @cached_property
+    def leaves(self) -> Array:
+        return self.tree.route(self.rows.bins)
+
+    @cached_property
+    def held_out(self) -> tuple[Array, Array]:
+        """The rows that are out of the bag, and their leaves."""
+        rows = np.flatnonzero(self.bags == 0)
+        if "leaves" in self.__dict__:
+            return rows, self.leaves[rows]
+        return rows, self.tree.route(self.rows.bins.take(rows, axis=0))
+
+    @cached_property
+    def values(self) -> Array:
+        return self.tree.values(self.settings.scale)
+
+    @cached_property
+    def sums(self) -> Array:
+        """[node, set, lane]: each class's weight, or the weight and the centred target."""
+        tree, settings = self.tree, self.settings
+        sums = np.zeros((len(tree.feature), 2, settings.scale.lanes))
+        tally_leaves(self.leaves, self.bags, self.rows, settings.class_weights, settings.mean, sums)
+        sum_upwards(tree.feature, tree.left, sums.reshape(len(sums), -1))
+        return sums
+
+    @property
+    def sizes(self) -> Array:
+        """The weight of each set, with class weights."""
+        sizes: Array = (
+            self.sums[0].sum(axis=1) if self.settings.scale.classes else self.sums[0, :, 0]
+        )
+        return sizes
+
+
+class Accumulator(Protocol[P_co]):
+    def add(self, routed: RoutedTree) -> None: ...
+    def result(self) -> P_co: ...
+
+
+class Statistic(Protocol[P, R_co]):
+    """It needs the model and the rows, and no options. One that decides a model sums exactly."""
+
+    def nbytes(self, leaves: Sequence[int]) -> int:
+        """The most that a partial result takes, for trees with these numbers of leaves."""
+
+    def chunk(self, block: Block) -> Accumulator[P]: ...
+    def merge(self, parts: Sequence[P]) -> P: ...
+    def finish(self, total: P) -> R_co: ...
+
+
+class NumberedTrees(Protocol):
+    def __call__(self, numbers: range, /) -> Iterable[Tree]: ...
+
+
+@dataclass(frozen=True)
+class Pass:
+    """Some statistics, each of its own trees. A partial result is a list of theirs."""
+
+    settings: EvaluationSettings
+    statistics: Sequence[tuple[Statistic[Any, Any], range]]
+    block_rows: int  # longer blocks are cut
+
+    def chunk(self, items: Iterable[tuple[Block, NumberedTrees]]) -> list[Any]:
+        total: list[Any] = []
+        for block, trees in items:
+            for start in range(0, len(block), self.block_rows):
+                part = self._of_block(block.slice(start, start + self.block_rows), trees)
+                total = self.merge([total, part]) if total else part
+        return total
+
+    def _of_block(self, block: Block, trees: NumberedTrees) -> list[Any]:
+        running = [(statistic.chunk(block), own) for statistic, own in self.statistics]
+        numbers = range(min(r.start for _, r in running), max(r.stop for _, r in running))
+        rows, stream = block.rows(), iter(trees(numbers))
+        for number in numbers:
+            routed = RoutedTree(next(stream), number, rows, self.settings)
+            for accumulator, own in running:
+                if number in own:
+                    accumulator.add(routed)
+            del routed  # A worker may have room for only one tree.
+        return [accumulator.result() for accumulator, _ in running]
+
+    def merge(self, parts: Sequence[list[Any]]) -> list[Any]:
+        return [s.merge([part[i] for part in parts]) for i, (s, _) in enumerate(self.statistics)]
+
+    def finish(self, parts: Sequence[list[Any]]) -> list[Any]:
+        return [
+            s.finish(total)
+            for (s, _), total in zip(self.statistics, self.merge(parts), strict=True)
+        ]
+
+
+def turns(
+    statistics: Sequence[Statistic[Any, Any]], leaves: Sequence[int], room: int
+) -> Iterator[range]:
+    """Runs of trees whose partial results fit in `room` bytes, or else single trees."""
+    start = size = 0
+    for number, count in enumerate(leaves):
+        own = sum(statistic.nbytes([count]) for statistic in statistics)
+        if size and size + own > room:
+            yield range(start, number)
+            start, size = number, 0
+        size += own
+    yield range(start, len(leaves))

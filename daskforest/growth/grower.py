@@ -1,0 +1,42 @@
+"""Growing a batch of trees. The caller supplies the passes over the rows.
+
+Large nodes grow level by level, from histograms that are summed over the whole table. Deep in a
+tree a node's histograms are larger than its rows, so small nodes grow to their leaves from those.
+"""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+
+from daskforest.growth.frontier import Decisions, Frontier, NodeBatch
+
+Subtree = TypeVar("Subtree")
+
+
+def grow_tops(frontier: Frontier, most: int, decide: Callable[[NodeBatch], Decisions]) -> None:
+    """Split open nodes, `most` in a round, until only leaves and small nodes are left."""
+    while len(nodes := frontier.take_open(most)):
+        frontier.advance(nodes, decide(frontier.batch(nodes)))
+
+
+def grow_subtrees(
+    frontier: Frontier,
+    trees: range,
+    wave_rows: Callable[[], int],
+    finish: Callable[[NodeBatch], list[Subtree]],
+    progress: Callable[[float], None],
+) -> dict[int, list[Subtree]]:
+    """By tree, the subtree of each small node. A wave takes the nodes whose rows fit at once."""
+    small = frontier.small_nodes(trees)
+    reached = np.append(0, np.cumsum(frontier.column("rows", small)))
+    subtrees: dict[int, list[Subtree]] = {tree: [] for tree in trees}
+    done = 0
+    while done < len(small):
+        stop = max(done + 1, int(reached.searchsorted(reached[done] + wave_rows(), "right")) - 1)
+        wave = frontier.batch(small[done:stop])
+        for tree, subtree in zip(wave.trees.tolist(), finish(wave), strict=True):
+            subtrees[tree].append(subtree)
+        done = stop
+        progress(reached[done] / reached[-1])
+    return subtrees

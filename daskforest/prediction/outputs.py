@@ -1,0 +1,88 @@
+"""What scoring writes. Name checks, block sizes and the Parquet schema all come from these."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from daskforest.arrays import Array
+from daskforest.bags.scheme import Bags
+from daskforest.binning.blocks import Block
+from daskforest.binning.schema import Target
+from daskforest.errors import InputError
+from daskforest.model.tree import SumScale, TreeStream
+from daskforest.model.voting import mean_votes
+
+
+class Output(Protocol):
+    @property
+    def fields(self) -> Sequence[pa.Field]: ...
+
+    @property
+    def row_bytes(self) -> int:
+        """Working memory for each row of a block."""
+
+    def columns(self, block: Block, trees: TreeStream) -> list[pa.Array]: ...
+
+
+def check_names(copied: Iterable[str], fields: Iterable[pa.Field]) -> None:
+    """Takes the columns that are copied to scored output, and those that are added."""
+    names = Counter([*set(copied), *(field.name for field in fields)])
+    if twice := [name for name, count in names.items() if count > 1]:
+        raise InputError(
+            f'Column "{twice[0]}" would be copied beside a prediction of that name. Rename it.'
+        )
+
+
+def vote_name(target: Target, label: str = "") -> str:
+    return f"P_{target.name}{label}"
+
+
+def class_name(target: Target) -> str:
+    return f"I_{target.name}"
+
+
+def prediction_fields(target: Target) -> list[pa.Field]:
+    fields = [pa.field(vote_name(target, label), pa.float64()) for label in target.labels or [""]]
+    return (
+        [*fields, pa.field(class_name(target), _classes(target).type)] if target.labels else fields
+    )
+
+
+def _classes(target: Target) -> pa.Array:
+    classes = target.classes
+    return pa.array(target.labels if classes is None or classes.dtype == object else classes)
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """The probabilities and the most probable class, or the number."""
+
+    target: Target
+    scale: SumScale
+    bags: Bags | None = None  # if given, only the trees that left a row out vote on it
+
+    @property
+    def fields(self) -> list[pa.Field]:
+        return prediction_fields(self.target)
+
+    @property
+    def row_bytes(self) -> int:
+        return 8 * (3 * self.target.outputs + 9)
+
+    def columns(self, block: Block, trees: TreeStream) -> list[pa.Array]:
+        bags, rows = self.bags, block.rows()
+
+        def held_out(tree: int) -> Array | None:
+            return None if bags is None else np.flatnonzero(bags.counts(tree, rows) == 0)
+
+        votes = mean_votes(trees(), self.scale, block.bins, held_out)
+        unscored = np.isnan(votes[:, 0])
+        columns = [pa.array(values, mask=unscored) for values in votes.T]
+        if self.target.labels:
+            chosen = pa.array(votes.argmax(axis=1), mask=unscored)
+            columns.append(_classes(self.target).take(chosen))
+        return columns
