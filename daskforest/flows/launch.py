@@ -64,5 +64,6 @@ def _prefect(monitor: Monitor) -> Iterator[list[Any]]:
         except HTTPError as error:
             fault = redacted(f"The Prefect server did not record this run ({error}).")
             if not caller.results:
+                # The cause quotes the server's URL, which may hold a password.
                 raise caller.error or RunError(fault) from None
             monitor.warn(f"{fault} Its files are complete.")

@@ -28,7 +28,7 @@ def local_server(port: int = 0) -> Iterator[str]:
             raise InputError(
                 f"Cannot start a Prefect server on port {port}: {error.strerror}. Pass another "
                 f"--port, or set PREFECT_API_URL=http://{_HOST}:{port}/api if one runs there."
-            ) from None
+            ) from error
         port = probe.getsockname()[1]
     url = f"http://{_HOST}:{port}/api"
     environment = os.environ | {

@@ -6,9 +6,11 @@ kills its runs. So the polling is done here, between runs, and a runner only see
 
 import asyncio
 import contextvars
+import copy
 import signal
 import sys
 import time
+import traceback
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
@@ -24,12 +26,13 @@ from prefect.exceptions import ObjectNotFound
 from prefect.runner import Runner
 from prefect.settings import get_current_settings
 from prefect.states import Cancelled, Crashed
+from websockets.exceptions import WebSocketException
 
 from daskforest.errors import RunError
 from daskforest.flows.launch import using_server
 from daskforest.flows.server import local_server
-from daskforest.flows.settings import server_fault, server_is_configured
-from daskforest.monitor import Monitor
+from daskforest.flows.settings import first_line, server_fault, server_is_configured
+from daskforest.monitor import Monitor, log
 from daskforest.urls import redacted
 
 _POLL_SECONDS = 2
@@ -65,6 +68,7 @@ class Service:
                 try:
                     self._runners[asyncio.run(runner.aadd_deployment(deployment))] = runner
                 except Exception as error:
+                    _log_error("Registering failed")
                     raise RunError(redacted(f"Cannot register a deployment: {error}")) from None
             yield redacted(get_current_settings().ui_url)
 
@@ -86,15 +90,21 @@ class Service:
                     time.sleep(_POLL_SECONDS)
                 away, last = False, None if run is None else run.id
                 if run is not None and run.deployment_id is not None:
-                    _run_once(self._runners[run.deployment_id])
+                    # A runner that has met an error cannot be started again.
+                    _run_once(copy.copy(self._runners[run.deployment_id]))
             except KeyboardInterrupt:
                 with suppress(HTTPError):
                     _settle(last, Cancelled(message=_STOPPED))
                 raise
-            except (HTTPError, OSError, RuntimeError, ExceptionGroup) as error:
-                fault = server_fault()
+            except Exception as error:
+                # The server may be back by now, so the error itself is asked too.
+                fault, failed = server_fault(), _failed_request(error)
+                if not (fault or failed):
+                    raise
+                _log_error("The Prefect server is away")
                 if not away:
-                    self._monitor.warn(f"{fault or redacted(repr(error))} Trying again.")
+                    why = fault or f"A request to the Prefect server failed ({failed})."
+                    self._monitor.warn(f"{why} Trying again.")
                 away = True
                 if fault and self._own:
                     self._server.close()
@@ -121,13 +131,37 @@ class Service:
 
     def _pause(self) -> None:
         """Otherwise the server would pile up runs that nobody takes."""
-        with suppress(HTTPError, ObjectNotFound), get_client(sync_client=True) as client:
-            for deployment in self._runners:
-                client.pause_deployment(deployment)
-            # The next `serve` would score before it has trained.
-            for run in map(client.read_flow_run, self._asked):
-                if run.state and run.state.is_scheduled():
-                    client.set_flow_run_state(run.id, Cancelled(message=_STOPPED), force=True)
+        try:
+            with get_client(sync_client=True) as client:
+                for deployment in self._runners:
+                    with suppress(ObjectNotFound):
+                        client.pause_deployment(deployment)
+                # The next `serve` would score before it has trained.
+                for run in self._asked:
+                    with suppress(ObjectNotFound):
+                        if (state := client.read_flow_run(run).state) and state.is_scheduled():
+                            client.set_flow_run_state(run, Cancelled(message=_STOPPED), force=True)
+        except HTTPError as error:
+            _log_error("Pausing failed")
+            self._monitor.warn(
+                f"The deployments could not be paused ({first_line(error)}), so runs may pile up "
+                "on the server. Pause them in the Prefect UI, and cancel the runs that are left."
+            )
+
+
+def _failed_request(error: BaseException | None) -> str | None:
+    """How the talk with the server broke down, if that is behind an error. Prefect wraps these."""
+    if error is None:
+        return None
+    if isinstance(error, HTTPError | WebSocketException | ConnectionError | TimeoutError):
+        return first_line(error)
+    inner = error.exceptions if isinstance(error, BaseExceptionGroup) else [error.__cause__]
+    return next(filter(None, map(_failed_request, inner)), None)
+
+
+def _log_error(what: str) -> None:
+    """The server's URL may hold a password, so the traceback goes in as redacted text."""
+    log.debug("%s:\n%s", what, redacted(traceback.format_exc()))
 
 
 def _settle(run: UUID | None, end: State[Any]) -> None:

@@ -36,8 +36,13 @@ def server_fault() -> str | None:
         error = client.api_healthcheck()
         if error is None:
             return None
-        cause = str(error).partition("\n")[0] or type(error).__name__
-        return str(redacted(f"The Prefect server at {client.api_url} does not answer ({cause})."))
+        url = redacted(str(client.api_url))
+        return f"The Prefect server at {url} does not answer ({first_line(error)})."
+
+
+def first_line(error: BaseException) -> str:
+    """A failed request's cause, without credentials. That of a timeout has only a name."""
+    return str(redacted(str(error).partition("\n")[0] or type(error).__name__))
 
 
 def refuse_credentials(options: Options) -> None:

@@ -49,11 +49,11 @@ class Api:
     def deployment(self, flow, name):
         return self.get(f"deployments/name/daskforest-{flow}/{name}")
 
-    def runs(self, deployment):
-        """Those that are no longer waiting, in the order that they were due."""
+    def runs(self, deployment, waiting=False):
+        """Those that are no longer waiting, or those that are, in the order that they were due."""
         of = {"id": {"any_": [deployment["id"]]}}
         found = self.listed("flow_runs", deployments=of, sort="EXPECTED_START_TIME_ASC")
-        return [run for run in found if run["state_type"] != "SCHEDULED"]
+        return [run for run in found if (run["state_type"] == "SCHEDULED") == waiting]
 
     def start(self, deployment, **changes):
         """Start a run as the UI's form does, with some options changed."""

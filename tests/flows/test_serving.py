@@ -1,0 +1,111 @@
+"""How a schedule meets faults. It runs in this process, on a real server."""
+
+import socket
+from contextlib import ExitStack
+from types import SimpleNamespace
+
+import pytest
+
+from daskforest.config import split_schedule
+from daskforest.monitor import Monitor
+
+
+class Listener(Monitor):
+    def __init__(self):
+        self.heard = []
+
+    def note(self, message):
+        self.heard.append(message)
+        assert len(self.heard) < 3, "it keeps on trying"
+
+    warn = note
+
+
+@pytest.fixture
+def absent():
+    """Makes a context in which the server's address is a port that nobody listens on."""
+    from prefect.settings import PREFECT_API_URL, temporary_settings
+
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        url = f"http://ann:hunter2@127.0.0.1:{closed.getsockname()[1]}/api"
+        yield lambda: temporary_settings({PREFECT_API_URL: url})
+
+
+@pytest.fixture
+def schedule(api, tmp_path, monkeypatch):
+    """A service that has started, with one training run due. Closing `stack` stops it."""
+    from prefect.settings import PREFECT_API_URL, temporary_settings
+
+    from daskforest.flows import serving
+    from daskforest.flows.deployments import deployments
+
+    name, monitor = tmp_path.name, Listener()
+    values = {"name": name, "data": str(tmp_path / "data"), "out": str(tmp_path / "out")}
+    wanted = deployments(*split_schedule(values | {"target": "y"}))
+    monkeypatch.setenv("PREFECT_API_URL", api.url)
+    monkeypatch.setattr(serving, "_POLL_SECONDS", 0)
+    with temporary_settings({PREFECT_API_URL: api.url}), ExitStack() as stack:
+        service = serving.Service(0, monitor)
+        stack.enter_context(service.started(wanted))
+        service.run_now(1)
+        training, scoring = (api.deployment(flow, name) for flow in ("retrain", "score"))
+        [run] = api.runs(training, waiting=True)
+
+        def take_turns(*turns):
+            """Each function stands in for the start of a run, and Ctrl-C follows the last."""
+            left, real = list(turns), serving._run_once
+
+            def turn(runner):
+                left.pop(0)(lambda: real(runner))
+                if not left:
+                    raise KeyboardInterrupt
+
+            monkeypatch.setattr(serving, "_run_once", turn)
+            service.run_for_ever()
+
+        yield SimpleNamespace(**locals())
+
+
+@pytest.mark.parametrize("bug", [RuntimeError("a bug"), ExceptionGroup("tasks", [KeyError()])])
+def test_a_bug_is_not_taken_for_an_absent_server(schedule, bug):
+    def fail(_start):
+        raise bug
+
+    with pytest.raises(type(bug)) as raised:
+        schedule.take_turns(fail, lambda _: pytest.fail("it was tried again"))
+    assert raised.value is bug
+    assert schedule.monitor.heard == []
+
+
+def test_an_outage_just_as_a_run_starts_is_ridden_out(api, schedule, absent):
+    def while_away(start):
+        with absent():
+            start()
+
+    def when_back(start):
+        # With nothing due, the runner asks the server and starts no process.
+        api.request("DELETE", f"flow_runs/{schedule.run['id']}").raise_for_status()
+        start()
+
+    with pytest.raises(KeyboardInterrupt):
+        schedule.take_turns(while_away, when_back)
+    warning, note = schedule.monitor.heard
+    assert warning.startswith("A request to the Prefect server failed")
+    assert warning.endswith("Trying again.")
+    assert note == "The Prefect server is back."
+
+
+def test_a_failed_pause_is_told(schedule, absent):
+    with absent():
+        schedule.stack.close()
+    [warning] = schedule.monitor.heard
+    assert "could not be paused" in warning
+    assert "hunter2" not in warning
+
+
+def test_a_deleted_deployment_does_not_keep_the_other_from_pausing(api, schedule):
+    api.request("DELETE", f"deployments/{schedule.training['id']}").raise_for_status()
+    schedule.stack.close()
+    assert api.get(f"deployments/{schedule.scoring['id']}")["paused"]
+    assert schedule.monitor.heard == []
