@@ -80,6 +80,7 @@ class Service:
     def run_for_ever(self) -> None:
         away, last = False, None
         while True:
+            started = False
             try:
                 if away:
                     _settle(last, Crashed(message=_ENDED_UNSEEN))
@@ -90,11 +91,13 @@ class Service:
                     time.sleep(_POLL_SECONDS)
                 away, last = False, None if run is None else run.id
                 if run is not None and run.deployment_id is not None:
+                    started = True
                     # A runner that has met an error cannot be started again.
                     _run_once(copy.copy(self._runners[run.deployment_id]))
             except KeyboardInterrupt:
                 with suppress(HTTPError):
-                    _settle(last, Cancelled(message=_STOPPED))
+                    # A process that is stopped before it can hear why is taken for crashed.
+                    _settle(last, Cancelled(message=_STOPPED), also_crashed=started)
                 raise
             except Exception as error:
                 # The server may be back by now, so the error itself is asked too.
@@ -164,11 +167,13 @@ def _log_error(what: str) -> None:
     log.debug("%s:\n%s", what, redacted(traceback.format_exc()))
 
 
-def _settle(run: UUID | None, end: State[Any]) -> None:
+def _settle(run: UUID | None, end: State[Any], also_crashed: bool = False) -> None:
     """A run whose process ended without telling the server would show as running for ever."""
     with suppress(ObjectNotFound), get_client(sync_client=True) as client:
         state = client.read_flow_run(run).state if run else None
-        if run and state and not (state.is_final() or state.is_scheduled()):
+        if run is None or state is None or state.is_scheduled():
+            return
+        if not state.is_final() or (also_crashed and state.is_crashed()):
             client.set_flow_run_state(run, end, force=True)
 
 
@@ -176,7 +181,7 @@ def _run_once(runner: Runner) -> None:
     """See one run through, in a process of its own. Ctrl-C cancels it as the UI would."""
 
     def work() -> None:
-        # The run's process inherits this, and so is not interrupted twice.
+        # The run's process inherits this, and so is not interrupted twice: see `FlowMonitor`.
         if sys.platform != "win32":
             signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         asyncio.run(runner.start(run_once=True, webserver=False))

@@ -3,6 +3,8 @@
 import contextvars
 import logging
 import re
+import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -61,6 +63,18 @@ def _without_needless_traceback(record: logging.LogRecord) -> bool:
     return not isinstance(error, FailedRun | CancelledRun)
 
 
+def _ignore_ctrl_c_if_blocked() -> None:
+    """`serve` blocks it in a run's process, and cancels the run itself.
+
+    A block does not last: multiprocessing lifts it in the thread that starts a local cluster. The
+    run would then be interrupted twice, the second time while it cleans up after the first.
+    """
+    if sys.platform != "win32" and threading.current_thread() is threading.main_thread():
+        blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [])
+        if signal.SIGINT in blocked:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
 class FlowMonitor(Monitor):
     """Use it as a context, inside a flow."""
 
@@ -80,6 +94,7 @@ class FlowMonitor(Monitor):
         self._sender = threading.Thread(target=context.run, args=[self._send], daemon=True)
 
     def __enter__(self) -> Self:
+        _ignore_ctrl_c_if_blocked()
         self._status = (0.0, "Starting")
         self._sender.start()
         return self

@@ -1,6 +1,8 @@
 """Schedules under stress, with real servers, flow processes and local clusters."""
 
 import itertools
+import os
+import signal
 import socket
 from contextlib import ExitStack
 
@@ -13,7 +15,8 @@ from daskforest.runs.reading import read_summary
 from tests.flows.prefect_api import Api, command, running, until, write_config
 from tests.helpers import ROOT, make_table
 
-TREES = 60
+# So many that no run ends before it is interfered with.
+TREES = 1000
 FEW_TREES = 10
 
 
@@ -31,16 +34,17 @@ def config(tmp_path, out, request):
     return write_config(path, data="data.parquet", target="y", out=out, **slow)
 
 
-def undisturbed(trees=TREES):
+def undisturbed(trees):
     return daskforest.train(make_table(2000), "y", n_estimators=trees).forest.fingerprint
 
 
 def batches(out):
-    return len(list(out.glob("**/checkpoint/trees-*")))
+    """A run renames the folder that it adopts. Unlike a glob, a walk does not stumble over that."""
+    return len({name for _, _, names in os.walk(out) for name in names if name[:6] == "trees-"})
 
 
-def grown_further(out):
-    start = batches(out)
+def grown_further(out, start=0):
+    """Count `start` while no run is starting, since a folder that is being renamed counts as 0."""
     until(lambda: batches(out) > start + 1, "more trees")
 
 
@@ -63,21 +67,26 @@ def test_cancelled_retried_killed_and_interrupted_runs_resume(config, out, tmp_p
         grown_further(out)
         [run], family = api.runs(deployment), flow_process(serve)
         status = f"of {TREES} trees done  \nlevel"
+        until(lambda: "progress" in api.artifacts(run), "the progress card")
         until(lambda: status in api.artifacts(run)["progress"]["description"], "live progress")
         api.set_state(run, "CANCELLING", "Cancelling")
+        # A driver that is slow to answer shows as Crashed until the runner has had the last word.
+        serve.said("Cancelled flow run")
         assert api.ended(run)["state_type"] == "CANCELLED"
         until(lambda: not running(family), "the cancelled run's cluster to close")
 
+        kept = batches(out)
         api.set_state(run, "SCHEDULED", "AwaitingRetry")
-        grown_further(out)
+        grown_further(out, kept)
         until(lambda: "Resuming from the checkpoint" in api.log(run), "the retry to resume")
         family = flow_process(serve)
         family[0].kill()
         assert api.ended(run)["state_type"] == "CRASHED"
         until(lambda: not running(family), "the killed driver's cluster to close")
 
+        kept = batches(out)
         run = api.start(deployment)
-        grown_further(out)
+        grown_further(out, kept)
         family = serve.descendants
         assert serve.interrupt() == 0
         until(lambda: not running(family), "all that serve started to stop", 30)
@@ -85,7 +94,9 @@ def test_cancelled_retried_killed_and_interrupted_runs_resume(config, out, tmp_p
     kept = batches(out)
     assert not (out / "latest").exists()
 
-    quick = ["--local-rows", 2000, "--batch-trees", TREES, "--interval", "2s"]
+    trees = kept + FEW_TREES
+    quick = ["--n-estimators", trees, "--batch-trees", trees, "--local-rows", 2000]
+    quick += ["--interval", "2s"]
     with command(tmp_path / "log", "serve", config, "--port", 0, *quick) as serve:
         api = Api(serve.said(r"Prefect UI: (\S+)\n")[1] + "/api")
         assert api.ended(run)["state_type"] == "CANCELLED"
@@ -100,7 +111,7 @@ def test_cancelled_retried_killed_and_interrupted_runs_resume(config, out, tmp_p
     assert [run["state_name"] for run in done[:2]] == ["Completed", "Unchanged"]
     assert all(a["end_time"] < b["start_time"] for a, b in itertools.pairwise(done))
     summary = read_summary(out)
-    assert summary["fingerprint"] == undisturbed()
+    assert summary["fingerprint"] == undisturbed(trees)
     # The last batch may have been cut short.
     assert summary["trees_kept"] in (kept - 1, kept)
 
@@ -112,11 +123,20 @@ def test_scoring_that_was_asked_for_now_does_not_outlive_ctrl_c(config, out, tmp
         flags = ["serve", config, "--now", *scoring]
         with command(tmp_path / "log", *flags, PREFECT_API_URL=api.url) as serve:
             grown_further(out)
-            of = {"id": {"any_": [api.deployment("score", config.stem)["id"]]}}
-            [waiting] = api.listed("flow_runs", deployments=of)
-            assert waiting["state_type"] == "SCHEDULED"
+            [waiting] = api.runs(api.deployment("score", config.stem), waiting=True)
             assert serve.interrupt() == 0
         assert api.ended(waiting)["state_type"] == "CANCELLED"
+
+
+def test_a_run_leaves_ctrl_c_to_serve(config, out, tmp_path):
+    """A terminal sends it to both. A run that took it too would be interrupted twice."""
+    with command(tmp_path / "log", "serve", config, "--port", 0, "--now") as serve:
+        grown_further(out)
+        driver = flow_process(serve)[0]
+        driver.send_signal(signal.SIGINT)
+        kept = batches(out)
+        until(lambda: batches(out) > kept + 1 or not running([driver]), "more trees")
+        assert batches(out) > kept + 1, serve.output
 
 
 @pytest.fixture

@@ -109,3 +109,10 @@ def test_a_deleted_deployment_does_not_keep_the_other_from_pausing(api, schedule
     schedule.stack.close()
     assert api.get(f"deployments/{schedule.scoring['id']}")["paused"]
     assert schedule.monitor.heard == []
+
+
+def test_a_run_that_ctrl_c_ends_as_it_starts_shows_as_cancelled(api, schedule):
+    """Prefect takes a process for crashed that is stopped before it can hear why."""
+    with pytest.raises(KeyboardInterrupt):
+        schedule.take_turns(lambda _: api.set_state(schedule.run, "CRASHED", "Crashed"))
+    assert api.ended(schedule.run)["state_type"] == "CANCELLED"
