@@ -1,7 +1,9 @@
+import socket
+
 import pytest
 
 from daskforest.flows.server import local_server
-from tests.flows.prefect_api import Api
+from tests.flows.prefect_api import Api, configured
 
 
 @pytest.fixture(scope="session")
@@ -9,3 +11,11 @@ def api(_private_prefect):
     """One Prefect server for all these tests, since starting one is slow."""
     with local_server() as url:
         yield Api(url)
+
+
+@pytest.fixture
+def absent():
+    """Makes a context in which the configured server is a port that nobody listens on."""
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        yield lambda: configured(f"http://ann:hunter2@127.0.0.1:{closed.getsockname()[1]}/api")

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
+from unittest import mock
 
 import httpx
 import psutil
@@ -24,14 +25,28 @@ def until(find, what, seconds=240):
     return found
 
 
+@contextmanager
+def configured(url):
+    """Name a server for this process, where Prefect may have read the environment already."""
+    from prefect.settings import PREFECT_API_URL, temporary_settings
+
+    with (
+        mock.patch.dict(os.environ, PREFECT_API_URL=url),
+        temporary_settings({PREFECT_API_URL: url}),
+    ):
+        yield
+
+
 class Api:
     def __init__(self, url):
         self.url = url
+        # Making a client is slow. It keeps no connection, since drills restart their servers.
+        limits = httpx.Limits(max_keepalive_connections=0)
+        self._client = httpx.Client(trust_env=False, timeout=120, limits=limits)
 
     def request(self, method, path, body=None):
         def answer():
-            url = f"{self.url}/{path}"
-            response = httpx.request(method, url, json=body, trust_env=False, timeout=120)
+            response = self._client.request(method, f"{self.url}/{path}", json=body)
             # The server's database is busy. Prefect's own client tries again too.
             return response.status_code != 503 and response
 

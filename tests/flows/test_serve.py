@@ -3,7 +3,6 @@
 import base64
 import re
 import shutil
-import socket
 from types import SimpleNamespace
 from xml.etree import ElementTree
 
@@ -12,8 +11,8 @@ import pytest
 
 import daskforest
 from daskforest.runs.reading import read_summary
-from tests.flows.prefect_api import command, until, write_config
-from tests.helpers import ROOT, make_table, run_python
+from tests.flows.prefect_api import command, until
+from tests.helpers import ROOT, make_table
 
 ODD = r"<img src=x> a|b *c* $\d$ [e](f) 日本"
 
@@ -26,6 +25,7 @@ def served(api, scheduler, tmp_path_factory):
     table = make_table().assign(delayed=lambda t: t.pop("x") > 0).drop(columns="y")
     table[ODD] = make_table()["x"]
     table.to_parquet(data)
+    pd.concat([table, table.assign(delayed=~table["delayed"])]).to_parquet(folder / "noise.parquet")
     flags = ["--data", data, "--out", out, "--score-data", data, "--score-out", folder / "scored"]
     flags += ["--n-estimators", 8, "--max-features", "all", "--scheduler", scheduler]
     # No test may meet the example's own time of day.
@@ -34,10 +34,10 @@ def served(api, scheduler, tmp_path_factory):
     with command(folder / "log", "serve", config, *flags, PREFECT_API_URL=api.url) as serve:
         serve.said("Prefect UI")
         training, scoring = (api.deployment(flow, "scheduled") for flow in ("retrain", "score"))
-        [scored] = map(api.ended, until(lambda: api.runs(scoring), "scoring"))
-        [good] = api.runs(training)
-        pd.concat([table, table.assign(delayed=~table["delayed"])]).to_parquet(data)
-        rejected = api.ended(api.start(training))
+        # The third run queues behind the two of --now, so that `serve` never idles.
+        until(lambda: api.runs(scoring, waiting=True) or api.runs(scoring), "scoring to be due")
+        rejected = api.ended(api.start(training, options={"data": str(folder / "noise.parquet")}))
+        [good, _], [scored] = api.runs(training), api.runs(scoring)
         until(lambda: "promote" in api.tasks(rejected), "the last task")
         status = serve.interrupt()
     return SimpleNamespace(**locals())
@@ -107,16 +107,3 @@ def test_the_form_refuses_credentials(api, served):
     options = {"data": "memory://ann:hunter2@bucket/a"}
     assert api.request("POST", path, {"parameters": {"options": options}}).is_client_error
     assert "hunter2" not in str(api.listed("flow_runs"))
-
-
-def test_training_goes_on_without_a_server_that_does_not_answer(scheduler, tmp_path):
-    make_table().to_parquet(tmp_path / "data.parquet")
-    values = {"data": "data.parquet", "target": "y", "out": "run", "n_estimators": 2}
-    config = write_config(tmp_path / "job.toml", **values, scheduler=scheduler)
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        url = f"http://127.0.0.1:{closed.getsockname()[1]}/api"
-        done = run_python("-m", "daskforest", "train", config, PREFECT_API_URL=url)
-    assert done.returncode == 0, done.stderr
-    assert "This run goes on without it." in done.stderr
-    assert read_summary(tmp_path / "run")["trees"] == 2

@@ -1,6 +1,5 @@
 """How a schedule meets faults. It runs in this process, on a real server."""
 
-import socket
 from contextlib import ExitStack
 from types import SimpleNamespace
 
@@ -8,6 +7,7 @@ import pytest
 
 from daskforest.config import split_schedule
 from daskforest.monitor import Monitor
+from tests.flows.prefect_api import configured
 
 
 class Listener(Monitor):
@@ -22,30 +22,16 @@ class Listener(Monitor):
 
 
 @pytest.fixture
-def absent():
-    """Makes a context in which the server's address is a port that nobody listens on."""
-    from prefect.settings import PREFECT_API_URL, temporary_settings
-
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        url = f"http://ann:hunter2@127.0.0.1:{closed.getsockname()[1]}/api"
-        yield lambda: temporary_settings({PREFECT_API_URL: url})
-
-
-@pytest.fixture
 def schedule(api, tmp_path, monkeypatch):
     """A service that has started, with one training run due. Closing `stack` stops it."""
-    from prefect.settings import PREFECT_API_URL, temporary_settings
-
     from daskforest.flows import serving
     from daskforest.flows.deployments import deployments
 
     name, monitor = tmp_path.name, Listener()
     values = {"name": name, "data": str(tmp_path / "data"), "out": str(tmp_path / "out")}
     wanted = deployments(*split_schedule(values | {"target": "y"}))
-    monkeypatch.setenv("PREFECT_API_URL", api.url)
     monkeypatch.setattr(serving, "_POLL_SECONDS", 0)
-    with temporary_settings({PREFECT_API_URL: api.url}), ExitStack() as stack:
+    with configured(api.url), ExitStack() as stack:
         service = serving.Service(0, monitor)
         stack.enter_context(service.started(wanted))
         service.run_now(1)
@@ -78,9 +64,10 @@ def test_a_bug_is_not_taken_for_an_absent_server(schedule, bug):
     assert schedule.monitor.heard == []
 
 
-def test_an_outage_just_as_a_run_starts_is_ridden_out(api, schedule, absent):
+def test_an_outage_just_as_a_run_starts_is_ridden_out(api, schedule):
     def while_away(start):
-        with absent():
+        # It refuses at once, as a proxy does. Prefect would knock at a closed port for seconds.
+        with configured(f"{api.url}/away"):
             start()
 
     def when_back(start):

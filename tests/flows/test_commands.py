@@ -1,0 +1,74 @@
+"""`daskforest train` and `daskforest score` where a Prefect server is configured."""
+
+import re
+
+import pandas as pd
+import pytest
+
+import daskforest
+from daskforest.runs.reading import read_summary
+from tests.flows.prefect_api import until
+from tests.helpers import make_table, run_python
+
+TRAIN = ["train", "--data", "data.parquet", "--target", "y", "--out", "run", "--n-estimators", 2]
+
+
+@pytest.fixture
+def table(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table = make_table().drop(columns="constant")
+    table.to_parquet("data.parquet")
+    return table
+
+
+@pytest.fixture
+def as_flow(api, scheduler, tmp_path):
+    """Run a command in a process of its own, since Prefect sets up its log as it is imported."""
+    return lambda *arguments: run_python(
+        "-m",
+        "daskforest",
+        *arguments,
+        "--scheduler",
+        scheduler,
+        cwd=tmp_path,
+        PREFECT_API_URL=api.url,
+    )
+
+
+def test_the_server_has_a_task_for_each_stage_and_the_importance_table(api, as_flow, table):
+    done = as_flow(*TRAIN)
+    assert done.returncode == 0, done.stderr
+    assert "Loss reduction variable importance" in done.stdout
+    assert not re.search("Traceback|Error|Exception|Warning", done.stderr), done.stderr
+    assert done.stderr.splitlines()[-1].startswith("The run is in")
+
+    [flow] = api.listed("flow_runs", flows={"name": {"any_": ["daskforest-train"]}})
+    assert flow["state_type"] == "COMPLETED"
+    until(lambda: len(api.tasks(flow)) >= 5, "the tasks' records")
+    assert api.tasks(flow) == ["connect", "prepare", "grow", "evaluate", "publish"]
+    _chart, shown, _ = api.artifacts(flow)["importance"]["data"].split("\n\n")
+    rows = [line.strip("| ").split(" | ") for line in shown.replace("\\", "").split("\n")]
+    importance = pd.read_csv("run/importance.csv")
+    assert rows[0] == list(importance)[:6]
+    assert [row[0] for row in rows[2:]] == importance["Variable"].tolist()
+    assert [float(row[2]) for row in rows[2:]] == pytest.approx(list(importance["Gini"]), abs=1e-6)
+
+
+def test_a_fault_in_a_flow_is_one_message(api, as_flow, table, tmp_path):
+    daskforest.train(table, "y", n_estimators=1, out="run")
+    table.drop(columns="x").to_parquet("other.parquet")
+    done = as_flow("score", "run", "--data", "other.parquet", "--out", "scored")
+    assert done.returncode == 2
+    assert "Traceback" not in done.stderr
+    assert done.stderr.splitlines()[-1].startswith(f"Error: {tmp_path}/other.parquet has no column")
+    [flow] = api.listed("flow_runs", flow_runs={"name": {"like_": "score other.parquet"}})
+    assert flow["state_type"] == "FAILED"
+
+
+def test_training_goes_on_without_a_server_that_does_not_answer(cli, absent, scheduler, table):
+    with absent():
+        done = cli(*TRAIN, "--scheduler", scheduler)
+    assert done.status == 0, done.err
+    assert "This run goes on without it." in done.err
+    assert "hunter2" not in done.err
+    assert read_summary("run")["trees"] == 2
