@@ -6,16 +6,21 @@ INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/pyth
 
 export DO_NOT_TRACK = 1
 
-.PHONY: demo test drills lint options wheel bench clean
+.PHONY: demo test drills simulations lint options wheel bench clean
 
 demo: $(VENV)/.installed
 	$(BIN)/daskforest demo
 
+# The tests start many processes, and none should have to compile the package again.
 test: $(VENV)/.installed-dev
+	$(BIN)/python -m compileall -q daskforest
 	$(BIN)/pytest $(ARGS)
 
 drills: $(VENV)/.installed-dev
 	$(BIN)/pytest tests/drills $(ARGS)
+
+simulations: $(VENV)/.installed-dev
+	$(BIN)/pytest tests/simulations $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -7,7 +7,7 @@ from daskforest.errors import InputError
 from daskforest.version import __version__
 
 if TYPE_CHECKING:
-    from daskforest.api import train
+    from daskforest.api import evaluate, train
     from daskforest.estimators.sklearn_api import ForestClassifier as ForestClassifier
     from daskforest.estimators.sklearn_api import ForestRegressor as ForestRegressor
     from daskforest.prediction.forest import Forest
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from daskforest.runs.run import Run
 
 # Without the estimators, since `import *` must work where scikit-learn is not installed.
-__all__ = ["Forest", "InputError", "Run", "__version__", "load", "train"]
+__all__ = ["Forest", "InputError", "Run", "__version__", "evaluate", "load", "train"]
 
 # Imported on first use, so that loading a model pulls in neither Dask nor Prefect.
 _LAZY = {
@@ -23,6 +23,7 @@ _LAZY = {
     "ForestClassifier": ("estimators.sklearn_api", "ForestClassifier"),
     "ForestRegressor": ("estimators.sklearn_api", "ForestRegressor"),
     "Run": ("runs.run", "Run"),
+    "evaluate": ("api", "evaluate"),
     "load": ("runs.reading", "load_forest"),
     "train": ("api", "train"),
 }

@@ -1,4 +1,4 @@
-"""Training from Python."""
+"""Training and evaluating from Python."""
 
 import os
 import sys
@@ -9,10 +9,15 @@ from pathlib import Path
 from traceback import walk_stack
 from typing import Any
 
-from daskforest.config import TrainOptions, with_absolute_paths
+import pandas as pd
+
+from daskforest.config import EvaluateOptions, Group, TrainOptions, with_absolute_paths
+from daskforest.errors import InputError
 from daskforest.monitor import Monitor, Progress, run_stages
+from daskforest.prediction.forest import Forest
 from daskforest.report.notebook import NotebookMonitor, in_notebook
 from daskforest.runs.run import Run
+from daskforest.stages.evaluating import Evaluating
 from daskforest.stages.training import Training
 
 
@@ -25,11 +30,40 @@ def train(data: Any, target: str | None = None, **options: Any) -> Run:
     return run_training(data, {"target": target, **options}, show_progress=True)
 
 
+def evaluate(
+    model_or_models: Any, data: Any, by: str | None = None, **options: Any
+) -> pd.DataFrame:
+    """The fit of one or several models on rows that have the target, as a row for each.
+
+    A model is a Forest, a Run or a path, and `data` is whatever `train` takes. With `by`, there are
+    also rows for each value of that column, or month. `options` are those of docs/options.md.
+    """
+    given = model_or_models if isinstance(model_or_models, list | tuple) else [model_or_models]
+    models = [model.forest if isinstance(model, Run) else model for model in given]
+    if wrong := [m for m in models if not isinstance(m, Forest | str | os.PathLike)]:
+        raise InputError(f"A model is a Forest, a Run or a path, not {type(wrong[0]).__name__}.")
+    parsed, frames = _parsed(EvaluateOptions, options | {"data": data, "by": by})
+    with (
+        _display() as display,
+        Evaluating(parsed, _PythonWarnings(display), models=models, **frames) as evaluating,
+    ):
+        run_stages(evaluating.stages)
+    return evaluating.table
+
+
+def _parsed(kind: type[Group], options: dict[str, Any]) -> tuple[Group, dict[str, Any]]:
+    """The options, and apart from them the tables that are no locations."""
+    frames = {
+        name: options[name]
+        for name in {"data", "validation"} & options.keys() & kind.model_fields.keys()
+        if not isinstance(options[name], str | os.PathLike)
+    }
+    values = {name: value for name, value in options.items() if name not in frames}
+    return kind.parse(with_absolute_paths(values, Path.cwd())), frames
+
+
 def run_training(data: Any, options: dict[str, Any], show_progress: bool) -> Run:
-    tables = {"data": data, "validation": options.get("validation")}
-    frames = {name: t for name, t in tables.items() if not isinstance(t, str | os.PathLike)}
-    values = {name: value for name, value in (options | tables).items() if name not in frames}
-    parsed = TrainOptions.parse(with_absolute_paths(values, Path.cwd()))
+    parsed, frames = _parsed(TrainOptions, options | {"data": data})
     with (
         _display() if show_progress else nullcontext(Monitor()) as display,
         Training(parsed, _PythonWarnings(display), **frames) as training,

@@ -5,6 +5,7 @@ import os
 import re
 import tomllib
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -23,6 +24,9 @@ from daskforest.errors import InputError, suggest
 from daskforest.urls import is_url
 
 PATH_OPTIONS = ("data", "validation", "out", "run", "scratch", "score_data", "score_out")
+_MONTHS = {"month": 1, "year": 12}
+_SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
+_SECONDS |= {unit[0]: _SECONDS[unit] for unit in ("hour", "day", "week")}
 
 
 def _listed(value: Any) -> Any:
@@ -108,6 +112,40 @@ class DataOptions(ReadOptions):
     validation: Location | None = Field(
         default=None, description="Validation rows, for the Valid columns and for pruning."
     )
+    group: str | None = Field(
+        default=None,
+        description="A column whose rows belong together, as a customer or a day. A group is in a "
+        "bag or out of it as a whole.",
+    )
+    time: str | None = Field(
+        default=None, description="A column of dates, timestamps or numbers that orders the rows."
+    )
+    holdout: Annotated[float, Field(gt=0, lt=1)] | str | None = Field(
+        default=None,
+        description='Set rows aside for validation: a share, as 0.2, or with time a span, as "30 '
+        'days". With time they are the latest, and otherwise a choice of groups or rows.',
+    )
+
+    @field_validator("holdout", mode="before")
+    @classmethod
+    def _share_or_span(cls, value: Any) -> Any:
+        if value is None or (isinstance(value, str) and time_span(value)):
+            return value
+        with suppress(ValueError, TypeError):
+            percent = isinstance(value, str) and value.endswith("%")
+            if 0 < (share := float(value[:-1]) / 100 if percent else float(value)) < 1:
+                return share
+        raise ValueError('should be a share between 0 and 1, or a span such as "30 days"')
+
+
+def time_span(text: str) -> tuple[int, float] | None:
+    """Its calendar months and its seconds."""
+    match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([a-z]+?)s?", text.strip().lower())
+    if not match or not (count := float(match[1])):
+        return None
+    if match[2] in _MONTHS and count.is_integer():
+        return int(count) * _MONTHS[match[2]], 0
+    return (0, count * _SECONDS[match[2]]) if match[2] in _SECONDS else None
 
 
 class ModelOptions(Options):
@@ -184,8 +222,11 @@ class ReportOptions(Options):
     warm_start: bool = Field(
         default=False, description="Keep the trees of the finished run there, and add the rest."
     )
-    extra_importance: Annotated[list[Literal["permutation", "rba"]], BeforeValidator(_listed)] = (
-        Field(default=[], description="Further importances: permutation, rba.")
+    extra_importance: Annotated[
+        list[Literal["permutation", "rba", "significance"]], BeforeValidator(_listed)
+    ] = Field(
+        default=[],
+        description="Further importances: permutation, rba, or significance (p-values).",
     )
     oob_predictions: bool = Field(
         default=False, description="Write each row's out-of-bag prediction to the run folder."
@@ -264,12 +305,34 @@ class ScoreOptions(ClusterOptions, _ScoreFiles):
     """The options of a scoring run."""
 
 
+class _EvaluateFiles(ReadOptions):
+    """What to evaluate."""
+
+    runs: Annotated[list[Location], BeforeValidator(_listed)] = Field(
+        default=[], description="Run folders or model files. Each is compared with the first."
+    )
+    data: Location | None = Field(
+        default=None, description="Rows with the target: a file, a folder, a glob or a URL."
+    )
+    by: str | None = Field(
+        default=None, description="Also give the figures for each value of this column, or month."
+    )
+    out: Location | None = Field(
+        default=None, description="A folder for evaluation.csv and report.html."
+    )
+    overwrite: bool = Field(default=False, description="Replace an evaluation in that folder.")
+
+
+class EvaluateOptions(ClusterOptions, _EvaluateFiles):
+    """The options of an evaluation."""
+
+
 class PromotionOptions(Options):
     """Which scheduled runs become the current model, and which are kept."""
 
     gate_measure: Literal["average_square_error", "misclassification", "log_loss", "rmse"] = Field(
         default="average_square_error",
-        description="The error that the gate bounds: on validation rows if given, else out of bag.",
+        description="The error that the gate bounds: on validation rows if any, else out of bag.",
     )
     max_error: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = Field(
         default=None, description="Reject a run whose error is above this."
@@ -277,7 +340,12 @@ class PromotionOptions(Options):
     max_error_increase: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = Field(
         default=None,
         description="Reject a run whose error is above the current model's by more than this "
-        "share of it: 0.05 allows 5%.",
+        "share of it: 0.05 allows 5%. Both are scored on the validation rows, if there are any.",
+    )
+    promote: Literal["auto", "never", "force"] = Field(
+        default="auto",
+        description="Whether the run becomes the current model: auto if it passes the gate, "
+        "never, or force.",
     )
     keep_runs: int | None = Field(
         default=None, ge=1, description="Keep only this many run folders, and the current model's."
@@ -363,4 +431,6 @@ def read_config(path: Path) -> dict[str, Any]:
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         hint = "" if path.suffix == ".toml" else " If it holds the data, pass it with --data."
         raise InputError(f"{path} is not valid TOML: {error}.{hint}") from error
+    if isinstance(runs := _listed(values.get("runs")), list):
+        values["runs"] = [absolute(str(run), path.parent) for run in runs]
     return with_absolute_paths(values, path.parent)

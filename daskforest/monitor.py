@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from enum import IntEnum
 
 # For whoever debugs a run. What a user must hear goes to the monitor.
 log = logging.getLogger("daskforest")
@@ -24,6 +25,19 @@ class Progress:
     detail: str = ""
 
 
+class Harm(IntEnum):
+    """Warnings about the figures, gravest first: those that nothing else in a report shows."""
+
+    LEAKED_TARGET = 0
+    NO_LATER_ROWS = 1
+    SEEN_VALIDATION = 2
+    COPIED_ROWS = 3
+    FEW_GROUPS = 4
+    WORSE_VALIDATION = 5
+    NO_SKILL = 6
+    OTHER = 7
+
+
 class Monitor:
     def note(self, message: str) -> None:
         """A fact about the run, such as its plan."""
@@ -31,7 +45,7 @@ class Monitor:
     def warn(self, message: str) -> None:
         """Something that may make the result other than the user expects."""
 
-    def warn_all(self, messages: Iterable[str]) -> None:
+    def warn_all(self, messages: Iterable[str], harm: Harm = Harm.OTHER) -> None:
         for message in messages:
             self.warn(message)
 

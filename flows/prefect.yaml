@@ -25,11 +25,13 @@ deployments:
         data: "{{ $PWD }}/data/flights"
         target: delayed
         out: "{{ $PWD }}/runs/nightly"
+        time: date
+        group: date
+        holdout: 30 days
         min_samples_leaf: 5
         batch_trees: 25
       promotion:
-        gate_measure: misclassification
-        max_error: 0.3
+        max_error: 0.25
         max_error_increase: 0.05
         keep_runs: 14
 

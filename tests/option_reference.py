@@ -10,6 +10,7 @@ PAGE = Path(__file__).parents[1] / "docs" / "options.md"
 MODELS = {
     "train": config.TrainOptions,
     "score": config.ScoreOptions,
+    "evaluate": config.EvaluateOptions,
     "serve": config.ScheduleOptions,
 }
 _HEAD = """\
@@ -74,7 +75,9 @@ def _section(group):
     schemas = group.model_json_schema()["properties"]
     rows = [_row(name, group.model_fields[name], schemas[name]) for name in _own_options(group)]
     table = ["| Option | Values | Default | Meaning |", "| --- | --- | --- | --- |", *rows]
-    lead = f"For {' and '.join(users)}." + (f" {remark}." if remark else "")
+    lead = f"For {' and '.join(filter(None, [', '.join(users[:-1]), users[-1]]))}." + (
+        f" {remark}." if remark else ""
+    )
     return "\n".join([f"## {title}", "", lead, "", *table, ""])
 
 

@@ -248,22 +248,48 @@ class Reference:
         return {key: self._predict(self.rows.y[rows], weights[rows]) for _, key, _, rows in nodes}
 
     def _measures(self, y, weight, predicted):
-        """Gini and Margin, or MSE and AAE; then Unbiased."""
+        """Gini and Margin, or MSE and AAE."""
         if self.classes:
             n, p = self._counts(y, weight), predicted
             gini = (n * (1 - 2 * p + (p**2).sum())).sum()
-            return np.array([gini, margin_loss(n, p), n.sum() - n @ p])
-        mean, centre = predicted[0], np.average(self.rows.y, weights=self.rows.weight)
-        unbiased = weight @ (y - centre) ** 2 - (mean - centre) * (weight @ (y - centre))
-        return np.array([weight @ (y - mean) ** 2, weight @ abs(y - mean), unbiased])
+            return np.array([gini, margin_loss(n, p)])
+        return np.array([weight @ (y - predicted[0]) ** 2, weight @ abs(y - predicted[0])])
+
+    def row_scores(self, tree, root):
+        """[row, input]: each out-of-bag row's part in the tree's Unbiased."""
+        data, predictions = self.rows, self._predictions(tree, root)
+        weights = data.growth_weight * (self.bag(tree) == 0)
+        outcomes = np.eye(len(self.classes))[data.y] if self.classes else data.y[:, None]
+        scores = np.zeros((len(weights), len(self.names)))
+        for node, key, _, rows in self.walk(root, data, np.flatnonzero(weights)):
+            right = node.goes_right[data.bins[rows, node.feature]] if node.children else rows[:0]
+            if right.any() and not right.all():
+                contrast = predictions[combine(key, 0)] - predictions[combine(key, 1)]
+                centred = outcomes[rows] - np.average(outcomes[rows], 0, weights[rows])
+                balance = np.average(right, weights=weights[rows]) - right
+                scores[rows, node.feature] += balance * weights[rows] * (centred @ contrast)
+        return scores / (weights.sum() or np.nan)
+
+    def _unbiased(self, root, predictions, weights):
+        sums, y = np.zeros(len(self.names)), self.rows.y
+        nodes = list(self.walk(root, self.rows, np.flatnonzero(weights)))
+        reached = {key: rows for _, key, _, rows in nodes}
+        for node, key, _, _ in nodes:
+            left, right = combine(key, 0), combine(key, 1)
+            if node.children and len(reached[left]) and len(reached[right]):
+                n = [weights[reached[k]].sum() for k in (left, right)]
+                q = [self._predict(y[reached[k]], weights[reached[k]]) for k in (left, right)]
+                product = (predictions[left] - predictions[right]) @ (q[0] - q[1])
+                sums[node.feature] += n[0] * n[1] / (n[0] + n[1]) * product
+        return sums / (weights.sum() or np.nan)
 
     def _reductions(self, root, predictions, data, weights):
         """[input, measure] of one tree, on the rows that have a weight."""
         if not weights.any():
-            return np.full((len(self.names), 3), np.nan)
+            return np.full((len(self.names), 2), np.nan)
         nodes = list(self.walk(root, data, data.numbers))
         loss = {k: self._measures(data.y[r], weights[r], predictions[k]) for _, k, _, r in nodes}
-        sums = np.zeros((len(self.names), 3))
+        sums = np.zeros((len(self.names), 2))
         for node, key, _, _ in nodes:
             if node.children:
                 sums[node.feature] += loss[key] - loss[combine(key, 0)] - loss[combine(key, 1)]
@@ -284,8 +310,7 @@ class Reference:
             for suffix, (rows, times) in sets.items():
                 sums = self._reductions(root, predictions, rows, rows.growth_weight * times)
                 table |= {name + suffix: sums[:, k] for k, name in enumerate(measures)}
-                if suffix == "OOB":
-                    table["Unbiased"] = sums[:, 2]
+            table["Unbiased"] = self._unbiased(root, predictions, data.growth_weight * (bag == 0))
             tables.append(pd.DataFrame(table, self.names))
         by_input = pd.concat(tables).groupby(level=0)
         error = by_input["Unbiased"].std() / by_input["Unbiased"].count() ** 0.5

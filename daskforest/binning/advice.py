@@ -1,6 +1,7 @@
-"""Warnings about columns that can be read, but are probably not what the user meant."""
+"""Warnings about columns and rows that can be read, but are probably not what the user meant."""
 
 import re
+import shlex
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,15 +11,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskforest.arrays import Array
+from daskforest.binning import repeats
+from daskforest.binning.profile import Profile
 from daskforest.binning.roles import Roles
 from daskforest.binning.sample import Sample
 from daskforest.binning.schema import CategoricalInput, Schema
+from daskforest.errors import InputError
 from daskforest.kernels.layout import MISSING
-from daskforest.sources.columns import Column, Kind
+from daskforest.sources.columns import INSTANTS, Column, Kind
 from daskforest.sources.fragments import Fragment
 
 _MOST_LISTED = 10
 _FEWEST_FOR_ID = 30
+_FEW_GROUPS = 10
 _ID_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|key))$|[a-z](?:Id|ID)$")
 
 
@@ -150,3 +155,50 @@ def unseen_warnings(unseen: Counter[str], rows: str = "rows") -> list[str]:
         "They count as missing."
         for name, count in unseen.items()
     ]
+
+
+def time_warnings(roles: Roles) -> Iterator[str]:
+    """For a run without validation rows."""
+    dated = [c for c in roles.inputs if c.kind in INSTANTS]
+    if column := roles.time or next(iter(dated), None):
+        flags = (
+            "--holdout 0.2" if roles.time else f"--time {shlex.quote(column.name)} --holdout 0.2"
+        )
+        yield (
+            f'The rows have a time, "{column.name}", and none is held out. Out-of-bag figures hold '
+            f"within the training period, and can be far better than on later rows. Pass {flags} "
+            "to measure those."
+        )
+
+
+def overlap_warnings(training: Profile, validation: Profile, twins: float) -> Iterator[str]:
+    by_chance = repeats.chance_of_a_twin(training.repeats.rows, twins)
+    if share := repeats.seen_share(validation.repeats.rows, training.repeats.seen, by_chance):
+        yield (
+            f"{share:.0%} of the validation rows are also training rows, which flatters their "
+            "figures. Take them out of one table, or set rows aside with --holdout, by --group if "
+            "the data has copies."
+        )
+
+
+def copy_warnings(profile: Profile, twins: float) -> Iterator[str]:
+    if (share := repeats.copied_share(profile.repeats.rows, twins)) > repeats.MANY_COPIES:
+        yield (
+            f"{share:.0%} of the rows are duplicates of others, in every input and the target. "
+            "A row that is out of bag then has its copy in the bag, which flatters the figures. "
+            "Remove the copies, or name a column that they share with --group."
+        )
+
+
+def check_groups(name: str, profile: Profile) -> Iterator[str]:
+    groups = len(profile.groups.hashes)
+    if groups < 2:
+        raise InputError(
+            f'The training rows have one value of the group "{name}", so a tree would see all of '
+            "them or none. That is too few groups: choose a finer column."
+        )
+    if groups < _FEW_GROUPS:
+        yield (
+            f'The group "{name}" has {groups} values, which are too few groups for a sound '
+            "out-of-bag figure: each tree sees only some, or none. Choose a finer column."
+        )

@@ -8,10 +8,13 @@ import numpy as np
 import pyarrow as pa
 
 from daskforest.arrays import Array
+from daskforest.binning.repeats import Repeats, merge_repeats
 from daskforest.binning.roles import Roles
 from daskforest.binning.row_counts import row_weights
 from daskforest.binning.schema import Schema, padded_width
 from daskforest.kernels.layout import Rows
+
+_COPIED_BYTES = 32 << 20  # of the tables that wait for one block's predictions
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class Block:
     weight: Array = field(default_factory=lambda: np.empty(0))
     keys: Array = field(default_factory=lambda: np.empty(0, np.int64))
     unseen: Counter[str] = field(default_factory=Counter)  # by input, rows of an unknown level
+    repeats: Repeats | None = None  # when a table is first binned
 
     def __len__(self) -> int:
         return len(self.bins)
@@ -55,23 +59,36 @@ def join_blocks(blocks: Sequence[Block]) -> Block:
         return blocks[0]
     bins, target, weight, keys = map(np.concatenate, zip(*(b.arrays for b in blocks), strict=True))
     unseen = sum((block.unseen for block in blocks if block.unseen), Counter[str]())
-    return Block(blocks[0].first, bins, target, weight, keys, unseen)
+    repeats = [block.repeats for block in blocks if block.repeats]
+    notes = unseen, merge_repeats(repeats) if repeats else None
+    return Block(blocks[0].first, bins, target, weight, keys, *notes)
 
 
 def bin_streams(
-    streams: Sequence[Iterable[pa.Table]], schema: Schema, first_row: int, most_rows: int
+    streams: Sequence[Iterable[pa.Table]],
+    schema: Schema,
+    first_row: int,
+    most_rows: int,
+    hashed: bool = False,
 ) -> Iterator[tuple[pa.Table, Block]]:
-    """Each table of the last stream with the bins of its rows, whose inputs span all streams."""
+    """Each table of the last stream with the bins of its rows, whose inputs span all streams.
+
+    If they are `hashed`, the block's keys are hashes of those inputs.
+    """
     earlier = schema.empty_bins(most_rows) if len(streams) > 1 else None
+    hashes = np.zeros(most_rows if hashed and earlier is not None else 0, np.int64)
     unseen: Counter[str] = Counter()
     for stream in streams:
         at = 0
         for table in stream:
             rows = len(table)
             bins = schema.empty_bins(rows) if earlier is None else earlier[at : at + rows]
-            schema.bin(table, bins, unseen)
+            keys = (
+                np.zeros(rows, np.int64) if hashed and earlier is None else hashes[at : at + rows]
+            )
+            schema.bin(table, bins, unseen, keys if hashed else None)
             if stream is streams[-1]:
-                yield table, Block(first_row + at, bins, unseen=unseen)
+                yield table, Block(first_row + at, bins, keys=keys, unseen=unseen)
                 unseen = Counter()
             at += rows
 
@@ -95,3 +112,21 @@ def joined(blocks: Iterable[Block], most_rows: int) -> Iterator[Block]:
         pending.append(block)
     if pending:
         yield join_blocks(pending)
+
+
+def joined_with_tables(
+    pairs: Iterable[tuple[pa.Table, Block]], most_rows: int
+) -> Iterator[tuple[pa.Table, Block]]:
+    """Every block decodes every tree, so blocks are made as large as memory allows."""
+    tables: list[pa.Table] = []
+    blocks: list[Block] = []
+    rows = size = 0
+    for table, block in pairs:
+        if rows and (rows + len(block) > most_rows or size > _COPIED_BYTES):
+            yield pa.concat_tables(tables), join_blocks(blocks)
+            tables, blocks, rows, size = [], [], 0, 0
+        tables.append(table)
+        blocks.append(block)
+        rows, size = rows + len(block), size + table.nbytes
+    if rows:
+        yield pa.concat_tables(tables), join_blocks(blocks)

@@ -9,6 +9,7 @@ import numpy as np
 
 from daskforest.arrays import Array
 from daskforest.binning.blocks import Block
+from daskforest.binning.repeats import Repeats, Sketch, merge_repeats, merge_sketches
 from daskforest.binning.schema import CategoricalInput, Input, Schema
 from daskforest.kernels.binning import checksum, count_bins
 from daskforest.kernels.hashing import bag_thresholds, sampled
@@ -33,6 +34,8 @@ class Profile:
     probe_bins: Array  # of a larger sample of rows, in no order
     probe_targets: Array
     unseen: Counter[str]  # by input, the rows of a level that the schema lacks
+    repeats: Repeats
+    groups: Sketch  # of their bag keys
 
     @property
     def checksum(self) -> int:
@@ -52,6 +55,7 @@ class InputRecord(TypedDict):
 def profile_blocks(blocks: Iterable[Block], schema: Schema, rows: int, mean: float) -> Profile:
     counts, squares = np.zeros((len(schema.inputs), BINS), np.int64), 0.0
     checksums, unseen = {}, Counter[str]()
+    repeats, groups = [], Sketch()
     numbers, examples = [np.empty(0, np.int64)], [schema.empty_bins(0)]
     thresholds = bag_thresholds(min(1, _EXAMPLES / rows), bootstrap=False)
     fraction = min(_PROBE_ROWS, _PROBE_CELLS // len(schema.inputs)) / rows
@@ -62,6 +66,9 @@ def profile_blocks(blocks: Iterable[Block], schema: Schema, rows: int, mean: flo
         wide = block.rows()
         checksums[block.first] = checksum(wide)
         unseen += block.unseen
+        assert block.repeats is not None
+        repeats.append(block.repeats)
+        groups = groups.added(block.keys)
         deviations = (wide.target - mean) ** 2
         squares += float((deviations * block.weight if len(block.weight) else deviations).sum())
         chosen = np.flatnonzero(sampled(1, block.first, len(block), thresholds))
@@ -79,6 +86,8 @@ def profile_blocks(blocks: Iterable[Block], schema: Schema, rows: int, mean: flo
         np.concatenate(probe_bins),
         np.concatenate(probe_targets),
         unseen,
+        merge_repeats(repeats),
+        groups,
     )
 
 
@@ -94,6 +103,8 @@ def merge_profiles(parts: Sequence[Profile]) -> Profile:
         np.concatenate([part.probe_bins for part in parts]),
         np.concatenate([part.probe_targets for part in parts]),
         sum((part.unseen for part in parts), Counter[str]()),
+        merge_repeats([part.repeats for part in parts]),
+        merge_sketches([part.groups for part in parts]),
     )
 
 

@@ -1,6 +1,6 @@
 """Which column plays which role."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from daskforest.bags.by_row import ByRow
@@ -11,7 +11,7 @@ from daskforest.config import TrainOptions, required
 from daskforest.errors import InputError
 from daskforest.kernels.routing import MAX_INPUTS
 from daskforest.monitor import Monitor
-from daskforest.sources.columns import Column, Kind, find_column
+from daskforest.sources.columns import INSTANTS, Column, Kind, find_column
 from daskforest.sources.inference import as_id, as_known_category, as_known_number
 
 
@@ -23,7 +23,8 @@ class Roles:
     categorical: tuple[bool, ...]
     ids: tuple[Column, ...]
     bags: BagScheme
-    bag_columns: tuple[Column, ...]
+    bag_columns: tuple[Column, ...] = ()
+    time: Column | None = None
 
     @property
     def outcome(self) -> tuple[Column, ...]:
@@ -31,14 +32,18 @@ class Roles:
         return (self.target,) if self.weight is None else (self.target, self.weight)
 
     @property
+    def beside(self) -> tuple[Column, ...]:
+        """The columns that are read beside any inputs."""
+        return (*self.outcome, *self.bag_columns, *filter(None, [self.time]))
+
+    @property
     def columns(self) -> tuple[Column, ...]:
-        """All that are read into blocks."""
-        return tuple({c.name: c for c in self.outcome + self.bag_columns + self.inputs}.values())
+        return tuple({column.name: column for column in self.beside + self.inputs}.values())
 
 
 def is_used(name: str, options: TrainOptions) -> bool:
     """Whether training may read a column of that name."""
-    if name in (options.target, options.weight, *options.id, *bag_scheme(options).columns):
+    if name in (options.target, options.weight, options.time, options.group, *options.id):
         return True
     return name not in options.drop and (name in options.features or not options.features)
 
@@ -70,15 +75,22 @@ def assign_roles(columns: Mapping[str, Column], options: TrainOptions, monitor: 
             f'The target "{target.name}" has type {target.type}. '
             "It must hold numbers, text or booleans."
         )
+    bags, time = bag_scheme(options), _time_column(columns, options)
+    bag_columns = tuple(group_column(columns, name, "option group") for name in bags.columns)
+    if target.name in (options.group, options.time):
+        raise InputError(
+            f'Column "{target.name}" is the target, so it cannot be the group or time.'
+        )
     reserved = {target.name: "the target", options.weight: "the weight"}
     reserved |= dict.fromkeys(options.id, "an id")
     inputs = []
     for name in dict.fromkeys(options.features or columns):
         if name in reserved and options.features:
             raise InputError(f'Column "{name}" is {reserved[name]}, so it cannot be in features.')
-        if name in reserved or name in options.drop:
+        only_group = name == options.group != options.time and not options.features
+        if name in reserved or name in options.drop or only_group:
             continue
-        named = name in options.features or name in options.categorical
+        named = name in (*options.features, *options.categorical, options.time)
         if columns[name].index and not named:
             monitor.warn(
                 f'Column "{name}" is a stored pandas index and is left out. '
@@ -100,33 +112,61 @@ def assign_roles(columns: Mapping[str, Column], options: TrainOptions, monitor: 
         or column.name in options.categorical
         for column in inputs
     )
-    ids = tuple(
-        columns[name] if name in (target.name, options.weight) else as_id(columns[name]).checked()
-        for name in dict.fromkeys(options.id)
-    )
-    bags = bag_scheme(options)
-    bag_columns = tuple(columns[name] for name in bags.columns)
-    return Roles(target, weight, tuple(inputs), categorical, ids, bags, bag_columns)
+    typed = {c.name: c for c in (target, weight, time, *bag_columns) if c is not None}
+    ids = tuple(typed.get(n) or as_id(columns[n]).checked() for n in dict.fromkeys(options.id))
+    return Roles(target, weight, tuple(inputs), categorical, ids, bags, bag_columns, time)
+
+
+def group_column(columns: Mapping[str, Column], name: str, role: str) -> Column:
+    """A column whose values are only told apart, so that a mixture of kinds is text."""
+    column = find_column(columns, name, role)
+    if column.kind == Kind.UNSUPPORTED:
+        raise InputError(f'Column "{name}" ({role}) has type {column.type}, which is no value.')
+    return as_known_category(column, (), None) if column.error else column
+
+
+def _time_column(columns: Mapping[str, Column], options: TrainOptions) -> Column | None:
+    if options.time is None:
+        return None
+    column = find_column(columns, options.time, "option time").checked()
+    if column.kind not in (*INSTANTS, Kind.NUMBER):
+        raise InputError(
+            f'The time column "{column.name}" is {column.kind}, and must hold dates, timestamps '
+            "or numbers. Convert it first."
+        )
+    if column.kind == Kind.NUMBER and isinstance(options.holdout, str):
+        raise InputError(
+            f'The time column "{column.name}" holds numbers, so holdout must be a share, as 0.2.'
+        )
+    return column
 
 
 def validation_roles(
     trained: Roles, schema: Schema, columns: Mapping[str, Column], source_name: str
 ) -> Roles:
     """Another table's columns in the roles of training."""
-    target = find_column(columns, schema.target.name, "the target", source_name)
-    target = _as_in_training(target, trained.target, schema.target)
-    if schema.target.labels is None and target.kind == Kind.TEXT:
-        raise InputError(f'{source_name}: the target "{target.name}" is text here.')
-    if weight := trained.weight:
-        weight = find_column(columns, weight.name, "the weight", source_name).checked()
-        if weight.kind != Kind.NUMBER:
-            raise InputError(f'{source_name}: the weight "{weight.name}" is {weight.kind} here.')
+    spelt = trained.target.cell_format
+    target = target_column(schema.target, columns, source_name, spelt.missing if spelt else None)
+    weight = trained.weight and weight_column(trained.weight.name, columns, source_name)
     inputs = input_columns(schema, columns, source_name)
-    return Roles(target, weight, inputs, trained.categorical, (), ByRow(), ())
+    return Roles(target, weight, inputs, trained.categorical, (), ByRow())
 
 
-def _as_in_training(column: Column, trained: Column, target: Target) -> Column:
-    if target.labels is None or column.cell_summary is None or trained.kind != Kind.TEXT:
-        return as_known_number(column).checked()
-    spelt = trained.cell_format
-    return as_known_category(column, target.labels, spelt.missing if spelt else None)
+def target_column(
+    target: Target, columns: Mapping[str, Column], source_name: str, missing: Sequence[str] | None
+) -> Column:
+    """Another table's target. `missing` is what training took for missing, if it read text."""
+    column = find_column(columns, target.name, "the target", source_name)
+    if target.labels and column.cell_summary and target.kind == Kind.TEXT:
+        return as_known_category(column, target.labels, missing)
+    column = as_known_number(column).checked()
+    if column.kind == Kind.UNSUPPORTED or (target.labels is None and column.kind == Kind.TEXT):
+        raise InputError(f'{source_name}: the target "{target.name}" is {column.kind} here.')
+    return column
+
+
+def weight_column(name: str, columns: Mapping[str, Column], source_name: str) -> Column:
+    column = find_column(columns, name, "the weight", source_name).checked()
+    if column.kind != Kind.NUMBER:
+        raise InputError(f'{source_name}: the weight "{name}" is {column.kind} here.')
+    return column

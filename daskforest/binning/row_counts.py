@@ -1,6 +1,7 @@
 """The first pass: which rows are used, and what the target is. Counts and sums are exact."""
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -14,7 +15,7 @@ from daskforest.binning.exact import exact_sum, exact_sums
 from daskforest.binning.roles import Roles
 from daskforest.binning.schema import MAX_CLASSES, Target
 from daskforest.errors import InputError
-from daskforest.sources.columns import Kind
+from daskforest.sources.columns import Column, Kind
 from daskforest.sources.partitions import Batch
 from daskforest.sources.values import as_numbers, encode_labels, is_present
 
@@ -37,6 +38,10 @@ class RowCounts:
     # The weight of each value of the target; None if there are more than MAX_CLASSES.
     labels: dict[str, Fraction] | None = field(default_factory=dict)
     label_rows: Counter[str] = field(default_factory=Counter)
+    # Of the time column, in the used rows.
+    earliest: float = math.inf
+    latest: float = -math.inf
+    timeless: int = 0
 
     @property
     def rows_used(self) -> int:
@@ -55,6 +60,12 @@ class RowCounts:
 
 def row_weights(table: pa.Table, roles: Roles) -> Array:
     return np.ones(len(table)) if roles.weight is None else as_numbers(table[roles.weight.name])
+
+
+def row_times(table: pa.Table, time: Column) -> Array:
+    """NaN for a row that has none."""
+    times = as_numbers(table[time.name])
+    return np.where(np.isfinite(times), times + 0.0, np.nan)
 
 
 def used_rows(batches: Iterable[Batch], roles: Roles) -> Iterator[pa.Table]:
@@ -117,6 +128,11 @@ def _add_batch(counts: RowCounts, batch: Batch, roles: Roles, partition: int) ->
 def _count(counts: RowCounts, table: pa.Table, roles: Roles, source_name: str) -> None:
     target, weights = table[roles.target.name], row_weights(table, roles)
     counts.weight += len(table) if roles.weight is None else exact_sum(weights)
+    if roles.time is not None:
+        times = row_times(table, roles.time)
+        counts.earliest = float(np.fmin.reduce(times, initial=counts.earliest))
+        counts.latest = float(np.fmax.reduce(times, initial=counts.latest))
+        counts.timeless += int(np.isnan(times).sum())
     if roles.target.kind != Kind.TEXT:
         numbers = as_numbers(target)
         if not np.abs(numbers).max() <= LARGEST:
@@ -158,6 +174,9 @@ def merge_row_counts(parts: Sequence[RowCounts]) -> RowCounts:
         total.weight += part.weight
         total.weighted_target += part.weighted_target
         total.whole &= part.whole
+        total.earliest = min(total.earliest, part.earliest)
+        total.latest = max(total.latest, part.latest)
+        total.timeless += part.timeless
         if part.labels is None:
             total.labels = None
         else:
@@ -180,7 +199,8 @@ def check_rows(counts: RowCounts, roles: Roles, location: str) -> None:
 
 def check_classes(counts: RowCounts, target: Target, location: str) -> None:
     """Of rows that a model is judged on."""
-    if target.labels and (unknown := sorted(set(counts.labels or ["…"]) - set(target.labels))):
+    found = ["…"] if counts.labels is None else counts.labels
+    if target.labels and (unknown := sorted(set(found) - set(target.labels))):
         raise InputError(
             f'{location}: the target "{target.name}" has the class "{unknown[0]}", which the '
             "training rows lack. Remove its rows, or add some to the training data."

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from daskforest.arrays import Array
 from daskforest.errors import InputError
-from daskforest.kernels.binning import bin_numbers
+from daskforest.kernels.binning import add_hashes, bin_numbers
 from daskforest.kernels.layout import BINS, MISSING
 from daskforest.sources.columns import INSTANTS, Column, Kind
 from daskforest.sources.inference import as_known_category, as_known_number
@@ -161,8 +161,13 @@ class Schema:
     def empty_bins(self, rows: int) -> Array:
         return np.zeros((rows, padded_width(len(self.inputs))), np.uint8)
 
-    def bin(self, table: pa.Table, bins: Array, unseen: Counter[str]) -> None:
-        """Fill in the inputs that the table has. Unseen categories count as missing."""
+    def bin(
+        self, table: pa.Table, bins: Array, unseen: Counter[str], hashes: Array | None = None
+    ) -> None:
+        """Fill in the inputs that the table has. Unseen categories count as missing.
+
+        `hashes` gain those of the rows' values, which tell more rows apart than bins do.
+        """
         for name, values in zip(table.column_names, table.columns, strict=True):
             if (position := self._positions.get(name)) is None:
                 continue
@@ -171,13 +176,17 @@ class Schema:
                 bins[:, position] = MISSING  # Training saw no value, so any type may turn up.
                 continue
             if isinstance(column, NumericInput):
-                bin_numbers(as_numbers(values), column.padded_edges, bins, position)
+                bin_numbers(numbers := as_numbers(values), column.padded_edges, bins, position)
+                if hashes is not None:
+                    add_hashes(numbers, position, hashes)
                 continue
             codes = column.bins(values)
             strangers = codes == _UNSEEN
             if strangers.any():
                 unseen[column.name] += int(strangers.sum())
             bins[:, position] = np.where(strangers, MISSING, codes)
+            if hashes is not None:
+                add_hashes(bins[:, position].astype(float), position, hashes)
 
 
 def padded_width(inputs: int) -> int:

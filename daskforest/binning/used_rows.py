@@ -1,12 +1,14 @@
 """Reading the used rows of a partition, once they are counted and so have their numbers."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
 
 from daskforest.binning.blocks import Block, bin_streams, with_outcome
+from daskforest.binning.holdout import Side
+from daskforest.binning.repeats import Repeats, Sketch
 from daskforest.binning.roles import Roles
 from daskforest.binning.row_counts import used_rows
 from daskforest.binning.schema import Schema
@@ -21,23 +23,34 @@ class UsedRows:
     reader: Reader
     roles: Roles
     first_rows: Mapping[int, int]  # by partition; only those with used rows
+    side: Side | None  # of a holdout
 
     def streams(self, partition: Partition, frame: Any) -> list[Iterator[pa.Table]]:
-        streams = self.reader.streams(partition, frame)
-        return [coalesced(used_rows(s, self.roles), self.reader.batch_rows) for s in streams]
+        streams = [used_rows(s, self.roles) for s in self.reader.streams(partition, frame)]
+        if self.side is not None:
+            streams = [self.side.rows(stream, partition.index) for stream in streams]
+        return [coalesced(stream, self.reader.batch_rows) for stream in streams]
 
-    def binned(
-        self, partition: Partition, frame: Any, schema: Schema, expected: int | None
+    def sampled(
+        self, partition: Partition, frame: Any, schema: Schema, rows: int, other: Sketch
+    ) -> Iterator[Block]:
+        """For a table of that many rows, as it is first binned."""
+        streams, first_row = self.streams(partition, frame), self.first_rows[partition.index]
+        for table, hashed in bin_streams(streams, schema, first_row, partition.rows, hashed=True):
+            block = with_outcome(table, hashed, self.roles, schema)
+            yield replace(block, repeats=Repeats.of(hashed.keys, block.rows().target, rows, other))
+
+    def binned_again(
+        self, partition: Partition, frame: Any, schema: Schema, expected: int
     ) -> Iterator[tuple[pa.Table, Block]]:
-        """Rows that were binned before must have the `expected` checksum again."""
+        """They must have the `expected` checksum, as before."""
         streams, first_row = self.streams(partition, frame), self.first_rows[partition.index]
         found = 0
         for table, block in bin_streams(streams, schema, first_row, partition.rows):
             block = with_outcome(table, block, self.roles, schema)
-            if expected is not None:
-                found += checksum(block.rows())
+            found += checksum(block.rows())
             yield table, block
-        if expected not in (None, found % 2**64):
+        if found % 2**64 != expected:
             raise InputError(
                 f"{partition.segments[0].name} had to be read again, and gave other rows or "
                 "another order. If it comes from a shuffle or a merge, write it to Parquet first."

@@ -10,6 +10,7 @@ from typing import NoReturn
 
 import click
 
+from daskforest.cli.evaluate import evaluate
 from daskforest.cli.export import export
 from daskforest.cli.read import report, tree
 from daskforest.cli.score import score
@@ -30,7 +31,7 @@ def commands(debug: bool) -> None:
         log.addHandler(logging.StreamHandler())
 
 
-for command in (demo, train, score, report, tree, serve, export):
+for command in (demo, train, score, evaluate, report, tree, serve, export):
     commands.add_command(command)
 
 

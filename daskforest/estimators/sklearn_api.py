@@ -52,6 +52,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     ccp_alpha: float | str = _DEFAULTS.ccp_alpha
     random_state: int | np.random.RandomState | None = _DEFAULTS.random_state
     categorical: Sequence[str | int] | None = None
+    time: str | int | None = None
+    holdout: float | str | None = None
     extra_importance: Sequence[str] | None = None
     scheduler: str | None = None
     workers: int | None = None
@@ -62,8 +64,11 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     scratch: str | None = None
     verbose: bool = False
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Train on arrays or frames, in memory or of Dask. Rows are matched by their place."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Train on arrays or frames, in memory or of Dask. Rows are matched by their place.
+
+        Rows with one value in `groups` are in a bag or out of it together.
+        """
         # If this fit fails, the old forest must not meet the new names.
         self.__dict__.pop("run_", None)
         X = self._checked(X, reset=True)
@@ -80,10 +85,15 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             if not (is_lazy(X) and is_lazy(sample_weight)):
                 sample_weight = _checked_weights(sample_weight)
             columns[roles["weight"]] = ("sample_weight", sample_weight)
+        if groups is not None:
+            roles["group"] = _free("groups", [*names, *columns])
+            if not (is_lazy(X) and is_lazy(groups)):
+                groups = _checked_groups(groups)
+            columns[roles["group"]] = ("groups", groups)
         if is_lazy(X):
             data = join_columns(X, partial(_framed, names=names), columns)
         else:
-            check_consistent_length(X, y, sample_weight)
+            check_consistent_length(X, y, sample_weight, groups)
             data = _framed(X, names).copy(deep=False)
             for name, (_, values) in columns.items():
                 data[name] = values
@@ -110,7 +120,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         if not isinstance(self.random_state, Integral):
             options["random_state"] = int(check_random_state(self.random_state).randint(2**31 - 1))
         if isinstance(listed := options.get("categorical"), list | tuple):
-            options["categorical"] = [_column_name(column, names) for column in listed]
+            options["categorical"] = [_column_name(c, names, "categorical") for c in listed]
+        if self.time is not None:
+            options["time"] = _column_name(options["time"], names, "time")
         return options
 
     def _checked(self, X: Any, reset: bool) -> Any:
@@ -229,12 +241,12 @@ def _free(name: str, taken: Sequence[str]) -> str:
     return name
 
 
-def _column_name(column: Any, names: list[str]) -> str:
+def _column_name(column: Any, names: list[str], option: str) -> str:
     if isinstance(column, str):
         return column
     if isinstance(column, bool) or column not in range(len(names)):
         raise InputError(
-            f"Option categorical takes names, or places from 0 to {len(names) - 1}, not {column!r}."
+            f"Option {option} takes names, or places from 0 to {len(names) - 1}, not {column!r}."
         )
     return names[int(column)]
 
@@ -246,6 +258,14 @@ def _checked_weights(values: Any) -> Array:
     if not weights.any():
         raise InputError("sample_weight must hold a weight above zero.")
     return weights
+
+
+def _checked_groups(values: Any) -> Any:
+    """Without an index, which pandas would match in place of the rows' order."""
+    column = pd.DataFrame(values.compute() if is_lazy(values) else values)
+    if column.shape[1] != 1:
+        raise InputError(f"groups must be one column, and has {column.shape[1]}.")
+    return column.iloc[:, 0].array
 
 
 def _framed(rows: Any, names: list[str]) -> pd.DataFrame:

@@ -6,7 +6,7 @@ import numpy as np
 
 from daskforest.arrays import Array
 
-_SCORE_BINS = 1 << 14
+SCORE_BINS = 1 << 14
 _CURVE_POINTS = 200
 _GROUPS = 10
 
@@ -32,7 +32,7 @@ def count_outcomes(predictions: Array, target: Array, weights: Array, mean: floa
     """A flat array of sums over predictions[output, row].
 
     Numbers: the weight, and the centred target and its square. Classes: the confusion matrix and,
-    for two, the weight of each class and the summed score in each of _SCORE_BINS.
+    for two, the weight of each class and the summed score in each of SCORE_BINS.
     """
     classes = len(predictions)
     if classes == 1:
@@ -40,13 +40,22 @@ def count_outcomes(predictions: Array, target: Array, weights: Array, mean: floa
     labels = target.astype(np.int64)
     parts = [np.bincount(labels * classes + predictions.argmax(axis=0), weights, classes**2)]
     if classes == 2:
-        scores = predictions[1]
-        # Bins narrow towards 0 and 1, where the scores of rare events crowd.
-        stretched = np.arcsin(np.sqrt(np.minimum(scores, 1))) / (np.pi / 2)
-        bins = np.minimum((stretched * _SCORE_BINS).astype(np.int64), _SCORE_BINS - 1)
+        scores, bins = predictions[1], score_bins(predictions[1])
         for amounts in (1 - target, target, scores):
-            parts.append(np.bincount(bins, weights * amounts, _SCORE_BINS))
+            parts.append(np.bincount(bins, weights * amounts, SCORE_BINS))
     return np.concatenate(parts, dtype=float)
+
+
+def score_bins(scores: Array) -> Array:
+    """They narrow towards 0 and 1, where the scores of rare events crowd."""
+    stretched = np.arcsin(np.sqrt(np.minimum(scores, 1))) / (np.pi / 2)
+    bins: Array = np.minimum((stretched * SCORE_BINS).astype(np.int64), SCORE_BINS - 1)
+    return bins
+
+
+def area_under_curve(others: Array, events: Array) -> float:
+    """From the weights of both classes in bins of falling score."""
+    return float(others @ (np.cumsum(events) - events / 2) / (others.sum() * events.sum()))
 
 
 def describe_outcomes(outcomes: Array, outputs: int, square_error: float) -> FitFigures:
@@ -90,7 +99,7 @@ def _curves(others: Array, events: Array, scores: Array) -> FitFigures:
         np.add.reduceat(a, starts)[::-1] for a in (weights, events, scores)
     )
     return {
-        "auc": float((np.diff(false) * (true[1:] + true[:-1])).sum() / 2),
+        "auc": area_under_curve(others, events),
         "roc": {"false_positive": false[points].tolist(), "true_positive": true[points].tolist()},
         "lift": {
             "depth": depths.tolist(),

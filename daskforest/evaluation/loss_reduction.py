@@ -16,8 +16,6 @@ class LossReduction(Importance):
             for measure, name in enumerate(measures(settings))
             for ending, rows in sets.items()
         }
-        if settings.bags:
-            places["Unbiased"] = HELD_OUT, 2
         self.settings, self.columns = settings, list(places)
         self._sets, self._measures = np.array(list(places.values())).T
 
@@ -35,11 +33,11 @@ class LossReduction(Importance):
 
     def _node_losses(self, routed: RoutedTree) -> Array:
         tree, scale, mean = routed.tree, self.settings.scale, self.settings.mean
-        losses = np.empty((len(tree.feature), 2, 3))
+        losses = np.empty((len(tree.feature), 2, 2))
         if scale.classes:
             class_losses(routed.sums, routed.values, losses)
         else:
-            nodes = tree.feature, tree.left, scale.values(tree.sums, mean).ravel(), routed.sums
+            nodes = tree.feature, tree.left, routed.centred_values.ravel(), routed.sums
             buffers = ordering(len(losses), len(routed.leaves))
             number_losses(*nodes, routed.leaves, routed.bags, routed.rows, mean, buffers, losses)
         return losses

@@ -70,6 +70,12 @@ class RoutedTree:
         return self.tree.values(self.settings.scale)
 
     @cached_property
+    def centred_values(self) -> Array:
+        """Means less the training mean, so that an offset costs their differences no digits."""
+        scale = self.settings.scale
+        return self.values if scale.classes else scale.values(self.tree.sums, self.settings.mean)
+
+    @cached_property
     def sums(self) -> Array:
         """[node, set, lane]: each class's weight, or the weight and the centred target."""
         tree, settings = self.tree, self.settings

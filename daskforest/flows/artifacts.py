@@ -2,6 +2,7 @@
 
 import re
 import string
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -13,10 +14,14 @@ from daskforest.report.tables import (
     cell_text,
     changed_fit,
     changed_importance,
+    evaluation_table,
     headline_fit,
+    headline_rows,
     model_information,
-    rare_events,
+    moves_note,
+    old_formula,
     some_tree_counts,
+    verdicts,
 )
 from daskforest.runs.files import FIT_STATISTICS, IMPORTANCE
 from daskforest.runs.reading import read_file, read_summary
@@ -86,13 +91,14 @@ def run_artifacts(folder: str, outcome: str) -> list[Artifact]:
             card("Most important:", *leaders),
             importance_chart(importance),
             importance,
-            escaped(rare_events(summary)),
+            escaped(old_formula(summary)),
         ),
         _page(
             "fit",
             card(f"{rows}:", *figures) if figures else "Fit statistics",
             fit_chart(fit),
             headline_fit(summary),
+            escaped(headline_rows(summary)),
             some_tree_counts(fit),
         ),
     ]
@@ -109,10 +115,16 @@ def _changes(changes: Changes) -> Artifact:
         card(
             f"Since {escaped(changes['previous'])}",
             f"{now - before:+,} rows",
-            f"Moved most: {moved[0]}" if moved else "No importance moved",
+            f"Moved most: {moved[0]}"
+            if moved
+            else "No importance moved"
+            if "importance_rule" in changes
+            else "",
         ),
         changed_fit(changes),
+        escaped(changes.get("fit_rows")),
         changed_importance(changes) if moved else "",
+        escaped(moves_note(changes)),
     )
 
 
@@ -120,3 +132,15 @@ def scoring_artifacts(options: ScoreOptions, rows: int) -> list[Artifact]:
     facts = {"Model": options.run, "Data": options.data, "Output": options.out, "Rows": rows}
     table = pd.DataFrame(facts.items(), columns=["Item", "Value"], dtype=object)
     return [_page("scored", f"Scored {rows:,} rows", table)]
+
+
+def evaluation_artifacts(table: pd.DataFrame, notes: Sequence[str]) -> list[Artifact]:
+    description = f"Evaluated on {table['rows'].iloc[0]:,} rows"
+    return [
+        _page(
+            "evaluation",
+            description,
+            *map(escaped, [*verdicts(table), *notes]),
+            evaluation_table(table),
+        )
+    ]

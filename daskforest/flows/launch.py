@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from daskforest.config import ScoreOptions, TrainOptions
+from daskforest.config import EvaluateOptions, ScoreOptions, TrainOptions
 from daskforest.errors import RunError
 from daskforest.flows.server import local_server
 from daskforest.flows.settings import refuse_credentials, server_is_configured, silence_telemetry
 from daskforest.monitor import Monitor
 from daskforest.urls import redacted
+
+if TYPE_CHECKING:
+    from daskforest.stages.evaluating import Evaluating
 
 
 def run_training_flow(options: TrainOptions, monitor: Monitor) -> None:
@@ -27,6 +30,16 @@ def run_scoring_flow(options: ScoreOptions, monitor: Monitor) -> int:
 
         score_flow(options)
     return int(results[0])
+
+
+def run_evaluating_flow(options: EvaluateOptions, monitor: Monitor) -> "Evaluating":
+    refuse_credentials(options)
+    with _prefect(monitor) as results:
+        from daskforest.flows.pipelines import evaluate_flow
+
+        evaluate_flow(options)
+    evaluating: Evaluating = results[0]
+    return evaluating
 
 
 @contextmanager

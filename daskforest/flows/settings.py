@@ -47,7 +47,8 @@ def first_line(error: BaseException) -> str:
 
 def refuse_credentials(options: Options) -> None:
     """A flow's parameters are stored on the server as plain text."""
-    for name, value in options:
+    listed = [(name, v) for name, value in options for v in (value if name == "runs" else [value])]
+    for name, value in listed:
         if isinstance(value, str) and is_url(value) and redacted(value) != value:
             raise InputError(
                 f"Option {name} = {redacted(value)} holds credentials, which Prefect would store "

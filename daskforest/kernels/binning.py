@@ -44,3 +44,23 @@ def checksum(block: Rows) -> int:
             key = combine(key, words[i, word])
         total += key
     return total
+
+
+@kernel
+def add_hashes(values: Array, salt: int, hashes: Array) -> None:
+    """Add a hash of each number. All NaNs are one value, and so are both zeros."""
+    bits, key = values.view(np.int64), combine(salt, 0)
+    for i in range(len(values)):
+        hashes[i] += combine(key, bits[i] * (values[i] != 0) if values[i] == values[i] else -1)
+
+
+@kernel
+def hash_texts(offsets: Array, data: Array, hashes: Array) -> None:
+    """Of the strings of an Arrow array."""
+    for i in range(len(hashes)):
+        key, word = offsets[i + 1] - offsets[i], 0
+        for at in range(offsets[i], offsets[i + 1]):
+            word = word << 8 | i64(data[u64(at)])
+            if (at - offsets[i]) & 7 == 7:
+                key, word = combine(key, word), 0
+        hashes[i] = combine(key, word)

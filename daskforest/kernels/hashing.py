@@ -10,7 +10,7 @@ from daskforest.kernels.jit import i64, inline, kernel, routine, u64
 from daskforest.kernels.layout import Rows
 
 # Streams keep the different uses of one seed apart.
-BAG, ORDER, SAMPLE, PERMUTATION = range(4)
+BAG, ORDER, SAMPLE, PERMUTATION, BUCKET = range(5)
 DRAWS = 1 << 32
 MAX_BAG_COUNT = 15
 
@@ -53,7 +53,7 @@ def bag_thresholds(fraction: float, bootstrap: bool) -> Array:
 
 
 @inline
-def _draw_row(key: int, block: Rows, row: int) -> Any:
+def draw_row(key: int, block: Rows, row: int) -> Any:
     return draw(key, block.keys[u64(row)] if len(block.keys) else block.first + row)
 
 
@@ -63,13 +63,13 @@ def draw_rows(key: int, thresholds: Array, block: Rows, start: int, counts: Arra
     first, second, third = thresholds[0, 0], thresholds[0, 1], thresholds[0, 2]
     fourth, by_class = thresholds[0, 3], len(thresholds) > 1
     for i in range(len(counts)):
-        value = _draw_row(key, block, start + i)
+        value = draw_row(key, block, start + i)
         counts[i] = i64(value >= first) + (value >= second) + (value >= third) + (value >= fourth)
     # That loop runs in vectors. Counts above 4 are rare.
     for i in range(len(counts) if by_class or fourth < DRAWS else 0):
         if by_class or counts[i] == 4:
             label = i64(block.target[start + i]) if by_class else 0
-            value, count = _draw_row(key, block, start + i), 0
+            value, count = draw_row(key, block, start + i), 0
             while value >= thresholds[label, count]:
                 count += 1
             counts[i] = count
@@ -82,10 +82,13 @@ def count_draws(
     draw_rows(stream_key(seed, stream, tree), thresholds, block, i64(0), counts)
 
 
-def sampled(sample: int, first_row: int, rows: int, thresholds: Array) -> Array:
+def sampled(
+    sample: int, first_row: int, rows: int, thresholds: Array, keys: Array | None = None
+) -> Array:
     """How many thresholds each of a run of rows reaches in a numbered sample, whatever the seed."""
     counts, none = np.empty(rows, np.uint8), np.empty(0)
-    block = Rows(first_row, np.empty((0, 8), np.uint8), none, none, np.empty(0, np.int64))
+    keys = np.empty(0, np.int64) if keys is None else keys
+    block = Rows(first_row, np.empty((0, 8), np.uint8), none, none, keys)
     count_draws(0, SAMPLE, sample, thresholds[None], block, counts)
     return counts
 

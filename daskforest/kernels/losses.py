@@ -63,7 +63,7 @@ def summarise_shares(shares: Array) -> tuple[float, float, float]:
 
 @kernel
 def class_losses(tally: Array, shares: Array, losses: Array) -> None:
-    """losses[node, set]: Gini, Margin and Unbiased, of tally[node, set] under the in-bag shares."""
+    """losses[node, set]: Gini and Margin, of tally[node, set] under the in-bag shares."""
     for node in range(len(tally)):
         squares, largest, second = summarise_shares(shares[node])
         for which in range(tally.shape[1]):
@@ -75,7 +75,6 @@ def class_losses(tally: Array, shares: Array, losses: Array) -> None:
                 rivals += count * (second if share == largest else largest)
             losses[node, which, 0] = total * (1 + squares) - 2 * agreement
             losses[node, which, 1] = rivals - agreement
-            losses[node, which, 2] = total - agreement
 
 
 @inline
@@ -109,7 +108,7 @@ def number_losses(
     scratch: Ordering,
     losses: Array,
 ) -> None:
-    """losses[node, set]: MSE, AAE and Unbiased, less Σ y², which every reduction cancels.
+    """losses[node, set]: MSE and AAE. The first lacks Σ y², which every reduction cancels.
 
     `means` are centred on `mean`. Rows are put in the order of the leaves, so that those of any
     node lie together.
@@ -146,7 +145,6 @@ def number_losses(
             m, weight, summed = means[node], tally[node, which, 0], tally[node, which, 1]
             losses[node, which, 0] = m * (m * weight - 2 * summed)
             losses[node, which, 1] = _absolute_error(rows, ranges[node, which, 1], m)
-            losses[node, which, 2] = -m * summed
 
 
 @kernel

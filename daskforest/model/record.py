@@ -14,12 +14,16 @@ from daskforest.model.tree import SumScale
 
 
 class Remembered(BaseModel):
-    """The options that scoring takes over from training."""
+    """The options that scoring and evaluation take over from training."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
     id: list[str] = []
     missing_values: list[str] | None = None
+    # Since format 2.
+    group: str | None = None
+    time: str | None = None
+    weight: str | None = None
 
     def reading(self, options: ReadOptions) -> ReadOptions:
         """How other files are read for the model, unless the options say otherwise."""

@@ -27,7 +27,7 @@ from daskforest.model.record import Model, Remembered
 from daskforest.model.tree import PackedTree, SumScale, Tree
 from daskforest.sources.columns import Kind
 
-FORMAT = 1
+FORMAT = 2  # It differs from format 1 only by optional parts of the header.
 _MAGIC = b"\x89FOREST\n"
 _PREAMBLE = struct.Struct("<8sIQ")  # magic, format, bytes in the header
 _CHECKSUM_BYTES = 32
@@ -124,7 +124,7 @@ def read_model(file: IO[bytes], name: str) -> Model:
             raise ValueError("it declares a header of more than 1 GiB")
         _check_sum(file, size)
         body = size - _PREAMBLE.size - _CHECKSUM_BYTES
-        if version != FORMAT or header_bytes > body:
+        if version < 1 or header_bytes > body:
             raise ValueError("its preamble is impossible")
         file.seek(_PREAMBLE.size)
         header = _Header.model_validate_json(file.read(header_bytes))

@@ -275,3 +275,25 @@ def _dependence_axis(column: Input, values: list[Any]) -> tuple[Any, dict[str, A
     ticks = np.quantile([values[0], values[-1]], shares).round().tolist()
     axis = {"tickvals": ticks, "ticktext": [value_text(column.kind, tick) for tick in ticks]}
     return values, axis | {"zeroline": False}, [value_text(column.kind, v) for v in values]
+
+
+def fit_by_segment(table: pd.DataFrame) -> dict[str, Figure]:
+    """Of an evaluation: under its title, a chart of each leading measure and of the differences."""
+    table = table[table["Segment"] != ""]
+    segments = table["Segment"].unique().tolist()
+    x_axis = _named_axis(segments) | {"showticklabels": len(segments) <= MOST_CLASSES}
+    titles = {str(key): MEASURES[key] for key in ("auc", "rmse", "average_square_error")}
+    titles["difference"] = "Average square error less the first model's, ± 2 standard errors"
+    charts = {}
+    for key in (key for key in titles if key in table and table[key].notna().any()):
+        data = []
+        for place, (name, own) in enumerate(table.groupby("Model", sort=False)):
+            colour, hover = CLASS_COLOURS[place % len(CLASS_COLOURS)], list(map(_label, segments))
+            line = _line(_label(name, 40), colour, range(len(own)), own[key], mode="markers")
+            line |= {"customdata": hover, "hovertemplate": "%{customdata}: %{y:.4g}<extra></extra>"}
+            if key == "difference":
+                line["error_y"] = {"array": _numbers(2 * own["difference_se"]), "thickness": 1}
+            if own[key].notna().any():
+                data.append(line | {"marker": {"size": 8, "color": colour}})
+        charts[titles[key]] = {"data": data, "layout": {"xaxis": x_axis, "showlegend": True}}
+    return charts

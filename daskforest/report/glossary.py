@@ -30,4 +30,8 @@ MEANINGS = {
     "not see, measured so that noise scores about zero however many values it has.",
     "UnbiasedSE": "The standard error of Unbiased over trees. It shrinks with more trees, and is "
     "no test of significance.",
+    "UnbiasedZ": "Unbiased over its sampling error: how much another sample would move it.",
+    "PValue": "The chance of so large a z if the input were unrelated to the target and to the "
+    "other inputs. A proxy of a signal is significant too.",
+    "QValue": "PValue, allowing for the number of inputs. Of those below 0.05, about 5% are noise.",
 }

@@ -1,9 +1,9 @@
-"""report.html: one file that holds its own data, style and chart library."""
+"""The pages of runs and evaluations. Each is one file, with its data, style and chart library."""
 
 import html
 import importlib.util
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,6 +19,7 @@ from daskforest.evaluation.importance import ranking_measure
 from daskforest.report import figures, tables
 from daskforest.report.glossary import MEANINGS
 from daskforest.report.summary import Summary
+from daskforest.version import __version__
 
 _ASSETS = Path(__file__).with_name("assets")
 # Users' text is escaped, so only the template can hold this.
@@ -53,19 +54,20 @@ def render_page(
         "pruning": "pruning" in summary and figures.alpha_path(summary["pruning"]),
         "dependence": figures.dependence(schema, effects),
     }
-    headline = summary["oob"] or summary["validation"]
-    baseline = summary["baseline" if summary["oob"] else "validation_baseline"] or {}
+    headline = summary["validation"] or summary["oob"]
+    baseline = summary["validation_baseline"] or summary["baseline"]
     # An input whose error bar reaches zero may lead by chance.
     clear = top[measure] > 2 * top["UnbiasedSE"].fillna(0)
-    page = _template().render(
+    if "QValue" in top:
+        clear &= top["QValue"] < 0.05
+    return _render(
+        "report.html",
         summary=summary,
         charts=charts,
-        tables=tables,
         importance=importance,
         measure=measure,
         shown=len(top),
         leaders=top["Variable"][clear].tolist()[:3],
-        meanings=MEANINGS,
         cards=headline and _cards(headline, baseline, summary),
         saving=headline and _saving(headline, baseline),
         most_classes=figures.MOST_CLASSES,
@@ -73,6 +75,19 @@ def render_page(
         inputs=_inputs(summary["inputs"]),
         options=_options(summary["options"]),
     )
+
+
+def render_evaluation(
+    table: pd.DataFrame, target: str, by: str | None, notes: Sequence[str], warnings: Sequence[str]
+) -> bytes:
+    charts = figures.fit_by_segment(table) if by else {}
+    facts = {"target": target, "by": by, "notes": notes, "warnings": warnings}
+    return _render("evaluation.html", figures=table, charts=charts, **facts)
+
+
+def _render(template: str, **content: Any) -> bytes:
+    common = {"tables": tables, "meanings": MEANINGS, "version": __version__}
+    page = _environment().get_template(template).render(common | content)
     before, after = page.encode().split(_LIBRARY_PLACE)
     return b"".join([before, b"<script>", _plotly(), b"</script>", after])
 
@@ -87,7 +102,7 @@ def in_frame(page: bytes) -> str:
 
 
 @cache
-def _template() -> jinja2.Template:
+def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_ASSETS),
         autoescape=True,
@@ -97,7 +112,7 @@ def _template() -> jinja2.Template:
     )
     environment.filters |= {"cell": tables.cell_text, "rows": _rows, "asset": _asset}
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    return environment.get_template("report.html")
+    return environment
 
 
 def _asset(name: str) -> str:
@@ -125,7 +140,7 @@ def _rows(frame: pd.DataFrame) -> str:
 
 def _cards(fit: FitFigures, baseline: FitFigures, summary: Summary) -> list[_Card]:
     chance: FitFigures = {"auc": 0.5, "rmse": baseline["average_square_error"] ** 0.5, **baseline}
-    if summary["oob"]:  # On other rows the training mean scores below zero.
+    if not summary["validation"]:  # On other rows the training mean scores below zero.
         chance["r2"] = 0.0
     order: tuple[Measure, ...] = (
         "auc",
@@ -137,7 +152,7 @@ def _cards(fit: FitFigures, baseline: FitFigures, summary: Summary) -> list[_Car
     )
     others = {"baseline": chance}
     if summary["oob"] and summary["validation"]:
-        others["validation"] = summary["validation"]
+        others["out of bag"] = summary["oob"]
 
     def against(key: Measure) -> list[str]:
         known = ((name, figures.get(key)) for name, figures in others.items())
@@ -186,7 +201,7 @@ def _options(options: Mapping[str, Any]) -> pd.DataFrame:
     """What decides the model. Locations stay out, since the page is made to be passed on."""
     rows = [
         (name, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
-        for name in (*ModelOptions.model_fields, "filters")
+        for name in (*ModelOptions.model_fields, "filters", "group", "time", "holdout")
         if (value := options[name]) not in (None, [])
     ]
     return pd.DataFrame(rows, columns=["Option", "Value"])

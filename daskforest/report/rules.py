@@ -54,9 +54,9 @@ class _Figures:
             self._digits = int(np.clip(5 + np.log10(max(ratio, 1)), 10, 17))
             return
         self._counts = scale.class_sums(tree.sums) / scale.weight_scale
-        losses = np.empty((len(self._sizes), 1, 3))
+        losses = np.empty((len(self._sizes), 1, 2))
         class_losses(self._counts.reshape(len(losses), 1, -1), self._values, losses)
-        own = losses[:, 0, :2]
+        own = losses[:, 0]
         gains, left = np.zeros_like(own), tree.left[tree.splits]
         gains[tree.splits] = own[tree.splits] - own[left] - own[left + 1]
         # What is zero by hand should not show as rounding error.

@@ -1,6 +1,6 @@
 """The content of summary.json. docs/outputs.md explains it."""
 
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from daskforest.binning.profile import InputRecord
 from daskforest.evaluation.curves import FitFigures, Measure
@@ -25,6 +25,28 @@ class Pruning(TypedDict):
     path: dict[str, list[float]]
 
 
+class Holdout(TypedDict):
+    by: Literal["time", "group", "row"]
+    # With time, the first and last values of the held-out rows.
+    first: NotRequired[str]
+    last: NotRequired[str]
+
+
+class Times(TypedDict):
+    """As numbers, or seconds since 1970."""
+
+    last_trained: float
+    first_held_out: NotRequired[float]
+
+
+class RowSample(TypedDict):
+    """By which a later run can tell that this one has trained on some rows."""
+
+    hashes: str  # base64 of the least hashes of training rows, as little-endian int64
+    up_to: int  # it has all hashes up to this
+    chance_of_a_twin: float
+
+
 class Move(TypedDict):
     name: str
     before: float
@@ -35,7 +57,10 @@ class Changes(TypedDict):
     previous: str
     rows: list[int]
     fit: dict[Measure, list[float | None]]
+    fit_rows: NotRequired[str]  # which rows those figures are of
+    same_rows: NotRequired[bool]
     importance: list[Move]
+    importance_rule: NotRequired[str]
 
 
 class Findings(TypedDict, total=False):
@@ -44,11 +69,16 @@ class Findings(TypedDict, total=False):
     seconds: dict[str, float]
     warnings: list[str]
     validation_rows: int
+    holdout: Holdout
+    times: Times
+    groups: int
+    unbiased_formula: int
     trees_kept: int
     splits: dict[str, int]
     pruning: Pruning
     # Of a scheduled run.
     sources: dict[str, object]
+    training_sample: RowSample
     changes: Changes
 
 

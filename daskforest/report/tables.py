@@ -6,7 +6,9 @@ from typing import Any
 
 import pandas as pd
 
+from daskforest.errors import counted
 from daskforest.evaluation.curves import FitFigures, Measure
+from daskforest.evaluation.unbiased import FORMULA
 from daskforest.report.console import printable
 from daskforest.report.summary import Changes, HeldOut, Pruning, Summary
 
@@ -19,7 +21,6 @@ MEASURES: dict[Measure, str] = {
     "r2": "R²",
 }
 HELD_OUT: dict[HeldOut, str] = {"oob": "Out of bag", "validation": "Validation"}
-_RARE = 0.15  # the share of the rows outside the largest class
 
 
 def cell_text(value: Any) -> str:
@@ -56,6 +57,9 @@ def model_information(summary: Summary) -> pd.DataFrame:
         "Rows used": summary["rows_used"],
         "Validation rows": summary.get("validation_rows"),
         "Weight": options["weight"],
+        "Group": options.get("group"),
+        "Groups": summary.get("groups"),
+        "Time": options.get("time"),
         "Inputs": len(summary["inputs"]),
         "Inputs tried at a node": summary["inputs_tried"],
         "Criterion": summary["criterion"],
@@ -79,10 +83,10 @@ def held_out(summary: Summary) -> dict[str, FitFigures]:
 
 def headline_fit(summary: Summary) -> pd.DataFrame:
     sets = {
-        "Baseline": summary["baseline"],
-        HELD_OUT["oob"]: summary["oob"],
-        "Validation baseline": summary.get("validation_baseline"),
         HELD_OUT["validation"]: summary["validation"],
+        "Validation baseline": summary.get("validation_baseline"),
+        HELD_OUT["oob"]: summary["oob"],
+        "Baseline": summary["baseline"],
     }
     found = {title: figures for title, figures in sets.items() if figures}
     shown = [name for name in MEASURES if any(name in figures for figures in found.values())]
@@ -129,20 +133,30 @@ def optimism(summary: Summary) -> str:
     return f"The {rows} rows chose α, so their score is slightly optimistic."
 
 
-def rare_events(summary: Summary) -> str:
-    """The caveat on Unbiased for leaves that expect less than one rare row; otherwise empty."""
-    options, rare = summary["options"], summary["baseline"].get("misclassification", 1)
-    pruned = summary.get("pruning", {}).get("alpha", options["ccp_alpha"])
-    # With weights, the baseline does not tell how rare the rows are.
-    if not summary["oob"] or pruned or options["weight"] or not 0 < rare <= _RARE:
+def old_formula(summary: Summary) -> str:
+    """The caveat on the Unbiased column of a stored run; empty for today's."""
+    if summary.get("unbiased_formula") == FORMULA:
         return ""
-    size = math.ceil(1 / rare)
-    least = options["min_weight_fraction_leaf"] * summary["rows_used"]
-    if max(options["min_samples_leaf"], least) >= size / 2:
-        return ""
+    return "This run's Unbiased is of an earlier formula, which is too low with rare events."
+
+
+def headline_rows(summary: Summary) -> str:
+    """Which rows the leading figures are of, and what they can be taken for."""
+    group, count = summary["options"].get("group"), summary.get("validation_rows", 0)
+    if not (holdout := summary.get("holdout")):
+        if summary["validation"]:
+            return f"The leading figures are of {counted(count, 'validation row')}."
+        new = f'new values of "{cell_text(group)}"' if group else "new rows like these"
+        return f"The figures are out of bag, and hold for {new}." if summary["oob"] else ""
+    if holdout["by"] == "time":
+        time = cell_text(summary["options"]["time"])
+        which = f'the latest, with "{time}" from {holdout["first"]} to {holdout["last"]}'
+    else:
+        which = f'whole groups of "{cell_text(group)}", ' if holdout["by"] == "group" else ""
+        which += "chosen at random"
     return (
-        "With events this rare, small leaves pull Unbiased down for inputs with many values, "
-        f"which can hide a weak signal. Check the ranking with min_samples_leaf = {size}."
+        f"The leading figures are of {counted(count, 'held-out row')}: {which}. "
+        "The model has not learnt from them."
     )
 
 
@@ -152,6 +166,13 @@ def changed_fit(changes: Changes) -> pd.DataFrame:
         title: changes["fit"][key] for key, title in MEASURES.items() if key in changes["fit"]
     }
     return _before_and_now("Measure", [(name, *pair) for name, pair in pairs.items()])
+
+
+def moves_note(changes: Changes) -> str:
+    if "importance_rule" not in changes:
+        return "Importances are not compared, since the runs did not measure the same."
+    moved = "These moved" if changes["importance"] else "No input moved"
+    return f"{moved} {changes['importance_rule']}."
 
 
 def changed_importance(changes: Changes) -> pd.DataFrame:
@@ -165,3 +186,28 @@ def _before_and_now(title: str, triples: list[tuple[Any, ...]]) -> pd.DataFrame:
         for name, before, now in triples
     ]
     return pd.DataFrame(rows, columns=[title, "Before", "Now", "Change"], dtype=object)
+
+
+def evaluation_table(table: pd.DataFrame) -> pd.DataFrame:
+    titles = {"rows": "Rows", "difference": "Difference", "difference_se": "Its standard error"}
+    shown = aligned(table).rename(columns=titles | {str(key): MEASURES[key] for key in MEASURES})
+    if (table["Segment"] == "").all():
+        return shown.drop(columns="Segment")
+    return shown.assign(Segment=shown["Segment"].replace("", "All rows"))
+
+
+def verdicts(table: pd.DataFrame) -> list[str]:
+    """A sentence on each later model against the first, on all rows."""
+    first, *others = table[table["Segment"] == ""].to_dict("records")
+    sentences = []
+    for other in others:
+        change, error = other["difference"], other["difference_se"]
+        if abs(change) > 2 * error:
+            verdict = "is better than" if change < 0 else "is worse than"
+        else:
+            verdict = "cannot be told from"
+        sentences.append(
+            f"{other['Model']} {verdict} {first['Model']}: its average square error differs by "
+            f"{change:+.3g}, with a standard error of {error:.2g}."
+        )
+    return sentences

@@ -1,5 +1,7 @@
 """The forest report as tables on standard output."""
 
+from collections.abc import Sequence
+
 import pandas as pd
 from rich import box
 from rich.console import Console
@@ -18,11 +20,15 @@ from daskforest.report.tables import (
 _MOST_INPUTS = 50
 _MOST_CLASSES = 10
 _MOST_MOVES = 10
+_MOST_WARNINGS = 5
+_MOST_LINES = 200
 
 
 def print_report(summary: Summary, importance: pd.DataFrame, fit: pd.DataFrame) -> None:
     _print("Model information", model_information(summary), header=False)
-    _print("Fit against the baseline", headline_fit(summary), tables.optimism(summary))
+    notes = filter(None, [tables.headline_rows(summary), tables.optimism(summary)])
+    _print("Fit against the baseline", headline_fit(summary), " ".join(notes))
+    print_warnings(summary["warnings"])
     if summary["classes"] and len(summary["classes"]) <= _MOST_CLASSES:
         for rows, figures in tables.held_out(summary).items():
             matrix = tables.confusion_matrix(summary["classes"], figures)
@@ -35,17 +41,43 @@ def print_report(summary: Summary, importance: pd.DataFrame, fit: pd.DataFrame) 
     )
     if importance["Unbiased"].isna().all():
         note = "No row was out of bag, so the OOB and Unbiased columns are empty."
-    if caveat := tables.rare_events(summary):
+    if caveat := tables.old_formula(summary):
         note += f"\n{caveat}"
     if len(importance) > _MOST_INPUTS:
         note += f"\nThese are the first {_MOST_INPUTS} of {len(importance):,}; see importance.csv."
     top = tables.aligned(importance.head(_MOST_INPUTS))
     _print("Loss reduction variable importance", top, note)
     if changes := summary.get("changes"):
-        _print(f"Changes since {cell_text(changes['previous'])}", tables.changed_fit(changes))
+        _print(
+            f"Changes since {cell_text(changes['previous'])}",
+            tables.changed_fit(changes),
+            cell_text(changes.get("fit_rows")),
+        )
         if changes["importance"]:
             moves = tables.changed_importance(changes).head(_MOST_MOVES)
-            _print("Largest moves in Unbiased", moves)
+            _print(
+                "Largest moves in Unbiased",
+                moves,
+                tables.moves_note(changes) if "importance_rule" in changes else "",
+            )
+
+
+def print_evaluation(table: pd.DataFrame, notes: Sequence[str]) -> None:
+    notes = [*tables.verdicts(table), *notes]
+    shown = tables.evaluation_table(table.head(_MOST_LINES))
+    if len(table) > _MOST_LINES:
+        notes = [*notes, f"These are the first {_MOST_LINES} of {len(table):,} lines."]
+    _print("Fit on these rows", shown, "\n".join(map(cell_text, notes)))
+
+
+def print_warnings(warnings: Sequence[str]) -> None:
+    console = Console(soft_wrap=True)
+    for warning in warnings[:_MOST_WARNINGS]:
+        console.print(Text.assemble(("Warning: ", "yellow"), cell_text(warning)))
+    if more := len(warnings[_MOST_WARNINGS:]):
+        console.print(f"The page and summary.json have {more:,} more.", highlight=False)
+    if warnings:
+        console.print()
 
 
 def _print(title: str, frame: pd.DataFrame, note: str = "", header: bool = True) -> None:

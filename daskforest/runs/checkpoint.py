@@ -15,7 +15,7 @@ from daskforest.report.summary import Origin
 
 _RECORD = struct.Struct("<QQ32s")  # bytes, leaves, digest
 _CHECKSUM_BYTES = 32
-_BINNING = {"max_bins", "class_weight"}
+_BINNING = {"max_bins", "class_weight", "group"}
 
 
 def differences(old: Origin, new: Origin) -> list[str]:

@@ -1,26 +1,25 @@
-"""One run against another: whether its sources are the same, what moved, and the quality gate."""
+"""One run against another: whether its sources are the same, and what moved."""
 
 import hashlib
+from statistics import NormalDist
 
 import fsspec
 import numpy as np
 import pandas as pd
 
-from daskforest.bags.choice import bag_scheme
 from daskforest.binning.advice import listed
-from daskforest.config import DataOptions, PromotionOptions, TrainOptions, stored_options
-from daskforest.errors import InputError
-from daskforest.evaluation.curves import FitFigures
-from daskforest.monitor import Monitor
+from daskforest.config import DataOptions, TrainOptions, stored_options
+from daskforest.errors import counted
+from daskforest.evaluation.curves import FitFigures, Measure
 from daskforest.report.summary import Changes, HeldOut, Move, Origin, Summary
 from daskforest.report.tables import MEASURES
 from daskforest.runs.checkpoint import differences
 from daskforest.sources.files import list_files
 
 _SETTINGS = (*DataOptions.model_fields, "n_estimators", "extra_importance", "oob_predictions")
+_CHANGED = {name: f"the {name} files changed" for name in ("data", "validation")}
+_CHANGED["held_out"] = "the held-out rows changed"
 _MOST_BYTES_READ = 1 << 28
-_TASKS = {"rmse": "regression", "misclassification": "classification", "log_loss": "classification"}
-_ROWS = {"oob": "out of bag", "validation": "on validation rows"}
 
 
 def sources(options: TrainOptions) -> dict[str, object]:
@@ -54,24 +53,56 @@ def reasons_to_train(old: Summary, origin: Origin, now: dict[str, object]) -> li
     for name, value in now.items():
         # The data has a digest only with oob_predictions, which is a change of its own.
         if before.get(name) != value and (name != "data" or (value and before.get(name))):
-            files = name in ("data", "validation")
-            words = f"{name} was {before.get(name)} and is {value}"
-            changed.append(f"the {name} files changed" if files else words)
+            changed.append(_CHANGED.get(name) or f"{name} was {before.get(name)} and is {value}")
     return changed
 
 
 def changes(
-    name: str, old: Summary, old_importance: pd.DataFrame, new: Summary, importance: pd.DataFrame
+    name: str,
+    old: Summary,
+    old_importance: pd.DataFrame,
+    new: Summary,
+    importance: pd.DataFrame,
+    rescored: FitFigures | str,
 ) -> Changes:
-    rows = _shared_rows(old, new, ("oob", "validation"))
-    before, now = ((summary[rows] if rows else None) or FitFigures() for summary in (old, new))
-    measures = [key for key in MEASURES if None not in (before.get(key), now.get(key))]
-    return {
-        "previous": name,
-        "rows": [old["rows_used"], new["rows_used"]],
-        "fit": {key: [before[key], now[key]] for key in measures},
-        "importance": moved_inputs(old_importance, importance),
+    """`rescored` is the old model's fit on the new run's validation rows, or why there is none."""
+    before, now, rows = _fits(old, new, rescored)
+    fit: dict[Measure, list[float | None]] = {
+        key: [before[key], now[key]]
+        for key in MEASURES
+        if None not in (before.get(key), now.get(key))
     }
+    if fit and old["classes"] and new["classes"]:
+        # It is a mean over classes, so one row of a new class would otherwise lower it.
+        scale = len(old["classes"]) / len(new["classes"])
+        fit["average_square_error"][0] = before["average_square_error"] * scale
+    found = Changes(
+        previous=name, rows=[old["rows_used"], new["rows_used"]], fit=fit, importance=[]
+    )
+    found["fit_rows"], found["same_rows"] = rows, not isinstance(rescored, str)
+    alike = predict_the_same(old, new) and old.get("unbiased_formula") == new["unbiased_formula"]
+    if alike and all(table["Unbiased"].notna().any() for table in (old_importance, importance)):
+        found["importance"], found["importance_rule"] = moved_inputs(old_importance, importance)
+    return found
+
+
+def predict_the_same(old: Summary, new: Summary) -> bool:
+    return (old["target"], old["task"]) == (new["target"], new["task"])
+
+
+def _fits(
+    old: Summary, new: Summary, rescored: FitFigures | str
+) -> tuple[FitFigures, FitFigures, str]:
+    """The figures to compare, and a sentence on their rows."""
+    if not isinstance(rescored, str):
+        rows = counted(new["validation_rows"], "validation row")
+        return rescored, new["validation"] or {}, f"Both models are scored on the same {rows}."
+    kinds: dict[HeldOut, str] = {"validation": "validation", "oob": "out-of-bag"}
+    for kind, words in kinds.items():
+        if (before := old[kind]) and (now := new[kind]) and predict_the_same(old, new):
+            own = f"Each model has the error that it recorded on its own {words} rows"
+            return before, now, f"{own}, since {rescored}. So the rows differ too."
+    return {}, {}, "The two runs have another target or task, or other kinds of held-out rows."
 
 
 def changed_classes(old: Summary, new: Summary) -> str | None:
@@ -84,72 +115,25 @@ def changed_classes(old: Summary, new: Summary) -> str | None:
     )
 
 
-def moved_inputs(before: pd.DataFrame, now: pd.DataFrame) -> list[Move]:
-    """Those whose Unbiased moved by more than two standard errors. An absent input has 0."""
-    columns = ["Variable", "Unbiased", "UnbiasedSE"]
-    if before["Unbiased"].isna().all() or now["Unbiased"].isna().all():
-        return []
-    both = before[columns].merge(now[columns], "outer", "Variable").set_index("Variable").fillna(0)
-    move = (both["Unbiased_y"] - both["Unbiased_x"]).abs()
-    noise = 2 * np.hypot(both["UnbiasedSE_x"], both["UnbiasedSE_y"])
+def moved_inputs(before: pd.DataFrame, now: pd.DataFrame) -> tuple[list[Move], str]:
+    """Those whose Unbiased moved by more than chance, and the rule. An absent input has 0."""
+    old, new = _errors(before).align(_errors(now), "outer", axis=0, fill_value=0)
+    noise = 2 * np.hypot(old["trees"], new["trees"])
+    rule = "by more than two standard errors over trees, which leave out the error of sampling"
+    if known := [table["sampling"] for table in (old, new) if "sampling" in table]:
+        # With all inputs together, chance passes this in 1 comparison of 20.
+        errors = NormalDist().inv_cdf(1 - 0.025 / len(old))
+        noise = np.maximum(noise, errors * np.hypot(known[0], known[-1]))
+        rule = "beyond both the error over trees and the error of sampling"
+    move = (new["value"] - old["value"]).abs()
     order = move[move > noise].sort_values(ascending=False, kind="stable").index
-    return [
-        {"name": name, "before": float(old), "now": float(new)}
-        for name, old, new in both.loc[order, ["Unbiased_x", "Unbiased_y"]].itertuples()
-    ]
+    pairs = zip(order, old["value"][order].tolist(), new["value"][order].tolist(), strict=True)
+    return [{"name": name, "before": first, "now": last} for name, first, last in pairs], rule
 
 
-def _shared_rows(old: Summary, new: Summary, kinds: tuple[HeldOut, ...]) -> HeldOut | None:
-    """The first kind of held-out rows on which the two runs measured the same thing."""
-    if (old["target"], old["task"]) != (new["target"], new["task"]):
-        return None
-    return next((kind for kind in kinds if old[kind] and new[kind]), None)
-
-
-def check_gate(gate: PromotionOptions, options: TrainOptions) -> None:
-    bounded = gate.max_error is not None or gate.max_error_increase is not None
-    if bounded and not bag_scheme(options).leaves_rows_out and not options.validation:
-        raise InputError(
-            "The quality gate needs rows that the trees do not see. Set validation, or lower "
-            "max_samples."
-        )
-    if bounded and options.task not in (None, _TASKS.get(gate.gate_measure, options.task)):
-        raise InputError(f"A {options.task} has no {gate.gate_measure}. Set another gate_measure.")
-
-
-def rejection(
-    gate: PromotionOptions, new: Summary, current: Summary | None, monitor: Monitor
-) -> str | None:
-    """Why a run may not become the current model."""
-    if gate.max_error is None and gate.max_error_increase is None:
-        return None
-    # One stray value in the target can do this, and the errors could not be compared.
-    flipped = current and current["target"] == new["target"] and current["task"] != new["task"]
-    if flipped and not new["options"]["task"]:
-        return f"the data now makes it a {new['task']}; set task if that is meant"
-    measure = gate.gate_measure
-    rows: HeldOut = "validation" if new["validation"] else "oob"
-    error = (new[rows] or {}).get(measure)
-    if error is None:
-        return f"this {new['task']} run has no {measure} {_ROWS[rows]}; set another gate_measure"
-    if gate.max_error is not None and not error <= gate.max_error:
-        return f"{measure} {_ROWS[rows]} is {error:.6g}, above max_error = {gate.max_error:g}"
-    if gate.max_error_increase is None or current is None:
-        return None
-    shared = _shared_rows(current, new, ("validation", "oob"))
-    if shared is None:
-        monitor.warn(
-            "max_error_increase does not apply: the current model has another target or task, or "
-            "was measured on other kinds of rows."
-        )
-        return None
-    before, error = ((summary[shared] or {})[measure] for summary in (current, new))
-    if measure == "average_square_error" and new["classes"]:
-        # It is a mean over classes, so one row of a new class would otherwise lower it.
-        before *= len(current["classes"] or ()) / len(new["classes"])
-    if error <= before * (1 + gate.max_error_increase):
-        return None
-    return (
-        f"{measure} {_ROWS[shared]} rose from {before:.6g} to {error:.6g}, by more than "
-        f"max_error_increase = {gate.max_error_increase:g} allows"
-    )
+def _errors(importance: pd.DataFrame) -> pd.DataFrame:
+    table = importance.set_index("Variable")
+    errors = pd.DataFrame({"value": table["Unbiased"], "trees": table["UnbiasedSE"]})
+    if "UnbiasedZ" in table:
+        errors["sampling"] = table["Unbiased"] / table["UnbiasedZ"].replace(0, np.nan)
+    return errors.fillna(0)

@@ -6,13 +6,16 @@ import uuid
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from daskforest.errors import InputError, RunError
 from daskforest.place import StoragePath, cause
 from daskforest.runs import locks
-from daskforest.runs.files import MODEL, RUN_FILES
+from daskforest.runs.files import MODEL, RUN_FILES, write_csv
 from daskforest.sources.files import check_apart, files_in, list_files
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _WORK = ".daskforest"
 _CHECKPOINT = "checkpoint"
@@ -64,6 +67,16 @@ class _Folder:
                     f"{self._place} already holds {content}. Choose another folder, or pass "
                     "--overwrite, which replaces only daskforest's own files."
                 )
+
+    def check_spares(self, data: str) -> None:
+        """A run must neither replace its rows nor add to them."""
+        inputs = files_in(list_files(data), self.location)
+        check_apart(data, self.location)
+        if name := next(filter(self._ours.fullmatch, inputs), None):
+            raise InputError(
+                f"{self._place / name} is among the data, and writing into that folder would "
+                "replace it. Choose another folder."
+            )
 
     @contextmanager
     def claimed(self) -> Iterator[Self]:
@@ -133,15 +146,26 @@ class ScoreFolder(_Folder):
     _holds = "scored parts"
     _ours = re.compile(r"part-[0-9]{8}\.parquet")
 
-    def check_spares(self, data: str) -> None:
-        """Scoring must neither replace its rows nor add to them."""
-        inputs = files_in(list_files(data), self.location)
-        check_apart(data, self.location)
-        if name := next(filter(self._ours.fullmatch, inputs), None):
-            raise InputError(
-                f"{self._place / name} is among the data, and scoring into that folder would "
-                "replace it. Choose another folder."
-            )
+
+class EvaluationFolder(_Folder):
+    _holds = "an evaluation"
+    _ours = re.compile(r"evaluation\.csv|report\.html")
+
+    def check(self) -> None:
+        with self._faults(InputError):
+            if self._place.is_dir() and (self._place / MODEL).exists():
+                raise InputError(
+                    f"{self._place} holds a run, whose report would be replaced. Choose another "
+                    "folder."
+                )
+        super().check()
+
+    def write(self, table: "pd.DataFrame", page: bytes) -> None:
+        with self.staging() as staging:
+            with (staging / "evaluation.csv").writing() as file:
+                write_csv(table, file)
+            with (staging / "report.html").writing() as file:
+                file.write(page)
 
 
 class RunFolder(_Folder):

@@ -2,6 +2,8 @@
 
 import os
 import re
+from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from daskforest.errors import InputError
@@ -70,6 +72,17 @@ def load_forest(run: str | os.PathLike[str]) -> Forest:
 def read_summary(run: str | os.PathLike[str]) -> "Summary":
     summary: Summary = read_file(run, SUMMARY)
     return summary
+
+
+def load_with_roles(run: str | os.PathLike[str]) -> Forest:
+    """A model of format 1 does not name its weight, but the summary beside it may."""
+    forest = load_forest(run)
+    with suppress(InputError):
+        summary = read_summary(run)
+        if summary.get("fingerprint") == forest.fingerprint:
+            weight = {"weight": summary["options"]["weight"]}
+            return replace(forest, remembered=forest.remembered.model_copy(update=weight))
+    return forest
 
 
 def holds_run_of(run: str, target: str) -> bool:

@@ -26,10 +26,11 @@ class Selection:
     columns: tuple[Column, ...]
     conditions: tuple[Condition, ...]
     batch_rows: int
+    aliases: tuple[str, ...] = ()  # names to give the columns, of which some may be read twice
 
     @cached_property
     def names(self) -> list[str]:
-        return [column.name for column in self.columns]
+        return list(self.aliases or (column.name for column in self.columns))
 
     @cached_property
     def schema(self) -> pa.Schema | None:
@@ -100,14 +101,15 @@ def read_segment(segment: Segment, selection: Selection, frame: Any = None) -> I
         if selection.schema is not None and table.schema.equals(selection.schema):
             yield table
             continue
-        # A column of text that is both read and tested comes twice, each in its own spelling.
-        stored = list(zip(table.column_names, table.columns, strict=True))
-        first, last, rows = dict(reversed(stored)), dict(stored), len(table)
-        arrays = [_array(first, keys, column, rows) for column in selection.columns]
-        table = pa.table(arrays, names=selection.names)
+        # Text that is asked for twice comes twice, each time in its own spelling.
+        stored: dict[str, list[Any]] = {}
+        for name, array in zip(table.column_names, table.columns, strict=True):
+            stored.setdefault(name, []).append(array)
+        arrays = [_array(stored, keys, column, len(table)) for column in columns]
+        table = pa.table(arrays[: len(selection.columns)], names=selection.names)
         if tested:
-            met = [c.met(_array(last, keys, c.column, rows)) for c in selection.conditions]
-            table = table.filter(np.logical_and.reduce(met))
+            tests = zip(selection.conditions, arrays[-len(tested) :], strict=True)
+            table = table.filter(np.logical_and.reduce([c.met(array) for c, array in tests]))
         if len(table):
             yield table
 
@@ -120,9 +122,11 @@ def _computable(type: pa.DataType) -> pa.DataType | None:
 
 
 def _array(
-    stored: Mapping[str, Any], keys: Mapping[str, str | None], column: Column, rows: int
+    stored: Mapping[str, list[Any]], keys: Mapping[str, str | None], column: Column, rows: int
 ) -> Any:
-    array = stored.get(column.name)
+    """Takes the column's next array from `stored`, or its last again."""
+    waiting = stored.get(column.name, [None])
+    array = waiting.pop(0) if waiting[1:] else waiting[0]
     if array is None:
         array = _constant(keys, column, rows)
     elif array.null_count == rows:

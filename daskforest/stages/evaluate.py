@@ -1,13 +1,17 @@
 """The evaluate stage: the passes behind the report, and its tables and summary."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
+from daskforest.arrays import Array
 from daskforest.binning.profile import describe_inputs
+from daskforest.binning.repeats import SKETCH_SIZE
 from daskforest.cluster.pool import Pool
+from daskforest.config import TrainOptions
 from daskforest.evaluation import fit
 from daskforest.evaluation.dependence import (
     Dependence,
@@ -23,10 +27,14 @@ from daskforest.evaluation.importance import (
 )
 from daskforest.evaluation.loss_reduction import LossReduction
 from daskforest.evaluation.permutation import METHODS, LossRise
+from daskforest.evaluation.significance import BUCKETS, INPUT_BYTES, BucketScores, with_significance
+from daskforest.evaluation.unbiased import FORMULA, ChildTallies, Unbiased
 from daskforest.growth.settings import criterion_name
 from daskforest.model.packed_trees import PackedTrees
-from daskforest.monitor import Monitor, Progress
+from daskforest.monitor import Harm, Monitor, Progress
+from daskforest.report import doubts
 from daskforest.report.summary import Findings, Summary
+from daskforest.report.values import value_text
 from daskforest.runs.run import Run
 from daskforest.stages.score import out_of_bag_predictions
 from daskforest.stages.shared.passes import Evaluator
@@ -47,22 +55,22 @@ def evaluate(
     schema, options, forest = prepared.schema, setup.options, setup.forest(trees)
     training, budget, target = prepared.training, prepared.budget, prepared.schema.target
     with shared_trees(pool, forest, budget) as shared:
-        settings = setup.evaluation(validation=False)
-        importances: list[Importance] = [LossReduction(settings)]
-        if asked := [name for name in options.extra_importance if name in METHODS]:
-            bin_counts = training.profile.bin_counts
-            importances.append(LossRise(settings, asked, bin_counts, options.random_state))
-        evaluator = Evaluator(pool, training, shared, budget, settings)
-        oob, sums = _measure(evaluator, importances, monitor.reporter("Evaluating", "", 0, 0.9))
+        evaluator = Evaluator(pool, training, shared, budget, setup.evaluation(validation=False))
+        progress = monitor.reporter("Evaluating", "", 0, 0.9)
+        oob, sums, buckets = _out_of_bag(evaluator, options, progress)
         valid = None
         if prepared.validation is not None:
             settings = setup.evaluation(validation=True)
             evaluator = Evaluator(pool, prepared.validation, shared, budget, settings)
+            whole, losses = fit.Fit(settings), LossReduction(settings)
             progress = monitor.reporter("Evaluating", "validation rows", 0.9, 1)
-            valid, (more,) = _measure(evaluator, [LossReduction(settings)], progress)
-            sums.insert(1, more)
+            turns = list(evaluator.in_turns(whole, [losses], progress))
+            valid = turns[0][whole]
+            sums.insert(2, [turn[losses] for turn in turns])  # after Unbiased
         by_tree = tree_importance(schema.names, len(trees), [s for some in sums for s in some])
         importance = forest_importance(by_tree)
+        if buckets is not None:
+            importance = with_significance(importance, schema.names, buckets)
         dependence = _dependence(pool, prepared, setup, shared, importance)
         spool = None
         if options.oob_predictions:
@@ -87,21 +95,68 @@ def evaluate(
         "validation": fit.held_out_fit(target, valid) if valid else None,
         "options": redacted(options.model_dump()),
         **findings,
+        **_held_out_rows(prepared),
         "origin": setup.origin(training),
         "inputs": describe_inputs(schema, training.profile),
         "partial_dependence": dependence,
     }
+    monitor.warn_all(doubts.worse_validation(summary), Harm.WORSE_VALIDATION)
+    monitor.warn_all(doubts.no_skill(summary), Harm.NO_SKILL)
     statistics = fit.fit_statistics(target, trees.leaves, oob, valid)
     return Run(forest, importance, statistics, by_tree, summary, spool)
 
 
-def _measure(
-    evaluator: Evaluator, importances: Sequence[Importance], progress: Callable[[float], None]
-) -> tuple[fit.FitSums, list[list[InputSums]]]:
-    """The fit, and each importance's sums from every turn."""
-    whole = fit.Fit(evaluator.settings)
-    turns = list(evaluator.in_turns(whole, importances, progress))
-    return turns[0][whole], [[turn[importance] for turn in turns] for importance in importances]
+def _out_of_bag(
+    evaluator: Evaluator, options: TrainOptions, progress: Callable[[float], None]
+) -> tuple[fit.FitSums, list[list[InputSums]], Array | None]:
+    """The fit, each importance's sums from every turn, and the buckets of the significance."""
+    settings, asked = evaluator.settings, options.extra_importance
+    whole, unbiased = fit.Fit(settings), Unbiased(settings, "significance" in asked)
+    importances: list[Importance] = [LossReduction(settings)]
+    if methods := [name for name in asked if name in METHODS]:
+        bin_counts = evaluator.table.profile.bin_counts
+        importances.append(LossRise(settings, methods, bin_counts, options.random_state))
+    buckets = np.zeros((BUCKETS, settings.inputs)) if unbiased.keep_tallies else None
+    turns: list[list[InputSums]] = []
+    for turn in evaluator.in_turns(whole, [unbiased, *importances], progress):
+        if not turns:
+            fit_sums = turn[whole]
+        losses, *others = (turn[importance] for importance in importances)
+        turns.append([losses, turn[unbiased].sums, *others])
+        if buckets is not None:
+            _add_buckets(evaluator, turn[unbiased].trees, buckets)
+    return fit_sums, [list(sums) for sums in zip(*turns, strict=True)], buckets
+
+
+def _add_buckets(evaluator: Evaluator, trees: list[ChildTallies], buckets: Array) -> None:
+    """One more pass for these trees, or several if the buckets of all inputs would not fit."""
+    inputs, step = range(buckets.shape[1]), max(1, evaluator.room // INPUT_BYTES)
+    numbers = range(trees[0].number, trees[-1].number + 1)
+    for start in inputs[::step]:
+        scores = BucketScores(trees, inputs[start : start + step])
+        buckets[:, start : start + step] += evaluator.measure({scores: numbers}, None)[scores]
+
+
+def _held_out_rows(prepared: Prepared) -> Findings:
+    """What the summary says of groups, times and validation rows."""
+    training, validation = prepared.training, prepared.validation
+    found, time = Findings(unbiased_formula=FORMULA), training.counted.roles.time
+    if 0 < (groups := len(training.profile.groups.hashes)) < SKETCH_SIZE:
+        found["groups"] = groups
+    if math.isfinite(last := training.counted.counts.latest):
+        found["times"] = {"last_trained": last}
+    if validation is None:
+        return found
+    counts = validation.counted.counts
+    found["validation_rows"] = counts.rows_used
+    if validation.counted.side is not None and time is not None:
+        first, latest = (value_text(time.kind, value) for value in (counts.earliest, counts.latest))
+        found["holdout"] = {"by": "time", "first": first, "last": latest}
+        if "times" in found:
+            found["times"]["first_held_out"] = counts.earliest
+    elif validation.counted.side is not None:
+        found["holdout"] = {"by": "group" if groups else "row"}
+    return found
 
 
 def _dependence(

@@ -27,7 +27,8 @@ from daskforest.model.packed_trees import PackedTrees
 from daskforest.model.tree import PackedTree, Tree
 from daskforest.monitor import Monitor, Progress
 from daskforest.runs.checkpoint import Checkpoint
-from daskforest.stages.shared.blocks import BinnedTable, CountedTable
+from daskforest.stages.shared.blocks import BinnedTable
+from daskforest.stages.shared.counting import CountedTable
 from daskforest.stages.shared.prepared import Prepared, Setup
 from daskforest.stages.shared.tables import PartitionedTable
 
@@ -84,7 +85,9 @@ def _fitted_to_cluster(pool: Pool, prepared: Prepared, setup: Setup, monitor: Mo
     if table.is_dask_frame or (enough and budget.in_memory == old.in_memory):
         return replace(prepared, budget=budget)
     pool.drop("dividing the rows", prepared.training.keys)
-    counted = CountedTable.of(pool, table, counted.roles)
+    side, counted = counted.side, CountedTable.of(pool, table, counted.roles)
+    if side is not None:
+        counted, _ = counted.divided(pool, side.limit)
     training = BinnedTable(pool, counted, prepared.schema, budget, validation=False)
     if training.profile.checksum != prepared.training.profile.checksum:
         raise InputError(f"{source.name} changed during the run. Run it again.")

@@ -6,10 +6,14 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
 
+import pyarrow as pa
+
 from daskforest.arrays import Array
+from daskforest.bags.choice import bag_scheme
 from daskforest.binning import advice
 from daskforest.binning.blocks import row_bytes
 from daskforest.binning.profile import lone_predictors
+from daskforest.binning.repeats import twins_by_chance
 from daskforest.binning.roles import assign_roles, is_used, validation_roles
 from daskforest.binning.row_counts import check_classes, check_rows, decide_target
 from daskforest.binning.sample import Rate, Sample, fix_inputs, merge_samples, take_sample
@@ -21,11 +25,12 @@ from daskforest.cluster.store import Store
 from daskforest.config import ReadOptions, TrainOptions
 from daskforest.errors import InputError, counted
 from daskforest.growth.settings import check_options, growth_settings
-from daskforest.monitor import Monitor, Progress
+from daskforest.monitor import Harm, Monitor, Progress
 from daskforest.prediction.outputs import check_names, prediction_fields
 from daskforest.sources.columns import Kind
 from daskforest.sources.selection import table_columns
-from daskforest.stages.shared.blocks import BinnedTable, CountedTable
+from daskforest.stages.shared.blocks import BinnedTable
+from daskforest.stages.shared.counting import CountedTable
 from daskforest.stages.shared.plan import Budget, GrowthPlan
 from daskforest.stages.shared.prepared import Prepared, Setup
 from daskforest.stages.shared.tables import PartitionedTable, Piece, is_partitioned, open_source
@@ -34,31 +39,71 @@ from daskforest.stages.shared.tables import PartitionedTable, Piece, is_partitio
 def prepare(
     pool: Pool, data: Any, validation: Any, options: TrainOptions, monitor: Monitor
 ) -> tuple[Prepared, Setup]:
-    training = _count_training(pool, data, options, monitor)
-    counts, budget = training.counts, training.table.budget
-    schema, typical, deviation = _fix_schema(pool, training, options, monitor)
+    training, other = _count_training(pool, data, options, monitor), None
+    budget = training.table.budget
+    if options.holdout is not None:
+        training, other = _hold_out(pool, training, options.holdout, monitor)
+        budget = replace(budget, rows=training.counts.rows_used)
+    schema, typical, deviation, twins = _fix_schema(pool, training, options, monitor)
     check_names(options.id, prediction_fields(schema.target))
-    growth = growth_settings(options, schema, training.roles, counts, deviation)
-    setup, other = Setup(options, schema, growth, counts.mean), None
+    growth = growth_settings(options, schema, training.roles, training.counts, deviation)
+    setup = Setup(options, schema, growth, training.counts.mean)
     if validation is not None:
         other = _count_validation(pool, validation, options, training, schema, monitor)
+    if other is not None:
+        check_classes(other.counts, schema.target, other.table.source.name)
         budget = replace(budget, validation_rows=other.counts.rows_used)
     monitor.note(_describe(training, schema, budget, setup.plan(budget, training)))
     _check_scratch(pool, budget.scratch_bytes)
 
+    held_out = BinnedTable(pool, other, schema, budget, validation=True) if other else None
+    sought = held_out.profile if held_out else None
     progress = monitor.reporter("Reading", "binning", 0.4, 1)
-    table, held_out = BinnedTable(pool, training, schema, budget, False, progress), None
-    monitor.warn_all(advice.bin_warnings(schema, table.profile.bin_counts))
-    monitor.warn_all(
-        advice.leak_warnings(lone_predictors(schema, table.profile), schema.target.name)
-    )
-    if other is not None:
-        held_out = BinnedTable(pool, other, schema, budget, True)
-        monitor.warn_all(advice.unseen_warnings(held_out.profile.unseen, "validation rows"))
-        other.table.release_frames()
+    table = BinnedTable(pool, training, schema, budget, False, progress, sought)
+    prepared = Prepared(schema, typical, deviation, twins, budget, table, held_out)
+    _advise(prepared, options, monitor)
     if not options.oob_predictions:
         training.table.release_frames()
-    return Prepared(schema, typical, deviation, budget, table, held_out), setup
+    if other is not None and other.side is None:
+        other.table.release_frames()
+    return prepared, setup
+
+
+def _hold_out(
+    pool: Pool, whole: CountedTable, amount: float | str, monitor: Monitor
+) -> tuple[CountedTable, CountedTable]:
+    training, validation = whole.divided(pool, whole.holdout_limit(pool, amount))
+    if not (training.counts.rows_used and validation.counts.rows_used):
+        roles = whole.roles
+        unit = "groups" if roles.bag_columns else "rows"
+        cause = (
+            f'"{roles.time.name}" spans too little' if roles.time else f"there are too few {unit}"
+        )
+        left = "sets no row aside" if training.counts.rows_used else "leaves no row to train on"
+        raise InputError(f"Option holdout = {amount!r} {left}, since {cause}.")
+    if whole.roles.time is not None and (count := whole.counts.timeless):
+        monitor.warn(
+            f'Rows with no "{whole.roles.time.name}" are training rows: {count:,} of them.'
+        )
+    return training, validation
+
+
+def _advise(prepared: Prepared, options: TrainOptions, monitor: Monitor) -> None:
+    """What the binned rows show."""
+    schema, profile, twins = prepared.schema, prepared.training.profile, prepared.twins
+    monitor.warn_all(advice.bin_warnings(schema, profile.bin_counts))
+    leaks = advice.leak_warnings(lone_predictors(schema, profile), schema.target.name)
+    monitor.warn_all(leaks, Harm.LEAKED_TARGET)
+    if prepared.validation is None:
+        monitor.warn_all(advice.time_warnings(prepared.training.counted.roles), Harm.NO_LATER_ROWS)
+    else:
+        validation = prepared.validation.profile
+        monitor.warn_all(advice.unseen_warnings(validation.unseen, "validation rows"))
+        monitor.warn_all(advice.overlap_warnings(profile, validation, twins), Harm.SEEN_VALIDATION)
+    if bag_scheme(options).leaves_rows_out and options.group is None:
+        monitor.warn_all(advice.copy_warnings(profile, twins), Harm.COPIED_ROWS)
+    elif bag_scheme(options).leaves_rows_out and options.group is not None:
+        monitor.warn_all(advice.check_groups(options.group, profile), Harm.FEW_GROUPS)
 
 
 def _count_training(pool: Pool, data: Any, options: TrainOptions, monitor: Monitor) -> CountedTable:
@@ -91,7 +136,7 @@ def _count_validation(
 ) -> CountedTable:
     # Filters choose the training rows. Validation rows are usually those that they leave out.
     reading = options.only(ReadOptions).model_copy(update={"filters": []})
-    used = {column.name for column in training.roles.columns}
+    used = {column.name for column in training.roles.outcome + training.roles.inputs}
     source = open_source(pool, data, reading, "The validation frame", used.__contains__)
     columns = table_columns(source.fragments, options.categorical)
     roles = validation_roles(training.roles, schema, columns, source.name)
@@ -101,7 +146,6 @@ def _count_validation(
     check_rows(found.counts, roles, source.name)
     if dropped := found.counts.missing_targets:
         monitor.warn(f"{dropped:,} validation rows have no target and are dropped.")
-    check_classes(found.counts, schema.target, source.name)
     return found
 
 
@@ -112,6 +156,7 @@ class _Sampling:
     mean: float | None  # None for classes
     total_weight: float
     rows_read: int
+    rows_used: int
     max_bins: int
 
     def chunk(self, pieces: Iterable[Piece]) -> Sample:
@@ -121,33 +166,46 @@ class _Sampling:
 
     def finish(
         self, samples: Sequence[Sample]
-    ) -> tuple[tuple[Input, ...], dict[str, Array], Fraction, list[str]]:
+    ) -> tuple[tuple[Input, ...], dict[str, Array], Fraction, float, list[str]]:
         sample, roles = merge_samples(samples), self.rows.roles
         inputs, typical = fix_inputs(sample, roles, self.rate, self.max_bins, self.mean is None)
-        return inputs, typical, sample.deviation, advice.id_like(sample, roles, self.rows_read)
+        twins = twins_by_chance((pa.concat_arrays(c.drawn) for c in sample.columns), self.rows_used)
+        return (
+            inputs,
+            typical,
+            sample.deviation,
+            twins,
+            advice.id_like(sample, roles, self.rows_read),
+        )
 
 
 def _fix_schema(
     pool: Pool, training: CountedTable, options: TrainOptions, monitor: Monitor
-) -> tuple[Schema, dict[str, Array], Fraction]:
-    """The schema, its bins' typical values, and a numeric target's deviation from its mean."""
+) -> tuple[Schema, dict[str, Array], Fraction, float]:
+    """What Prepared has from a sample of the rows."""
     table, roles, counts = training.table, training.roles, training.counts
     target = decide_target(counts, roles, options.task, roles.target.name in options.categorical)
     check_options(options, target, len(roles.inputs), monitor)
     rate, mean = Rate.of(counts.rows_used, roles), None if target.labels else counts.mean
     how = _Sampling(
-        training.used_rows(), rate, mean, float(counts.weight), counts.rows_read, options.max_bins
+        training.used_rows(),
+        rate,
+        mean,
+        float(counts.weight),
+        counts.rows_read,
+        counts.rows_used,
+        options.max_bins,
     )
     filled = replace(table, partitions=[table.partitions[index] for index in counts.first_rows])
     progress = monitor.reporter("Reading", "choosing bins", 0, 0.4)
-    inputs, typical, deviation, ids = pool.map_reduce(
+    inputs, typical, deviation, twins, ids = pool.map_reduce(
         "choosing bins", filled, how.chunk, merge_samples, how.finish, progress
     )
     schema = Schema(inputs, target)
     monitor.warn_all([*advice.id_warnings(ids), *advice.twin_warnings(schema)])
     if target.labels is None and len(counts.labels or ()) == 1:
         monitor.warn(f'The target "{target.name}" is constant, so there is nothing to learn.')
-    return schema, typical, deviation
+    return schema, typical, deviation, twins
 
 
 def _check_scratch(pool: Pool, size: int) -> None:

@@ -1,21 +1,27 @@
 """A scheduled run as a sequence of stages: a training run in a new folder, and then the gate."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from functools import partial
 from typing import Any, Literal, Self
+
+import pandas as pd
 
 from daskforest.config import PromotionOptions, TrainOptions, required
 from daskforest.errors import InputError
-from daskforest.monitor import Monitor, Stage
-from daskforest.report.summary import Summary
-from daskforest.runs import comparing
+from daskforest.evaluation.curves import FitFigures
+from daskforest.monitor import Monitor, Stage, log
+from daskforest.report.summary import Changes, Summary
+from daskforest.runs import comparing, gate
 from daskforest.runs.files import IMPORTANCE
 from daskforest.runs.history import RunHistory
-from daskforest.runs.reading import read_file, read_summary
+from daskforest.runs.reading import load_forest, read_file, read_summary
 from daskforest.sources.files import check_apart
-from daskforest.stages.training import Training
+from daskforest.stages.rescore import rescore
+from daskforest.stages.training import Training, check_held_out
+from daskforest.urls import redacted, redacting
 
-Verdict = Literal["Completed", "Unchanged", "Rejected"]
+Verdict = Literal["Completed", "Unchanged", "Rejected", "Unpromoted"]
 
 
 def check_retraining(options: TrainOptions, promotion: PromotionOptions) -> RunHistory:
@@ -24,7 +30,8 @@ def check_retraining(options: TrainOptions, promotion: PromotionOptions) -> RunH
     required(options.target, "target")
     if options.warm_start:
         raise InputError("Option warm_start cannot be scheduled: each run has a new folder.")
-    comparing.check_gate(promotion, options)
+    check_held_out(options, options.validation)
+    gate.check_gate(promotion, options)
     out = required(options.out, "out")
     for data in filter(None, [options.data, options.validation]):
         check_apart(data, out)
@@ -47,9 +54,12 @@ class Retraining:
         promotion: PromotionOptions,
         monitor: Monitor,
         dashboard: bool = False,
+        deployed: TrainOptions | None = None,
     ) -> None:
+        """`deployed` are the options of the deployment that the run belongs to."""
         self._options, self._promotion, self._monitor = options, promotion, monitor
-        self._dashboard = dashboard
+        self._dashboard, self._deployed = dashboard, deployed
+        self._changes: Changes | None = None  # since the current model
         self._history = check_retraining(options, promotion)
         self._stack, self._work = ExitStack(), ExitStack()
         self._reused = False
@@ -85,21 +95,26 @@ class Retraining:
                 yield "compare", self._compare
                 if self._reused:
                     break
-            if name == "publish":
-                self._add_findings()
-            yield name, stage
+            yield name, partial(self._evaluate, stage) if name == "evaluate" else stage
         yield "promote", self._promote
 
     def _summary(self, name: str | None) -> Summary | None:
         return None if name is None else read_summary(self._history.location(name))
 
+    @redacting()
     def _compare(self) -> None:
+        _, prepared = self._training.prepared
+        if self._options.holdout is not None and prepared.validation is not None:
+            self._sources["held_out"] = f"{prepared.validation.profile.checksum:x}"
         # The newest run is not the current one if it was rejected, or killed before the gate.
         said = None
         for name in filter(None, dict.fromkeys([self._current, self._history.newest(True)])):
             old = read_summary(self._history.location(name))
             reasons = comparing.reasons_to_train(old, self._training.origin, self._sources)
             if not reasons:
+                if self._current not in (None, name):
+                    importance = read_file(self._history.location(name), IMPORTANCE)
+                    self._changes = self._since(str(self._current), old, importance)
                 self._work.close()
                 self._history.remove(self._name)
                 self._name, self._reused = name, True
@@ -108,42 +123,92 @@ class Retraining:
             said = said or f"Since {name}, {'; '.join(reasons)}."
         self._monitor.note(f"{said or 'This is the first run.'} Training into {self.folder}")
 
-    def _add_findings(self) -> None:
-        run, previous = self._training.run, self._current or self._history.newest(finished=True)
-        run.summary["sources"] = self._sources
-        if previous is not None:
-            old = self._history.location(previous)
-            before = read_summary(old)
-            if warning := comparing.changed_classes(before, run.summary):
+    @redacting()
+    def _evaluate(self, stage: Callable[[], None]) -> None:
+        """The report is written next, so it gets the gate's figures while the workers are there."""
+        stage()
+        (_, prepared), run = self._training.prepared, self._training.run
+        summary = run.summary
+        summary["sources"] = self._sources
+        summary["training_sample"] = gate.row_sample(prepared.training.profile, prepared.twins)
+        if previous := self._current or self._history.newest(finished=True):
+            old = read_summary(self._history.location(previous))
+            if warning := comparing.changed_classes(old, summary):
                 self._monitor.warn(warning)
-                run.summary["warnings"].append(warning)
-            run.summary["changes"] = comparing.changes(
-                previous,
-                before,
-                read_file(old, IMPORTANCE),
-                run.summary,
-                run.importance,
-            )
-        if cause := self._rejection(run.summary, Monitor()):
-            run.summary["warnings"].append(
-                f"When it was trained, the quality gate rejected this run: {cause}."
-            )
+                summary["warnings"].append(warning)
+            summary["changes"] = self._since(previous, summary, run.importance)
+            self._changes = summary["changes"] if self._current else None
+        verdict, cause = self._decision(summary)
+        if verdict == "Rejected":
+            rejected = f"When it was trained, the quality gate rejected this run: {cause}."
+            summary["warnings"].insert(0, f"{rejected} {self._rows}".strip())
 
-    def _rejection(self, summary: Summary, monitor: Monitor) -> str | None:
-        return comparing.rejection(self._promotion, summary, self._summary(self._current), monitor)
+    def _since(self, name: str, new: Summary, importance: pd.DataFrame) -> Changes:
+        location = self._history.location(name)
+        old, old_importance = read_summary(location), read_file(location, IMPORTANCE)
+        rescored = self._rescored(location, old, new)
+        return comparing.changes(name, old, old_importance, new, importance, rescored)
+
+    def _rescored(self, location: str, old: Summary, new: Summary) -> FitFigures | str:
+        """The old model's fit on this run's validation rows, or why it has none that counts."""
+        pool, prepared = self._training.prepared
+        if prepared.validation is None:
+            return "this run has no validation rows"
+        if not comparing.predict_the_same(old, new):
+            return "the earlier model has another target or task"
+        try:
+            rows = prepared.validation.counted
+            fit, sketch = rescore(pool, rows, prepared.budget, load_forest(location))
+        except InputError as error:
+            log.warning("The earlier model cannot score the validation rows.", exc_info=True)
+            return f"the earlier model cannot score this run's ({redacted(str(error))})"
+        if gate.has_trained_on(old, new, sketch):
+            return "the earlier model has trained on this run's validation rows"
+        return fit
+
+    def _decision(self, summary: Summary) -> tuple[Verdict, str | None]:
+        promote, current = self._promotion.promote, self._summary(self._current)
+        if promote == "force":
+            return "Completed", None
+        if promote == "never":
+            return "Unpromoted", "promote = never"
+        if cause := gate.foreign_target(summary, self._options, self._deployed, current):
+            return "Unpromoted", f"{cause}; set promote = force if that is meant"
+        cause = gate.rejection(self._promotion, summary, current, self._changes)
+        return "Rejected" if cause else "Completed", cause
+
+    @property
+    def _rows(self) -> str:
+        """Which rows max_error_increase looks at."""
+        if self._changes is None or self._promotion.max_error_increase is None:
+            return ""
+        return self._changes["fit_rows"]
 
     def _promote(self) -> None:
         self._work.close()
-        name, current = self._name, self._current
-        if name == current:
+        if self._name == self._current:
             self.verdict = "Unchanged"
-            self.message = f"Data and options are unchanged. The current model stays {name}."
-        elif cause := self._rejection(read_summary(self.folder), self._monitor):
-            stays = f"The current model stays {current}." if current else "There is no model yet."
-            self.verdict, self.message = "Rejected", f"{name} is rejected: {cause}. {stays}"
+            self.message = f"Data and options are unchanged. The current model stays {self._name}."
         else:
-            self._history.promote(name)
-            self.verdict, self.message = "Completed", f"The current model is now {name}."
+            self.verdict, cause = self._decision(read_summary(self.folder))
+            if self.verdict == "Completed":
+                self._history.promote(self._name)
+            self.message = self._outcome(cause)
         (self._monitor.warn if self.verdict == "Rejected" else self._monitor.note)(self.message)
         if (count := self._promotion.keep_runs) and (removed := self._history.keep(count)):
             self._monitor.note(f"Removed {', '.join(removed)} (keep_runs = {count}).")
+
+    def _outcome(self, cause: str | None) -> str:
+        name, current, measure = self._name, self._current, self._promotion.gate_measure
+        stays = f"The current model stays {current}." if current else "There is no model yet."
+        if self.verdict == "Unpromoted":
+            return f"{name} is not promoted: {cause}. {stays}"
+        if self.verdict == "Rejected":
+            return " ".join(filter(None, [f"{name} is rejected: {cause}.", self._rows, stays]))
+        promoted = f"The current model is now {name}."
+        if self._changes and (pair := self._changes["fit"].get(measure)):
+            figures = f"Its {measure} is {pair[1]:.6g}, against {pair[0]:.6g} for {current}."
+            return f"{promoted} {figures} {self._changes['fit_rows']}"
+        if self._rows and self._promotion.promote != "force":
+            self._monitor.warn(f"max_error_increase does not apply. {self._rows}")
+        return promoted

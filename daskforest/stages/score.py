@@ -12,7 +12,7 @@ from typing import IO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from daskforest.binning.blocks import Block, bin_streams, join_blocks
+from daskforest.binning.blocks import Block, bin_streams, joined_with_tables
 from daskforest.binning.schema import Schema
 from daskforest.binning.used_rows import UsedRows
 from daskforest.cluster.pool import Local, Pool
@@ -32,7 +32,6 @@ from daskforest.stages.shared.tables import PartitionedTable, Piece
 from daskforest.stages.shared.trees import HeldTrees, SharedTrees
 
 _PARTITIONS_A_THREAD = 4
-_COPIED_BYTES = 32 << 20  # of ids that wait for one block's predictions
 _OPEN = "open"
 
 
@@ -61,7 +60,7 @@ class Scoring:
             streams = [coalesced((b.table for b in s), self.rows.batch_rows) for s in batches]
             yield from bin_streams(streams, self.schema, 0, partition.rows)
         elif partition.index in self.checksums:
-            yield from self.rows.binned(*piece, self.schema, self.checksums[partition.index])
+            yield from self.rows.binned_again(*piece, self.schema, self.checksums[partition.index])
 
 
 @dataclass
@@ -174,7 +173,9 @@ def _write(piece: Piece, trees: HeldTrees, scoring: Scoring, file: IO[bytes]) ->
     schema, scored = pa.schema([*copied, *scoring.fields]), Scored()
     plain = [field.name for field in schema if not pa.types.is_floating(field.type)]
     with pq.ParquetWriter(file, schema, use_dictionary=plain) as writer:
-        for ids, block in _blocks(piece, scoring, copied):
+        binned = scoring.binned(piece)
+        pairs = ((_in_one_type(t.select(copied.names), copied), block) for t, block in binned)
+        for ids, block in joined_with_tables(pairs, scoring.block_rows):
             added = [array for output in scoring.outputs for array in output.columns(block, trees)]
             writer.write_table(pa.table([*ids.columns, *added], schema=schema))
             scored.rows += len(block)
@@ -182,22 +183,6 @@ def _write(piece: Piece, trees: HeldTrees, scoring: Scoring, file: IO[bytes]) ->
         if not scored.rows:
             writer.write_table(schema.empty_table())
     return scored
-
-
-def _blocks(piece: Piece, scoring: Scoring, copied: pa.Schema) -> Iterator[tuple[pa.Table, Block]]:
-    """Every block decodes every tree, so blocks are made as large as memory allows."""
-    tables: list[pa.Table] = []
-    blocks: list[Block] = []
-    rows = size = 0
-    for table, block in scoring.binned(piece):
-        if rows and (rows + len(block) > scoring.block_rows or size > _COPIED_BYTES):
-            yield pa.concat_tables(tables), join_blocks(blocks)
-            tables, blocks, rows, size = [], [], 0, 0
-        tables.append(_in_one_type(table.select(copied.names), copied))
-        blocks.append(block)
-        rows, size = rows + len(block), size + tables[-1].nbytes
-    if rows:
-        yield pa.concat_tables(tables), join_blocks(blocks)
 
 
 def _in_one_type(table: pa.Table, schema: pa.Schema) -> pa.Table:

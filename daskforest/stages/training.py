@@ -30,13 +30,24 @@ from daskforest.stages.shared.tables import is_partitioned
 from daskforest.urls import redacting
 
 
+def check_held_out(options: TrainOptions, validation: object) -> None:
+    if isinstance(options.holdout, str) and options.time is None:
+        raise InputError(
+            f"Option holdout = {options.holdout!r} is a span, so it needs option time. Name the "
+            "column of dates there, or give a share, as 0.2."
+        )
+    if options.holdout is not None and validation is not None:
+        raise InputError("Options holdout and validation exclude each other: set one of them.")
+
+
 @redacting()
-def check_before_work(options: TrainOptions) -> None:
+def check_before_work(options: TrainOptions, validation: object = None) -> None:
     """The faults that show without a cluster."""
     required(options.target, "target")
     for location in (options.data, options.validation):
         if location is not None:
             list_files(location)
+    check_held_out(options, options.validation if validation is None else validation)
     if options.warm_start and (options.ccp_alpha == "auto" or options.out is None):
         raise InputError(
             "Option warm_start needs the folder of a finished run as out, and cannot go with "
@@ -75,12 +86,12 @@ class Training:
     @redacting()
     def __enter__(self) -> Self:
         options = self._options
-        check_before_work(options)
-        unbagged = bag_scheme(options).leaves_rows_out
-        if options.ccp_alpha == "auto" and not unbagged and self._validation is None:
+        check_before_work(options, self._validation)
+        unseen = bag_scheme(options).leaves_rows_out or options.holdout is not None
+        if options.ccp_alpha == "auto" and not unseen and self._validation is None:
             raise InputError(
                 "Option ccp_alpha = auto needs rows that the trees do not see. "
-                "Pass --validation, or lower max_samples."
+                "Pass --holdout or --validation, or lower max_samples."
             )
         if options.out is not None:
             folder = RunFolder(options.out, options.overwrite or options.warm_start)
@@ -105,6 +116,11 @@ class Training:
     def origin(self) -> Origin:
         """Known after `prepare`."""
         return self._setup.origin(self._prepared.training)
+
+    @property
+    def prepared(self) -> tuple[Pool, Prepared]:
+        """The workers and their rows, from `prepare` until `publish`."""
+        return self._pool, self._prepared
 
     def _timed(self, name: str, method: Callable[[], None]) -> Callable[[], None]:
         @redacting()
@@ -134,8 +150,6 @@ class Training:
         self._prepared, self._setup = prepare(
             self._pool, self._data, self._validation, self._options, self._monitor
         )
-        if self._prepared.validation is not None:
-            self._findings["validation_rows"] = self._prepared.budget.validation_rows
 
     def _grow(self) -> None:
         checkpoint, total, monitor = None, self._options.n_estimators, self._monitor

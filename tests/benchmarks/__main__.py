@@ -8,14 +8,14 @@ from pathlib import Path
 
 import psutil
 
-from tests.benchmarks import memory, speed, tables, traffic
+from tests.benchmarks import figures, memory, speed, tables, traffic
 from tests.benchmarks.measure import train
 
 SUITES = {
     suite.__name__: suite
     for suite in (
         *(speed.onedal, speed.others, speed.shapes, speed.startup, speed.accuracy),
-        *(memory.rows, memory.hard, traffic.traffic),
+        *(memory.rows, memory.hard, traffic.traffic, figures.figures, figures.figures_out_of_core),
     )
 }
 
@@ -23,6 +23,7 @@ SUITES = {
 def warm_kernels(scratch):
     for kind in ("dense", "regress"):
         options = ["--n-estimators", 2, "--local-rows", 1000, "--extra-importance", "rba"]
+        options += ["--group", "x27", "--extra-importance", "significance"]
         train(tables.synthetic(scratch, kind, 5000), scratch / "run", *options)
 
 
@@ -30,7 +31,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=", ".join(SUITES))
     parser.add_argument("--scale", type=float, default=1.0, help="shrink the tables, for a trial")
-    parser.add_argument("--repeats", type=int, default=1, help="turns of onedal and shapes")
+    parser.add_argument(
+        "--repeats", type=int, default=1, help="turns of onedal, shapes and figures"
+    )
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(SUITES):
         parser.error(f"no such suite: {', '.join(sorted(unknown))}")
@@ -39,7 +42,7 @@ def main():
     with tempfile.TemporaryDirectory(prefix="daskforest-bench-") as folder:
         warm_kernels(Path(folder))
         for name in arguments.suites or SUITES:
-            turns = [arguments.repeats] * (name in ("onedal", "shapes"))
+            turns = [arguments.repeats] if name in ("onedal", "shapes", "figures") else []
             SUITES[name](Path(folder), arguments.scale, *turns)
 
 

@@ -14,7 +14,7 @@ LARGE_FOREST = 320
 BYTES_A_ROW = 170  # Parquet, binned scratch files and scored output
 
 
-def _figures(*results):
+def peaks(*results):
     """Peak memory, and how often a step was repeated for a lost worker."""
     return (
         f"{max(result.worker_mb for result in results):.0f}",
@@ -44,7 +44,7 @@ def rows(scratch, scale):
             f"{training.seconds:.1f}",
             f"{training.seconds / count * 1e8:.0f}",
             f"{scoring.seconds:.1f}",
-            *_figures(training, scoring),
+            *peaks(training, scoring),
         )
 
 
@@ -96,4 +96,4 @@ def hard(scratch, scale):
         scoring = score(run, data, scratch / "scored", *SMALL_WORKERS)
         shutil.rmtree(data)
         size = (run / "model.forest").stat().st_size / 1e6
-        row(f"{name}: {count:,} rows, {trees} trees", f"{size:,.0f}", *_figures(training, scoring))
+        row(f"{name}: {count:,} rows, {trees} trees", f"{size:,.0f}", *peaks(training, scoring))

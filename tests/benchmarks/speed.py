@@ -75,18 +75,18 @@ def onedal(scratch, scale, repeats):
                 scoring.append((result.seconds, found["scoring_seconds"]))
         row(
             work.name,
-            *_times(*training),
+            *times(*training),
             *(work.metric, f"{our_quality(run, work):.4f}", f"{found['quality']:.4f}"),
             *(f"{result.total_mb:,.0f}" for result in (ours, theirs)),
         )
         if scored:
-            row("scoring dense", *_times(*scoring), "", "", "", f"{result.total_mb:,.0f}", "")
+            row("scoring dense", *times(*scoring), "", "", "", f"{result.total_mb:,.0f}", "")
 
 
-def _times(*pairs):
+def times(*pairs):
     """The medians of both sides of some turns, and of their ratios, with the range of those."""
     ratios = [second / first for first, second in pairs]
-    spread = f" ({min(ratios):.2f} to {max(ratios):.2f})" * (len(pairs) > 1)
+    spread = f" ({min(ratios):.2f} to {max(ratios):.2f})" if len(pairs) > 1 else ""
     medians = (f"{statistics.median(side):.1f}" for side in zip(*pairs, strict=True))
     return *medians, f"{statistics.median(ratios):.2f}×{spread}"
 
@@ -107,7 +107,7 @@ def others(scratch, scale):
                 continue
             theirs, found = peer(name, FEW_TREES, work)
             figures = (f"{found['quality']:.4f}", f"{theirs.total_mb:,.0f}")
-            row(work.name, name, FEW_TREES, *_times((ours.seconds, found["seconds"]))[1:], *figures)
+            row(work.name, name, FEW_TREES, *times((ours.seconds, found["seconds"]))[1:], *figures)
 
 
 def shapes(scratch, scale, repeats):
@@ -140,7 +140,7 @@ def shapes(scratch, scale, repeats):
     turns = [{name: timed(*case) for name, case in cases.items()} for _ in range(repeats)]
     for name in cases:
         pairs = [(turn["2 workers, 4 files"][0], turn[name][0]) for turn in turns]
-        row(name, *_times(*pairs)[1:], *{turn[name][1] for turn in turns})
+        row(name, *times(*pairs)[1:], *{turn[name][1] for turn in turns})
 
 
 def startup(scratch, scale):

@@ -47,7 +47,7 @@ def _parameters(name, function):
 def _python():
     yield from (f"python {name}" for name in dir(daskforest) if getattr(daskforest, name))
     yield f"python InputError is a ValueError: {issubclass(daskforest.InputError, ValueError)}"
-    for name in ("train", "load", "ForestClassifier", "ForestRegressor"):
+    for name in ("train", "evaluate", "load", "ForestClassifier", "ForestRegressor"):
         yield from _parameters(name, getattr(daskforest, name))
     frame = make_table(30)
     run = daskforest.train(frame, "y", n_estimators=1)
@@ -85,7 +85,7 @@ def _commands():
 
 def _outputs(folder, classes):
     frame, task = make_table(60, classes), "classes" if classes else "numbers"
-    options = {"extra_importance": ["permutation", "rba"], "oob_predictions": True}
+    options = {"extra_importance": ["permutation", "rba", "significance"], "oob_predictions": True}
     out = folder / task
     run = daskforest.train(frame, "y", n_estimators=2, validation=frame, out=out, **options)
     yield from (f"summary {key}" for key in SUMMARY.split() if key in run.summary)
@@ -93,6 +93,8 @@ def _outputs(folder, classes):
         yield f"file {path.name}"
         if read := {".csv": pd.read_csv, ".parquet": pd.read_parquet}.get(path.suffix):
             yield from (f"column of {path.name} for {task}: {name}" for name in read(path))
+    compared = daskforest.evaluate([run, run], frame)
+    yield from (f"column of evaluation.csv for {task}: {name}" for name in compared)
     for place, output in enumerate(onnx_model(run.forest).graph.output):
         yield f"onnx output {place} for {task}: {output.name}"
 

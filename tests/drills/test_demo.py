@@ -34,17 +34,17 @@ def test_it_prints_the_report_and_no_noise(demo, folder):
     assert not re.search("Traceback|Error|Exception|Warning", demo.stderr), demo.stderr
     assert demo.stderr.splitlines()[-1].startswith("The run is in")
     summary = json.loads((folder / "runs/demo/summary.json").read_text(encoding="utf-8"))
-    assert summary["rows_used"] == 327_346
+    assert summary["rows_used"] + summary["validation_rows"] == 327_346
     assert min(summary["splits"].values()) > 0
-    assert summary["oob"]["auc"] > 0.748
+    assert summary["validation"]["auc"] > 0.68
 
 
 def test_the_readme_shows_its_figures(demo):
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
     shown = re.search(r"```text\n(.*?)```", readme, re.DOTALL)[1].splitlines()
     printed = [line.split() for line in demo.stdout.splitlines()]
-    assert len(shown) == 4
-    assert [line for line in shown if line.split() not in printed] == []
+    assert len(shown) > 4
+    assert [line for line in shown if line.split() not in [*printed, []]] == []
 
 
 def test_a_later_server_shows_the_run(demo):

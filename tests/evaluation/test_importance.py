@@ -34,25 +34,6 @@ def test_unbiased_ranks_signal_above_noise_of_any_cardinality():
     assert table.loc["b", "GiniOOB"] < table.loc["binary", "GiniOOB"]
 
 
-def test_with_rare_events_the_report_names_the_leaf_size_that_removes_the_bias(cli, tmp_path):
-    random, rows = np.random.default_rng(0), 20_000
-    frame = pd.DataFrame(random.normal(size=(rows, 2)), columns=["b", "normal"])
-    frame[["a", "binary"]] = random.integers(2, size=(rows, 2))
-    frame["y"] = random.random(rows) < 1 / (1 + np.exp(3.5 - 0.8 * frame["a"] - 0.5 * frame["b"]))
-    size = int(np.ceil(1 / frame["y"].mean()))
-    small, large = (
-        daskforest.train(frame, "y", min_samples_leaf=leaf, out=tmp_path / name, n_estimators=40)
-        for name, leaf in {"small": 1, "large": size}.items()
-    )
-    before, after = (run.importance.set_index("Variable")["Unbiased"] for run in (small, large))
-    assert before["normal"] < -after["b"]
-    assert after[["a", "b"]].min() > 3 * after[["binary", "normal"]].abs().max()
-    advice = f"Check the ranking with min_samples_leaf = {size}."
-    assert advice in cli("report", tmp_path / "small").out
-    assert advice in (tmp_path / "small" / "report.html").read_text(encoding="utf-8")
-    assert "Check the ranking" not in cli("report", tmp_path / "large").out
-
-
 @pytest.fixture(scope="module")
 def correlated():
     """y = x1 + x2 + 2 x3 + x5 + x6 + 2 x7, where x5 to x8 are correlated at 0.9."""

@@ -39,14 +39,14 @@ def aggregate(case, labels, node_losses):
             sizes = np.where(in_bag, *(tree[f"n_{name}"].iloc[0] for name in sets))
             by_tree.append(by_use(index, feature[feature != LEAF], sums, sizes))
         found.append(joined_uses(statistic.columns, by_tree))
-    ours = forest_importance(tree_importance(names, trees, found))
+    ours = forest_importance(tree_importance(names, trees, found).assign(Unbiased=np.nan))
     return ours.set_index("Variable")[expected.columns], expected
 
 
 def churn(share_of):
     def node_losses(tree, sets):
         counts = [[tree[f"n_{s}"] - tree[f"n_true_{s}"], tree[f"n_true_{s}"]] for s in sets]
-        share, losses = share_of(tree), np.empty((len(tree), 2, 3))
+        share, losses = share_of(tree), np.empty((len(tree), 2, 2))
         tally = np.array(counts, float).transpose(2, 0, 1)
         class_losses(tally, np.column_stack([1 - share, share]), losses)
         return losses
@@ -56,7 +56,7 @@ def churn(share_of):
 
 @pytest.mark.parametrize(("counts", "snm"), [((50, 40, 30), 25 / 6), ((40, 40, 40), 0)])
 def test_the_sum_of_negative_margins(counts, snm):
-    losses = np.empty((1, 1, 3))
+    losses = np.empty((1, 1, 2))
     class_losses(np.array([[counts]], float), np.array([counts]) / sum(counts), losses)
     assert losses[0, 0, 1] == pytest.approx(snm, abs=1e-12)
 
@@ -76,7 +76,7 @@ def test_churn_from_the_predictions_that_sas_stored():
 
 def test_days_from_node_losses():
     def node_losses(tree, sets):
-        losses = [[tree[f"sse_{s}"], tree[f"sae_{s}"], np.zeros(len(tree))] for s in sets]
+        losses = [[tree[f"sse_{s}"], tree[f"sae_{s}"]] for s in sets]
         return np.array(losses).transpose(2, 0, 1)
 
     assert_same_table(*aggregate("days_regression", None, node_losses), 1e-8)

@@ -46,7 +46,7 @@ def test_the_server_has_a_task_for_each_stage_and_the_importance_table(api, as_f
     assert flow["state_type"] == "COMPLETED"
     until(lambda: len(api.tasks(flow)) >= 5, "the tasks' records")
     assert api.tasks(flow) == ["connect", "prepare", "grow", "evaluate", "publish"]
-    _chart, shown, _ = api.artifacts(flow)["importance"]["data"].split("\n\n")
+    _chart, shown, *_ = api.artifacts(flow)["importance"]["data"].split("\n\n")
     rows = [line.strip("| ").split(" | ") for line in shown.replace("\\", "").split("\n")]
     importance = pd.read_csv("run/importance.csv")
     assert rows[0] == list(importance)[:6]
@@ -63,6 +63,15 @@ def test_a_fault_in_a_flow_is_one_message(api, as_flow, table, tmp_path):
     assert done.stderr.splitlines()[-1].startswith(f"Error: {tmp_path}/other.parquet has no column")
     [flow] = api.listed("flow_runs", flow_runs={"name": {"like_": "score other.parquet"}})
     assert flow["state_type"] == "FAILED"
+
+
+def test_an_evaluation_is_a_flow_with_its_table(api, as_flow, table):
+    daskforest.train(table, "y", n_estimators=1, out="run")
+    done = as_flow("evaluate", "run", "--data", "data.parquet", "--by", "flag")
+    assert done.returncode == 0, done.stderr
+    assert "All rows" in done.stdout
+    [flow] = api.listed("flow_runs", flows={"name": {"any_": ["daskforest-evaluate"]}})
+    assert "| run | All rows | 300 |" in api.artifacts(flow)["evaluation"]["data"]
 
 
 def test_training_goes_on_without_a_server_that_does_not_answer(cli, absent, scheduler, table):

@@ -9,7 +9,7 @@ from daskforest.runs.reading import read_summary
 from tests.flows.prefect_api import write_config
 from tests.helpers import ROOT, make_table
 
-SMALL = ["--n-estimators", 2, "--data", ROOT / "data/flights/month=1"]
+SMALL = ["--n-estimators", 2, "--data", ROOT / "data/flights/month=1", "--holdout", "1 week"]
 
 
 @pytest.mark.parametrize("name", ["cluster", "scheduled", "out-of-core"])
@@ -20,7 +20,8 @@ def test_each_example_trains(cli, scheduler, tmp_path, name):
     assert done.status == 0, done.err
     summary = read_summary(tmp_path / "run")
     # The flights of January that arrived.
-    assert (summary["rows_used"], summary["trees"]) == (26_398, 2)
+    assert (summary["rows_used"] + summary["validation_rows"], summary["trees"]) == (26_398, 2)
+    assert summary["holdout"] == {"by": "time", "first": "2013-01-25", "last": "2013-01-31"}
 
 
 def test_the_work_pool_file_has_the_deployments_of_the_scheduled_example():
@@ -48,6 +49,7 @@ def test_the_work_pool_file_has_the_deployments_of_the_scheduled_example():
         ({"score_data": "new"}, "go together"),
         ({"warm_start": True}, "cannot be scheduled"),
         ({"max_error": 0.1, "max_samples": 1}, "needs rows that the trees do not see"),
+        ({"holdout": "30 days"}, "needs option time"),
         ({"name": "a/b"}, "Option name"),
         ({"data": "memory://ann:hunter2@bucket/a"}, "holds credentials"),
         ({"score_data": "memory://bucket/a?token=hunter2", "score_out": "b"}, "holds credentials"),

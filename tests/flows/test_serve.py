@@ -19,11 +19,12 @@ ODD = r"<img src=x> a|b *c* $\d$ [e](f) 日本"
 
 @pytest.fixture(scope="module")
 def served(api, scheduler, tmp_path_factory):
-    """The scheduled example on a small table: a good run, its scoring, and a rejected run."""
+    """The scheduled example on a small table: a good run, its scoring, and two custom runs."""
     folder = tmp_path_factory.mktemp("serve")
     data, out = folder / "data.parquet", folder / "out"
     table = make_table().assign(delayed=lambda t: t.pop("x") > 0).drop(columns="y")
     table[ODD] = make_table()["x"]
+    table["date"] = pd.date_range("2030-01-01", periods=len(table))
     table.to_parquet(data)
     pd.concat([table, table.assign(delayed=~table["delayed"])]).to_parquet(folder / "noise.parquet")
     flags = ["--data", data, "--out", out, "--score-data", data, "--score-out", folder / "scored"]
@@ -37,7 +38,10 @@ def served(api, scheduler, tmp_path_factory):
         # The third run queues behind the two of --now, so that `serve` never idles.
         until(lambda: api.runs(scoring, waiting=True) or api.runs(scoring), "scoring to be due")
         rejected = api.ended(api.start(training, options={"data": str(folder / "noise.parquet")}))
-        [good, _], [scored] = api.runs(training), api.runs(scoring)
+        foreign = api.ended(
+            api.start(training, options={"target": "flag"}, promotion={"max_error": 1})
+        )
+        [good, *_], [scored] = api.runs(training), api.runs(scoring)
         until(lambda: "promote" in api.tasks(rejected), "the last task")
         status = serve.interrupt()
     return SimpleNamespace(**locals())
@@ -80,6 +84,23 @@ def test_a_rejected_run_shows_plainly_and_the_model_stays(api, served):
     assert "above max_error = 0.3" in state["message"]
     assert read_summary(served.out)["rows_used"] == 300
     assert "| Rows used | 300 | 600 | 300 |" in api.artifacts(served.rejected)["changes"]["data"]
+
+
+def test_the_gates_figures_are_those_of_the_changes_artifact(api, served):
+    error = re.search(r"is (\S+), above", served.rejected["state"]["message"])[1]
+    changes = api.artifacts(served.rejected)["changes"]["data"].replace("\\", "")
+    assert f"| {float(error):.6f} |" in changes
+    assert "Both models are scored on the same 60 validation rows." in changes
+
+
+def test_a_custom_run_of_another_target_leaves_the_model_in_service(served):
+    state = served.foreign["state"]
+    assert (state["type"], state["name"]) == ("COMPLETED", "Unpromoted")
+    assert 'its target is "flag", and the deployment\'s is "delayed"' in state["message"]
+    assert read_summary(served.out)["target"] == "delayed"
+    form = served.training["parameter_openapi_schema"]["definitions"]
+    assert {"group", "time", "holdout"} < form["TrainOptions"]["properties"].keys()
+    assert "promote" in form["PromotionOptions"]["properties"]
 
 
 def test_users_text_stays_text_in_the_browser(api, served):

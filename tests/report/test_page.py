@@ -67,7 +67,7 @@ def test_two_classes_in_a_notebook(browser, tmp_path):
     notebook.write_text(f"<meta charset=utf-8>{run._repr_html_()}", encoding="utf-8")
     with opened(browser, notebook) as page:
         assert page.evaluate("window.origin") == "null"
-        assert f"AUC{run.summary['oob']['auc']:.3f}" in page.text_content(".cards")
+        assert f"AUC{run.summary['validation']['auc']:.3f}" in page.text_content(".cards")
         for title in ("ROC curve", "Cumulative lift", "Calibration", "Log loss"):
             legend = chart(page, title).locator(".legendtext").all_text_contents()
             assert {"Out of bag", "Validation"} < set(legend)
@@ -210,3 +210,30 @@ def test_the_page_is_built_without_importing_plotly(tmp_path):
     done = run_python("-c", script, tmp_path)
     assert done.stdout.split() == ["False"], done.stderr
     assert b"plotly.js v" in (tmp_path / "report.html").read_bytes()
+
+
+def test_the_headline_names_its_rows_and_the_gravest_warning_comes_first(browser, tmp_path):
+    frame = make_table(600).assign(day=pd.date_range("2030-01-01", periods=600))
+    frame = frame.assign(y=frame["y"].sample(frac=1, random_state=0).to_numpy())
+    daskforest.train(frame, "y", n_estimators=20, time="day", holdout="100 days", out=tmp_path)
+    with opened(browser, tmp_path / "report.html") as page:
+        assert page.text_content("#headline-rows") == (
+            'The leading figures are of 100 held-out rows: the latest, with "day" from 2031-05-16 '
+            "00:00:00 to 2031-08-23 00:00:00. The model has not learnt from them."
+        )
+        first, *others = page.locator("#headline #warnings li").all_text_contents()
+        assert "no better than the baseline" in first
+        assert any("constant" in text for text in others)
+
+
+def test_the_page_of_an_evaluation(browser, tmp_path, awkward_names):
+    frame = make_table(600).assign(part=np.resize(awkward_names, 600))
+    folders = [tmp_path / name for name in ("<b>few", "many")]
+    for trees, out in zip((1, 30), folders, strict=True):
+        daskforest.train(frame[:300], "y", n_estimators=trees, out=out, drop="part")
+    daskforest.evaluate(folders, frame[300:], "part", out=tmp_path / "out")
+    with opened(browser, tmp_path / "out" / "report.html") as page:
+        assert f"{folders[1]} is better than {folders[0]}" in page.text_content(".lead")
+        assert column(page, "segments-table", 2)[::2] == sorted(awkward_names)
+        assert chart(page, "AUC").locator(".xtick").count() == len(awkward_names)
+        assert page.evaluate("window.ran") is None

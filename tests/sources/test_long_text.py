@@ -71,7 +71,7 @@ def test_batches_are_cut_by_bytes(notes, texts, tmp_path, monkeypatch):
 def test_long_ids_are_written_in_several_blocks(fit, score, notes, tmp_path, monkeypatch):
     monkeypatch.setattr(parquet, "BATCH_BYTES", 1_000_000)
     monkeypatch.setattr(partitions, "BATCH_BYTES", 1)
-    monkeypatch.setattr("daskforest.stages.score._COPIED_BYTES", 1)
+    monkeypatch.setattr("daskforest.binning.blocks._COPIED_BYTES", 1)
     notes.to_parquet(tmp_path / "notes.parquet")
     run = fit(tmp_path / "notes.parquet", id=["key"], oob_predictions=True)
     found, _ = score(run, tmp_path / "notes.parquet")

@@ -2,19 +2,25 @@
 
 import json
 import math
+import shutil
 
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import brier_score_loss
 
 import daskforest
+from daskforest.cluster.threads import thread_pool
 from daskforest.config import split_schedule
 from daskforest.monitor import Monitor
-from daskforest.runs.comparing import moved_inputs, rejection
+from daskforest.runs.comparing import changes, moved_inputs
 from daskforest.runs.folder import BusyError
+from daskforest.runs.gate import rejection
 from daskforest.runs.history import RunHistory
 from daskforest.runs.reading import read_summary
 from daskforest.stages.retraining import Retraining
+from tests.compatibility.pins import FORMAT_1, INPUTS, ROWS
+from tests.designs import design
 from tests.helpers import make_table
 
 
@@ -48,11 +54,15 @@ def data(tmp_path):
 
 
 @pytest.fixture
-def night(data, out, scheduler):
-    def run(stop_at=None, last_stage=None, **values):
-        usual = {"data": data, "target": "y", "out": out, "n_estimators": 4, "scheduler": scheduler}
+def night(data, out, monkeypatch):
+    # tests/flows has schedules on worker processes.
+    monkeypatch.setattr("daskforest.stages.training.connect", lambda *_: thread_pool(2, None))
+
+    def run(stop_at=None, last_stage=None, deployed=None, **values):
+        usual = {"data": data, "target": "y", "out": out, "n_estimators": 4}
         listener = Listener(stop_at)
-        with Retraining(*split_schedule(usual | values), listener) as retraining:
+        deployed = None if deployed is None else split_schedule(usual | deployed)[0]
+        with Retraining(*split_schedule(usual | values), listener, False, deployed) as retraining:
             retraining.done = []
             for name, stage in retraining.stages:
                 stage()
@@ -125,7 +135,7 @@ def test_a_worse_model_is_rejected_until_the_gate_allows_it(night, data, out):
     assert (out / "latest").read_text().strip() == good.name
     assert names(out) == [good.name, bad.name, "latest"]
     summary = read_summary(bad.folder)
-    assert "quality gate rejected" in summary["warnings"][-1]
+    assert "quality gate rejected" in summary["warnings"][0]
     assert summary["changes"]["importance"][0]["name"] == "x"
 
     again = night(**gate)
@@ -218,7 +228,13 @@ def test_only_run_folders_are_ever_removed(out):
 
 def fitted(oob, validation=None, target="y"):
     figures = [error and {"average_square_error": error} for error in (oob, validation)]
-    kind = {"target": target, "task": "regression", "classes": None}
+    kind = {
+        "target": target,
+        "task": "regression",
+        "classes": None,
+        "rows_used": 1,
+        "unbiased_formula": 2,
+    }
     return kind | {"oob": figures[0], "validation": figures[1]}
 
 
@@ -234,13 +250,15 @@ def fitted(oob, validation=None, target="y"):
         ({"max_error_increase": 0.25}, fitted(9), None, None),
         ({"max_error_increase": 0.25}, fitted(5), fitted(4), None),
         ({"max_error_increase": 0.25}, fitted(5.1), fitted(4), "rose from 4 to 5.1"),
-        ({"max_error_increase": 0}, fitted(5, 1), fitted(4), "out of bag rose"),
+        ({"max_error_increase": 0}, fitted(5, 1), fitted(4), "rose from 4 to 5"),
         ({"max_error_increase": 0}, fitted(5, 1), fitted(4, 2), None),
         ({"max_error_increase": 0}, fitted(5), fitted(4, target="other"), None),
     ],
 )
 def test_the_gate(gate, new, current, cause):
-    found = rejection(split_schedule(gate)[1], new, current, Monitor())
+    empty = pd.DataFrame({"Unbiased": []})
+    since = current and changes("old", current, empty, new, empty, "there are none")
+    found = rejection(split_schedule(gate)[1], new, current, since)
     assert found is None if cause is None else cause in found
 
 
@@ -252,8 +270,149 @@ def test_inputs_move_when_they_leave_the_noise():
     # Standard errors of 3 and 4 give the difference one of 5.
     before = table(still=(20, 3), fell=(20, 3), gone=(30, 1))
     now = table(still=(29, 4), fell=(9, 4), new=(40, 1))
-    assert json.loads(json.dumps(moved_inputs(before, now))) == [
+    assert json.loads(json.dumps(moved_inputs(before, now)[0])) == [
         {"name": "new", "before": 0, "now": 40},
         {"name": "gone", "before": 30, "now": 0},
         {"name": "fell", "before": 20, "now": 9},
     ]
+
+
+def months(count, seed=0):
+    """A table that grows by months of 30 days, of which the fifth is harder."""
+    random, month = np.random.default_rng(seed), np.arange(5000) // 1000
+    frame = pd.DataFrame(random.normal(size=(5000, 3)), columns=["p", "q", "r"])
+    frame["y"] = (
+        frame["p"] * frame["q"] + np.where(month == 4, 0.6, 0.1) * random.normal(size=5000) > 0
+    )
+    frame["day"] = pd.Timestamp("2030-01-01") + pd.to_timedelta(np.arange(5000) * 3 // 100, "D")
+    return frame[month < count]
+
+
+LATEST = {"time": "day", "drop": "day", "holdout": "30 days", "max_error_increase": 0.02}
+
+
+def test_in_a_harder_month_a_better_model_passes_and_one_of_shuffled_labels_does_not(
+    night, data, out, cli
+):
+    months(4).to_parquet(data)
+    first = night(**LATEST, n_estimators=5)
+    rows = months(5)
+    rows.to_parquet(data)
+    better = night(**LATEST, n_estimators=30, min_samples_leaf=5)
+    old, new = read_summary(first.folder), read_summary(better.folder)
+    assert (old["holdout"]["last"], new["holdout"]["last"]) == (
+        "2030-04-30 00:00:00",
+        "2030-05-30 00:00:00",
+    )
+    assert (
+        new["validation"]["average_square_error"] > 1.3 * old["validation"]["average_square_error"]
+    )
+    assert better.verdict == "Completed"
+
+    later = rows[4000:]
+    chances = (daskforest.load(run.folder).predict_proba(later)[:, 1] for run in (first, better))
+    errors = [brier_score_loss(later["y"], own) for own in chances]
+    assert new["changes"]["fit"]["average_square_error"] == pytest.approx(errors)
+    named = "Both models are scored on the same 1,000 validation rows."
+    assert f"is {errors[1]:.6g}, against {errors[0]:.6g} for {first.name}. {named}" in better.said
+    for shown in (cli("report", out).out, (out / better.name / "report.html").read_text("utf-8")):
+        assert named in shown and f"{errors[0]:.6f}" in shown
+
+    rows.loc[:3999, "y"] = rows["y"][:4000].sample(frac=1, random_state=0).to_numpy()
+    rows.to_parquet(data)
+    for _ in range(2):  # The second time, it is put to the gate without training.
+        bad = night(**LATEST, n_estimators=30, min_samples_leaf=5)
+        assert bad.verdict == "Rejected"
+        assert f"rose from {errors[1]:.6g} to" in bad.message and named in bad.message
+    assert "grow" not in bad.done
+
+
+def test_a_change_in_the_held_out_rows_alone_is_a_change(night, data):
+    rows = months(3)
+    rows.to_parquet(data)
+    night(**LATEST)
+    assert night(**LATEST).verdict == "Unchanged"
+    rows.assign(p=rows["p"].mask(rows.index == 2999, 9)).to_parquet(data)
+    assert "the held-out rows changed" in night(**LATEST).said
+
+
+BY_ROW = {"drop": "day", "holdout": 0.3}
+FALLBACKS = {
+    "a longer window": (LATEST, LATEST | {"holdout": "70 days"}, months(5), "has trained on"),
+    "no holdout before": ({"drop": "day"}, LATEST, months(4), "has trained on"),
+    "rows in a new order": (BY_ROW, BY_ROW, months(4)[::-1], "has trained on"),
+    "an input is gone": (LATEST, LATEST, months(5).drop(columns="r"), 'has no column "r"'),
+    "no validation rows": (LATEST, {"drop": "day"}, months(5), "has no validation rows"),
+    "rows are added": (BY_ROW, BY_ROW, months(5), None),
+    "all rows are new": (BY_ROW, BY_ROW, months(4, seed=1), None),
+    "a holdout of new rows": ({"drop": "day"}, LATEST, months(5), None),
+}
+
+
+@pytest.mark.parametrize("case", FALLBACKS)
+def test_when_the_gate_compares_recorded_errors_it_says_why(night, data, case):
+    before, now, rows, why = FALLBACKS[case]
+    months(4).to_parquet(data)
+    old = read_summary(night(**before).folder)
+    rows.to_parquet(data)
+    run = night(**now | {"max_error_increase": 9})
+    found = read_summary(run.folder)["changes"]
+    assert found["same_rows"] == (why is None)
+    if why:
+        assert why in found["fit_rows"] and found["fit_rows"] in run.message
+        kind = "validation" if "holdout" in before and "holdout" in now else "oob"
+        assert found["fit"]["auc"][0] == old[kind]["auc"]
+
+
+def test_a_schedule_of_the_last_release_goes_on(night, out):
+    shutil.copytree(FORMAT_1 / "growing", out / "2020-01-01T000000Z")
+    (out / "latest").write_text("2020-01-01T000000Z")
+    run = night(data=ROWS, target="two", features=INPUTS, holdout=0.2, max_error_increase=9)
+    found = read_summary(run.folder)["changes"]
+    assert (run.verdict, found["same_rows"]) == ("Completed", False)
+    # Its Unbiased column is of another formula.
+    assert (found["importance"], "importance_rule" in found) == ([], False)
+
+
+@pytest.mark.parametrize("custom", [{"target": "flag"}, {"task": "regression"}, {"data": "halves"}])
+def test_a_custom_run_of_another_target_or_task_neither_serves_nor_opens_the_gate(
+    night, data, out, custom
+):
+    good = make_table().assign(y=lambda table: 1 * (table["x"] > 0))
+    good.to_parquet(data)
+    if "data" in custom:
+        good.assign(y=good["y"] / 2).to_parquet(halves := data.with_stem("halves"))
+        custom = {"data": halves}
+    first = night(deployed={})
+    trial = night(deployed={}, **custom)
+    assert (trial.verdict, "promote = force" in trial.message) == ("Unpromoted", True)
+    good.assign(y=good["y"].sample(frac=1, random_state=0).to_numpy()).to_parquet(data)
+    assert night(deployed={}, max_error_increase=0.1).verdict == "Rejected"
+    assert RunHistory(str(out)).latest == first.name
+    forced = night(deployed={}, promote="force", **custom)
+    assert RunHistory(str(out)).latest == forced.name
+
+
+def test_a_deployment_may_change_its_own_target_and_a_custom_run_other_options(night):
+    night(deployed={})
+    assert night(deployed={}, max_depth=3, task="classification").verdict == "Completed"
+    run = night(deployed={"target": "flag"}, target="flag", max_error_increase=0)
+    assert (run.verdict, "max_error_increase does not apply" in run.said) == ("Completed", True)
+
+
+def test_promote_never_and_force(night, out):
+    assert night(promote="never").verdict == "Unpromoted"
+    assert RunHistory(str(out)).latest is None
+    assert night(max_error=0).verdict == "Rejected"
+    run = night(max_error=0, promote="force")
+    assert (RunHistory(str(out)).latest, "grow" in run.done) == (run.name, False)
+
+
+def test_with_significance_only_a_real_move_is_reported(night, data):
+    options, moves = {"extra_importance": "significance", "n_estimators": 60}, []
+    for seed in range(5):
+        rows = design(seed, 3000, numeric=True, noise=4)
+        rows.assign(y=rows["y"] + rows["noise0"] * 3 * (seed == 4)).to_parquet(data)
+        found = read_summary(night(**options).folder).get("changes", {})
+        moves.append([move["name"] for move in found.get("importance", [])])
+    assert moves == [[], [], [], [], ["noise0"]]

@@ -2,16 +2,15 @@
 
 import uuid
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache, partial
 
 import pyarrow as pa
 
 from daskforest.binning.blocks import Block, joined
-from daskforest.binning.profile import merge_profiles, profile_blocks
-from daskforest.binning.roles import Roles
-from daskforest.binning.row_counts import RowCounts, count_partition, merge_row_counts
+from daskforest.binning.profile import Profile, merge_profiles, profile_blocks
+from daskforest.binning.repeats import Sketch
 from daskforest.binning.schema import Schema
 from daskforest.binning.used_rows import UsedRows
 from daskforest.cluster.placement import assign, by_thread, drop_moved, keep_all
@@ -19,36 +18,9 @@ from daskforest.cluster.pool import Handle, Local, Pool, Reporter
 from daskforest.cluster.store import Key, Store, StoreLimit, fetch
 from daskforest.errors import InputError
 from daskforest.evaluation.fit import row_memory
-from daskforest.sources.columns import Column
-from daskforest.sources.source import Reader
+from daskforest.stages.shared.counting import CountedTable
 from daskforest.stages.shared.plan import Budget
-from daskforest.stages.shared.tables import PartitionedTable, Piece
-
-
-@dataclass(frozen=True)
-class CountedTable:
-    """A table whose used rows are known."""
-
-    table: PartitionedTable
-    roles: Roles
-    counts: RowCounts
-
-    @classmethod
-    def of(cls, pool: Pool, table: PartitionedTable, roles: Roles) -> "CountedTable":
-        count = partial(_count, table.reader(roles.outcome), roles)
-        counts = pool.map_reduce("counting rows", table, count, merge_row_counts, merge_row_counts)
-        return cls(table, roles, counts)
-
-    def used_rows(self, copied: Sequence[Column] = ()) -> UsedRows:
-        roles = self.roles
-        reader = self.table.reader((*copied, *roles.outcome, *roles.bag_columns), roles.inputs)
-        return UsedRows(reader, roles, self.counts.first_rows)
-
-
-def _count(reader: Reader, roles: Roles, pieces: Iterable[Piece]) -> RowCounts:
-    ((partition, frame),) = pieces
-    (stream,) = reader.streams(partition, frame)
-    return count_partition(stream, roles, partition.index)
+from daskforest.stages.shared.tables import Piece
 
 
 @dataclass(frozen=True)
@@ -59,9 +31,14 @@ class _Binning:
     schema: Schema
     block_rows: int
     limit: StoreLimit
+    table_rows: int
+    other: Sketch
 
     def load(self, piece: Piece, store: Store, key: Key, checksum: int | None) -> None:
-        blocks = (block for _, block in self.rows.binned(*piece, self.schema, checksum))
+        if checksum is None:
+            blocks = self.rows.sampled(*piece, self.schema, self.table_rows, self.other)
+        else:
+            blocks = (block for _, block in self.rows.binned_again(*piece, self.schema, checksum))
         store.put(key, joined(blocks, self.block_rows), self.limit)
         pa.default_memory_pool().release_unused()  # Growth cannot reuse what Arrow keeps for later.
 
@@ -77,11 +54,15 @@ class BinnedTable:
         budget: Budget,
         validation: bool,
         progress: Reporter = None,
+        other: Profile | None = None,
     ) -> None:
+        """The profile says which rows of the `other` table are also here."""
         self.counted, counts = counted, counted.counts
         self.block_rows = budget.block_rows(row_memory(schema.target.outputs))
         limit = budget.block_limit(validation)
-        self._binning = _Binning(counted.used_rows(), schema, self.block_rows, limit)
+        sought = other.repeats.rows if other else Sketch()
+        rows = counted.used_rows()
+        self._binning = _Binning(rows, schema, self.block_rows, limit, counts.rows_used, sought)
         kind = f"rows {uuid.uuid4().hex}"
         self.keys: list[Key] = [(kind, partition) for partition in counts.first_rows]
         self.checksums: dict[int, int] = {}  # by partition

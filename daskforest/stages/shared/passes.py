@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from daskforest.binning.blocks import Block
-from daskforest.cluster.pool import FAN_IN, Pool
+from daskforest.cluster.pool import FAN_IN, Pool, Reporter
 from daskforest.cluster.store import Key, Store
 from daskforest.evaluation.statistic import EvaluationSettings, Pass, Statistic, turns
 from daskforest.stages.shared.blocks import BinnedTable
@@ -63,7 +63,7 @@ class Evaluator:
     def measure(
         self,
         statistics: dict[Statistic[Any, Any], range],
-        progress: Callable[[float], None],
+        progress: Reporter,
         row_bytes: int = 1,
     ) -> Results:
         """One pass, in which each statistic sees the trees of its range."""

@@ -13,7 +13,8 @@ from daskforest.model.packed_trees import PackedTrees
 from daskforest.model.record import Remembered
 from daskforest.prediction.forest import Forest
 from daskforest.report.summary import Origin
-from daskforest.stages.shared.blocks import BinnedTable, CountedTable
+from daskforest.stages.shared.blocks import BinnedTable
+from daskforest.stages.shared.counting import CountedTable
 from daskforest.stages.shared.plan import Budget, GrowthPlan, plan_growth
 from daskforest.version import __version__
 
@@ -25,6 +26,7 @@ class Prepared:
     schema: Schema
     typical: dict[str, Array]  # by numeric input, a value of the data in each bin
     deviation: Fraction  # Σ weight × |target − mean|, for a numeric target
+    twins: float  # see repeats.twins_by_chance
     budget: Budget
     training: BinnedTable
     validation: BinnedTable | None
@@ -56,7 +58,7 @@ class Setup:
         options = self.options.only(ModelOptions).model_dump(exclude={"n_estimators"})
         bins = self.forest(PackedTrees()).fingerprint
         return {
-            "options": options | {"version": __version__},
+            "options": options | {"group": self.options.group, "version": __version__},
             "target": self.schema.target.name,
             "inputs": self.schema.names,
             "data": hashlib.sha256(f"{bins} {rows.profile.checksum}".encode()).hexdigest(),

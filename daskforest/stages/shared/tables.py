@@ -105,12 +105,20 @@ class PartitionedTable:
 
     def reader(self, always: Sequence[Column], inputs: Sequence[Column] = ()) -> Reader:
         """Every stream has the `always` columns, and some of the inputs."""
-        selections, step = [], self.source.columns_at_once
-        for start in range(0, max(len(inputs), 1), step):
-            columns = {c.name: c for c in (*always, *inputs[start : start + step])}
-            rows = self.budget.batch_rows(len(columns))
-            selections.append(Selection(tuple(columns.values()), self.source.conditions, rows))
-        return Reader(tuple(selections))
+        return self.aliased_reader({c.name: c for c in always}, {c.name: c for c in inputs})
+
+    def aliased_reader(self, always: dict[str, Column], inputs: dict[str, Column]) -> Reader:
+        """The same, with the columns under the names that they are to have."""
+        # Those that read one stored column stay together, so that it is fetched once.
+        places = {name: i for i, name in enumerate(dict.fromkeys(c.name for c in inputs.values()))}
+        step = self.source.columns_at_once
+        streams = [dict(always) for _ in range(0, max(len(places), 1), step)]
+        for alias, column in inputs.items():
+            streams[places[column.name] // step][alias] = column
+        conditions, rows = self.source.conditions, self.budget.batch_rows
+        return Reader(
+            tuple(Selection(tuple(s.values()), conditions, rows(len(s)), tuple(s)) for s in streams)
+        )
 
     def piece(self, pool: Pool, worker: str, partition: Partition) -> Piece:
         """The argument of a task on that worker."""

@@ -1,0 +1,104 @@
+"""Rows that come more than once, within a table or in two, from a sample by their content."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from daskforest.arrays import Array
+from daskforest.kernels.binning import add_hashes
+
+SKETCH_SIZE = 1 << 14
+MANY_COPIES = 0.1
+_NEGLIGIBLE = 0.02
+_NO_TWINS, _MANY_TWINS = 1e-6, 20
+_TARGET_BITS = 24
+
+
+@dataclass(frozen=True)
+class Sketch:
+    """The least distinct hashes, and how often each comes. Partitions do not change it."""
+
+    hashes: Array = field(default_factory=lambda: np.empty(0, np.int64))
+    counts: Array = field(default_factory=lambda: np.empty(0, np.int64))
+
+    def added(self, hashes: Array) -> "Sketch":
+        if len(self.hashes) == SKETCH_SIZE:
+            hashes = hashes[hashes <= self.hashes[-1]]
+        distinct, counts = np.unique(hashes, return_counts=True)
+        return merge_sketches([self, Sketch(distinct[:SKETCH_SIZE], counts[:SKETCH_SIZE])])
+
+
+def merge_sketches(parts: Sequence[Sketch]) -> Sketch:
+    hashes, places = np.unique(np.concatenate([p.hashes for p in parts]), return_inverse=True)
+    counts = np.bincount(places, np.concatenate([part.counts for part in parts]))
+    return Sketch(hashes[:SKETCH_SIZE], counts[:SKETCH_SIZE].astype(np.int64))
+
+
+def hash_limit(rows: int) -> int:
+    """The hashes up to this are about a sketch's worth of a table's."""
+    return min((SKETCH_SIZE << 64) // rows, 2**64 - 1) - 2**63
+
+
+@dataclass(frozen=True)
+class Repeats:
+    rows: Sketch  # of their inputs and targets
+    seen: Array  # the hashes of another table's sketch that are also here
+
+    @classmethod
+    def of(cls, inputs: Array, target: Array, table_rows: int, other: Sketch) -> "Repeats":
+        """Takes a hash of each row's inputs. Only its lowest bits come to depend on the target."""
+        outcomes = np.zeros(len(target), np.int64)
+        add_hashes(target, -1, outcomes)
+        hashes = inputs ^ (outcomes & ((1 << _TARGET_BITS) - 1))
+        near = hashes[hashes <= other.hashes[-1]] if len(other.hashes) else other.hashes
+        rows = Sketch().added(hashes[hashes <= hash_limit(table_rows)])
+        return cls(rows, np.intersect1d(other.hashes, near))
+
+
+def merge_repeats(parts: Sequence[Repeats]) -> Repeats:
+    seen = np.unique(np.concatenate([part.seen for part in parts]))
+    return Repeats(merge_sketches([part.rows for part in parts]), seen)
+
+
+def twins_by_chance(columns: Iterable[pa.Array], rows: int) -> float:
+    """How many others would have a row's inputs, if these samples of them were independent."""
+    twins = float(rows)
+    for values in columns:
+        if twins > _NO_TWINS and len(values) > 1:
+            counts = pc.value_counts(values).field("counts").to_numpy()
+            twins *= counts @ (counts - 1.0) / (len(values) * (len(values) - 1))
+    return twins
+
+
+def copied_share(rows: Sketch, twins: float) -> float:
+    """Of the rows, those that repeat an earlier one; 0 if inputs with few values explain them."""
+    inputs = rows.hashes >> _TARGET_BITS
+    _, places, targets = np.unique(inputs, return_inverse=True, return_counts=True)
+    total, agreeing = max(rows.counts.sum(), 1), targets[places] == 1
+    repeats = (rows.counts[agreeing] - 1).sum() / total
+    # Rows that share their inputs by chance often differ in the target. Copies never do.
+    differing = rows.counts[~agreeing].sum() / total
+    by_chance = 1 + math.expm1(-twins) / twins if twins > _NO_TWINS else 0
+    return float(repeats) if repeats > max(3 * by_chance, 2 * differing) else 0.0
+
+
+def chance_of_a_twin(rows: Sketch, twins: float) -> float:
+    """That a new row equals one of these."""
+    if copied_share(rows, twins) > MANY_COPIES:
+        return 0.0
+    repeated = rows.counts[rows.counts > 1].sum() / max(rows.counts.sum(), 1)
+    # A few values that all rows share may all fall outside the sketch.
+    return 1.0 if twins > _MANY_TWINS else float(repeated)
+
+
+def seen_share(rows: Sketch, seen: Array, by_chance: float) -> float:
+    """Of the rows, those whose hashes are `seen`; 0 if that is no more than chance."""
+    if not (total := rows.counts.sum()):
+        return 0.0
+    share = rows.counts[np.isin(rows.hashes, seen)].sum() / total
+    noise = 3 * math.sqrt(by_chance * (1 - by_chance) / total) + 1 / total
+    return float(share) if share > by_chance + noise + _NEGLIGIBLE else 0.0

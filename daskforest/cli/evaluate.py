@@ -1,0 +1,45 @@
+"""`daskforest evaluate`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from daskforest.cli.flags import flags, given, prefect_flag
+from daskforest.cluster.forkserver import start_importing
+from daskforest.config import EvaluateOptions
+from daskforest.flows.settings import runs_as_flow
+from daskforest.monitor import run_stages
+from daskforest.urls import redacted
+
+
+@click.command(short_help="Compare trained forests on rows that have the target.")
+@click.argument("runs", nargs=-1, metavar="RUN...")
+@flags(EvaluateOptions, without=["runs"])
+@click.option("--config", type=click.Path(path_type=Path), help="A TOML file of these options.")
+@prefect_flag
+def evaluate(config: Path | None, prefect: bool | None, **values: Any) -> None:
+    """Print the fit of each RUN's model on the same rows, and its difference from the first.
+
+    \b
+    daskforest evaluate runs/old runs/new --data later.parquet --by date --out runs/compared
+    """
+    options = EvaluateOptions.parse(given(values, config))
+    if options.scheduler is None:
+        start_importing()
+
+    from daskforest.report.console import ConsoleMonitor
+    from daskforest.report.terminal import print_evaluation
+    from daskforest.stages.evaluating import Evaluating
+
+    with ConsoleMonitor() as monitor:
+        if runs_as_flow(prefect, monitor):
+            from daskforest.flows.launch import run_evaluating_flow
+
+            evaluating = run_evaluating_flow(options, monitor)
+        else:
+            with Evaluating(options, monitor) as evaluating:
+                run_stages(evaluating.stages)
+    print_evaluation(evaluating.table, evaluating.notes)
+    if options.out is not None:
+        monitor.note(f"The table and its page are in {redacted(options.out)}")

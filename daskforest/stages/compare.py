@@ -1,0 +1,198 @@
+"""The compare stage: one pass over labelled rows, in which several saved models vote."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from daskforest.arrays import Array
+from daskforest.bags.by_group import group_hashes
+from daskforest.bags.by_row import ByRow
+from daskforest.binning.blocks import (
+    Block,
+    bin_streams,
+    joined_with_tables,
+    row_bytes,
+    with_outcome,
+)
+from daskforest.binning.roles import Roles
+from daskforest.binning.row_counts import check_classes, count_partition, used_rows
+from daskforest.binning.schema import Input, Schema, Target
+from daskforest.cluster.pool import Local, Pool
+from daskforest.cluster.store import Key, Store
+from daskforest.config import ClusterOptions
+from daskforest.evaluation.comparison import (
+    RowErrors,
+    SegmentSums,
+    add_segments,
+    row_losses,
+    sum_segments,
+)
+from daskforest.evaluation.segments import check_segments, segments_of
+from daskforest.model.record import Model
+from daskforest.model.tree import SumScale
+from daskforest.model.voting import mean_votes
+from daskforest.sources.columns import Column
+from daskforest.sources.partitions import Batch, coalesced
+from daskforest.sources.source import Reader, Source
+from daskforest.stages.shared.plan import Budget
+from daskforest.stages.shared.tables import PartitionedTable, Piece
+from daskforest.stages.shared.trees import HeldTrees, shared_trees
+
+_PARTITIONS_A_THREAD = 2
+_BY, _GROUP = "\0by", "\0group"
+
+
+def alias(name: str, model: int) -> str:
+    """Each model reads a column in its own way: as numbers or levels, and with its own markers."""
+    return f"{name}\0{model}"
+
+
+@dataclass(frozen=True)
+class ComparedColumns:
+    target: Column
+    weight: Column | None
+    group: Column | None
+    by: Column | None
+    inputs: dict[str, Column]  # by alias
+
+
+@dataclass
+class Compared:
+    segments: dict[str, SegmentSums] = field(default_factory=dict)
+    unseen: Counter[str] = field(default_factory=Counter)  # by alias
+    missing_targets: int = 0
+
+    def add(self, other: "Compared", by: Column | None) -> None:
+        add_segments(self.segments, other.segments)
+        self.unseen += other.unseen
+        self.missing_targets += other.missing_targets
+        if by is not None:
+            check_segments(len(self.segments) - 1, by)
+
+
+def compare(
+    pool: Pool,
+    source: Source,
+    columns: ComparedColumns,
+    models: Sequence[Model],
+    target: Target,
+    options: ClusterOptions,
+    progress: Callable[[float], None],
+) -> Compared:
+    """`target` has the classes of all the models."""
+    budget = Budget(tuple(pool.workers), row_bytes(len(columns.inputs), numbers=3), source.rows)
+    stored = {column.name for column in columns.inputs.values()}
+    table, total = PartitionedTable.of(source, budget, options, len(stored)), Compared()
+    work = _Comparing.of(table, columns, models, target)
+    with ExitStack() as stack:
+        shared = [stack.enter_context(shared_trees(pool, m, budget, growing=False)) for m in models]
+
+        def step(done: int) -> list[Compared]:
+            sent, keys = pool.broadcast(work), [trees.broadcast(pool) for trees in shared]
+            turn = zip(pool.threads * _PARTITIONS_A_THREAD, table.partitions[done:], strict=False)
+            pieces = ((w, table.piece(pool, w, partition)) for w, partition in turn)
+            return pool.gather(
+                [pool.submit(w, _Comparing.compare, sent, p, Local.STORE, keys) for w, p in pieces]
+            )
+
+        # The driver adds the sums in the rows' order, so that few wait on the workers.
+        done = 0
+        while done < len(table.partitions):
+            for part in pool.attempt("evaluating", partial(step, done)):
+                total.add(part, columns.by)
+                done += 1
+            progress(done / len(table.partitions))
+    return total
+
+
+@dataclass(frozen=True)
+class _Voter:
+    inputs: slice  # of the bins of all models
+    scale: SumScale
+    classes: Array  # its own index of each class of any model; beyond its own if it lacks one
+
+
+@dataclass(frozen=True)
+class _Comparing:
+    reader: Reader
+    roles: Roles
+    schema: Schema  # of the inputs of all models in turn
+    voters: list[_Voter]
+    by: Column | None
+    block_rows: int
+
+    @classmethod
+    def of(
+        cls,
+        table: PartitionedTable,
+        columns: ComparedColumns,
+        models: Sequence[Model],
+        target: Target,
+    ) -> "_Comparing":
+        inputs: list[Input] = []
+        voters = []
+        for number, model in enumerate(models):
+            start, own = len(inputs), model.schema.target.labels or ()
+            inputs += [replace(c, name=alias(c.name, number)) for c in model.schema.inputs]
+            classes = [own.index(c) if c in own else len(own) for c in target.labels or ()]
+            voters.append(_Voter(slice(start, len(inputs)), model.scale, np.array(classes)))
+        roles = Roles(columns.target, columns.weight, (), (), (), ByRow())
+        always = {column.name: column for column in roles.outcome}
+        always |= {name: c for name, c in ((_BY, columns.by), (_GROUP, columns.group)) if c}
+        reader = table.aliased_reader(always, columns.inputs)
+        block_rows = table.budget.block_rows(24 * target.outputs + 160 * len(models))
+        return cls(reader, roles, Schema(tuple(inputs), target), voters, columns.by, block_rows)
+
+    def compare(self, piece: Piece, store: Store, keys: list[list[Key]]) -> Compared:
+        (partition, frame), found = piece, Compared()
+        *earlier, last = self.reader.streams(partition, frame)
+        used = (used_rows(stream, self.roles) for stream in (*earlier, self._checked(last, found)))
+        streams = [coalesced(stream, self.reader.batch_rows) for stream in used]
+        pairs = (
+            (self._labels(table), with_outcome(table, block, self.roles, self.schema))
+            for table, block in bin_streams(streams, self.schema, 0, partition.rows)
+        )
+        for labels, block in joined_with_tables(pairs, self.block_rows):
+            rows = self._errors(block, labels, [HeldTrees(store, own) for own in keys])
+            segments = sum_segments(rows, labels["segment"] if self.by else None)
+            found.add(Compared(segments, block.unseen), self.by)
+        return found
+
+    def _checked(self, batches: Iterable[Batch], found: Compared) -> Iterator[Batch]:
+        for batch in batches:
+            counts = count_partition([batch], self.roles, 0)
+            check_classes(counts, self.schema.target, batch.source_name)
+            found.missing_targets += counts.missing_targets
+            yield batch
+
+    def _labels(self, table: pa.Table) -> pa.Table:
+        groups, alone = np.zeros(len(table), np.int64), np.ones(len(table), bool)
+        if _GROUP in table.column_names:
+            groups, alone = group_hashes(table[_GROUP])
+        segments = {"segment": segments_of(table[_BY], self.by)} if self.by else {}
+        return pa.table({"group": groups, "alone": alone} | segments)
+
+    def _errors(self, block: Block, labels: pa.Table, trees: list[HeldTrees]) -> RowErrors:
+        classes, target = len(self.schema.target.labels or ()), block.rows().target
+        losses, scores = [], [np.empty((len(block), 0))]
+        for voter, own in zip(self.voters, trees, strict=True):
+            votes = mean_votes(
+                own(), voter.scale, np.ascontiguousarray(block.bins[:, voter.inputs])
+            )
+            truth = voter.classes[block.target] if classes else target
+            losses.append(row_losses(votes, truth, classes))
+            if classes == 2:
+                scores.append(votes[:, voter.classes[1:]])
+        return RowErrors(
+            target - self.voters[0].scale.centre,  # Squares keep their digits near the mean.
+            block.weight if len(block.weight) else np.ones(len(block)),
+            np.stack(losses, axis=1),
+            np.hstack(scores),
+            labels["group"].to_numpy(),
+            labels["alone"].to_numpy(),
+        )

@@ -1,0 +1,40 @@
+"""Scoring an earlier model on a run's validation rows, so that the gate compares like with like."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from daskforest.binning.blocks import row_bytes
+from daskforest.binning.repeats import Sketch
+from daskforest.binning.roles import input_columns
+from daskforest.binning.row_counts import check_classes
+from daskforest.cluster.pool import Pool
+from daskforest.evaluation.curves import FitFigures
+from daskforest.evaluation.fit import Fit, held_out_fit
+from daskforest.evaluation.statistic import EvaluationSettings
+from daskforest.model.record import Model
+from daskforest.sources.selection import table_columns
+from daskforest.stages.shared.blocks import BinnedTable
+from daskforest.stages.shared.counting import CountedTable
+from daskforest.stages.shared.passes import Evaluator
+from daskforest.stages.shared.plan import Budget
+from daskforest.stages.shared.trees import shared_trees
+
+
+def rescore(
+    pool: Pool, rows: CountedTable, budget: Budget, model: Model
+) -> tuple[FitFigures, Sketch]:
+    """Its fit, and a sketch of the rows. Raises InputError if it cannot score them."""
+    schema, source = model.schema, rows.table.source
+    check_classes(rows.counts, schema.target, source.name)
+    inputs = input_columns(schema, table_columns(source.fragments), source.name)
+    rows = replace(rows, roles=replace(rows.roles, inputs=inputs))
+    budget = replace(budget, row_bytes=max(budget.row_bytes, row_bytes(len(inputs), numbers=2)))
+    table = BinnedTable(pool, rows, schema, budget, validation=True)
+    weights = np.ones(model.scale.classes)
+    fit = Fit(EvaluationSettings(model.scale, len(inputs), rows.counts.mean, weights, None))
+    with shared_trees(pool, model, budget) as trees:
+        evaluator = Evaluator(pool, table, trees, budget, fit.settings)
+        sums = evaluator.measure({fit: range(len(model.trees))}, None)[fit]
+    pool.drop("evaluating", table.keys)
+    return held_out_fit(schema.target, sums) or {}, table.profile.repeats.rows
