@@ -22,7 +22,7 @@ def test_the_examples_run(cli, tmp_path, monkeypatch):
     scores = pd.read_parquet("runs/scores")
     assert list(scores) == ["date", "carrier", "P_delayedfalse", "P_delayedtrue", "I_delayed"]
     assert len(scores) == 327_346
-    assert names["run"].summary["rows_used"] == len(names["january"])
+    assert names["run"].summary["rows_read"] == len(names["january"])
 
 
 def test_every_page_is_listed_and_every_link_exists():
