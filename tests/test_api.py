@@ -15,21 +15,23 @@ from tests.helpers import ROOT, make_table
 
 SETUP = """
 import daskforest, numpy as np, pandas as pd
-frame = pd.DataFrame(np.random.default_rng(0).integers(2, size=(60, 2)), columns=["x", "<b>y"])
+frame = pd.DataFrame(np.random.default_rng(0).integers(2, size=(60, 2)), columns=["x", "z"])
+frame["<b>y"] = frame["x"] & frame["z"]
 """
 TRAIN = "run = daskforest.train(frame, '<b>y', n_estimators=3)"
 SEARCH = """
 from sklearn.model_selection import GridSearchCV
 search = GridSearchCV(daskforest.ForestClassifier(2), {"max_depth": [1, 2]}, cv=2)
-search = search.fit(frame[["x"]], frame["<b>y"])
+search = search.fit(frame[["x", "z"]], frame["<b>y"])
 """
 
 
 def test_a_log_stays_quiet_and_warnings_point_at_the_caller(capfd):
     frame = make_table(classes=3)[["x", "gappy", "y"]]
     with pytest.warns(UserWarning) as caught:
-        daskforest.train(frame.mask(frame == "c0"), "y", n_estimators=1)
-        daskforest.ForestClassifier(1, criterion="margin").fit(frame[["x"]], frame["y"])
+        daskforest.train(frame.mask(frame == "c0"), "y", n_estimators=9, max_depth=2)
+        estimator = daskforest.ForestClassifier(9, criterion="margin", max_depth=2)
+        estimator.fit(frame[["x"]], frame["y"])
     assert [(str(found.message)[:23], found.filename) for found in caught] == [
         ("100 rows have no target", __file__),
         ("With three or more clas", __file__),
@@ -66,7 +68,7 @@ def test_a_terminal_shows_the_progress_of_train_but_not_of_a_search():
 
 
 def test_a_notebook_shows_progress_once_and_then_the_report():
-    failing = "try: daskforest.train(frame, 'z')\nexcept daskforest.InputError: pass"
+    failing = "try: daskforest.train(frame, 'absent')\nexcept daskforest.InputError: pass"
     cells = [nbformat.v4.new_code_cell(code) for code in (SETUP, TRAIN, SEARCH, failing, "run")]
     notebook = nbformat.v4.new_notebook(cells=cells)
     NotebookClient(notebook, timeout=300, resources={"metadata": {"path": ROOT}}).execute()

@@ -22,7 +22,8 @@ def fingerprints():
                 class_weight="balanced" if classes == 6 else None,
                 local_rows=local_rows,
                 partition_rows=257,
-                extra_importance=["permutation", "rba"],
+                group="code" if local_rows == 40 else None,
+                extra_importance=["permutation", "rba", "significance"],
                 ccp_alpha=alpha,
             ).forest
             assert len(forest.predict(frame)) == 700

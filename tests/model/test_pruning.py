@@ -143,5 +143,5 @@ def test_auto_finds_small_gains_beside_a_huge_one():
 
 
 def test_auto_needs_rows_that_the_trees_did_not_see():
-    with pytest.raises(daskforest.InputError, match="Pass --validation, or lower max_samples"):
+    with pytest.raises(daskforest.InputError, match="--validation, or lower max_samples"):
         daskforest.train(make_table(), "y", ccp_alpha="auto", max_samples=1.0)

@@ -163,4 +163,5 @@ def test_random_damage_under_a_fresh_checksum_is_refused_or_harmless(forest, fli
         loaded = read(signed(bytes(body)))
     except InputError:
         return
-    np.testing.assert_array_equal(loaded.predict_proba(FRAME), forest.predict_proba(FRAME))
+    found = daskforest.Forest.of(loaded)
+    np.testing.assert_array_equal(found.predict_proba(FRAME), forest.predict_proba(FRAME))

@@ -53,7 +53,8 @@ def test_the_chosen_alpha_is_marked_and_qualified(cli, tmp_path):
     out, error = cli("report", tmp_path).out, run.summary["oob"]["average_square_error"]
     (chosen,) = [line for line in lines_under("Pruning", out) if line[-1] == "chosen"]
     assert chosen[1:3] == [str(run.summary["leaves"]), f"{error:.6f}"]
-    assert "The out-of-bag rows chose α, so their score is slightly optimistic." in out
+    caveat = "The out-of-bag rows chose α, so their score is slightly optimistic."
+    assert caveat in " ".join(out.split())
 
 
 def test_changes_since_the_previous_run(cli, awkward_run):
