@@ -29,6 +29,7 @@ def served(api, scheduler, tmp_path_factory):
     pd.concat([table, table.assign(delayed=~table["delayed"])]).to_parquet(folder / "noise.parquet")
     flags = ["--data", data, "--out", out, "--score-data", data, "--score-out", folder / "scored"]
     flags += ["--n-estimators", 8, "--max-features", "all", "--scheduler", scheduler]
+    flags += ["--max-error", 0.2]
     # No test may meet the example's own time of day.
     flags += ["--cron", "0 2 29 2 *", "--now"]
     config = ROOT / "configs/scheduled.toml"
@@ -81,9 +82,9 @@ def test_a_good_run_and_its_scoring(api, served):
 def test_a_rejected_run_shows_plainly_and_the_model_stays(api, served):
     state = served.rejected["state"]
     assert (state["type"], state["name"]) == ("FAILED", "Rejected")
-    assert "above max_error = 0.3" in state["message"]
-    assert read_summary(served.out)["rows_used"] == 300
-    assert "| Rows used | 300 | 600 | 300 |" in api.artifacts(served.rejected)["changes"]["data"]
+    assert "above max_error = 0.2" in state["message"]
+    assert read_summary(served.out)["rows_used"] == 270
+    assert "| Rows used | 270 | 540 | 270 |" in api.artifacts(served.rejected)["changes"]["data"]
 
 
 def test_the_gates_figures_are_those_of_the_changes_artifact(api, served):
