@@ -10,7 +10,7 @@ from daskforest.arrays import Array
 from daskforest.bags.scheme import Bags
 from daskforest.binning.roles import Roles
 from daskforest.binning.row_counts import LARGEST, RowCounts
-from daskforest.binning.schema import CategoricalInput, Schema, Target
+from daskforest.binning.schema import CategoricalInput, NumericInput, Schema, Target
 from daskforest.config import ModelOptions
 from daskforest.errors import InputError, suggest
 from daskforest.kernels.hashing import MAX_BAG_COUNT
@@ -89,6 +89,12 @@ def features_tried(options: ModelOptions, inputs: int) -> int:
     return int(options.max_features)
 
 
+def _bins(column: NumericInput | CategoricalInput) -> int:
+    if isinstance(column, CategoricalInput):
+        return len(column.levels) + column.pooled
+    return len(column.edges) + 1
+
+
 def growth_settings(
     options: ModelOptions, schema: Schema, roles: Roles, counts: RowCounts, deviation: Fraction
 ) -> GrowthSettings:
@@ -128,6 +134,7 @@ def growth_settings(
         min_weight=max(1, math.ceil(options.min_weight_fraction_leaf * bag_weight)),
         level_weight=int(level_weight) * np.array(many_levels, np.int64),
         categorical=schema.categorical,
+        bins=np.array([_bins(column) for column in schema.inputs], np.int64),
         fixed=FixedPoint(class_weights, weight_scale, centre, target_scale),
     )
     alpha = 0.0 if options.ccp_alpha == "auto" else options.ccp_alpha

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from daskforest.arrays import Array
-from daskforest.kernels.entries import SubtreeBuffers, entry_at, offset
+from daskforest.kernels.entries import InputOrder, entry_at, offset
 from daskforest.kernels.hashing import next_input, restore_inputs
 from daskforest.kernels.intrinsics import WORDS, flattened, note_differences, stack_array
 from daskforest.kernels.jit import i64, inline, routine, u64
@@ -52,41 +52,43 @@ def _sweep(bins: Array, feature: int, entries: Array, done: int, out: Array) -> 
 
 
 @inline
-def _note_constant(feature: int, known: int, buffers: SubtreeBuffers) -> int:
-    buffers.constant[u64(feature)] = True
-    buffers.constants[u64(known)] = feature
+def _note_constant(feature: int, known: int, constant: Array, constants: Array) -> int:
+    constant[u64(feature)], constants[u64(known)] = True, feature
     return known + 1
 
 
 @inline
 def find_candidates(
-    bins: Array, entries: Array, key: int, known: int, buffers: SubtreeBuffers
+    bins: Array, entries: Array, key: int, known: int, categorical: Array, order: InputOrder
 ) -> tuple[int, int]:
     """Find the first inputs that vary. Returns their number and that of known constants."""
-    inputs, swaps = buffers.inputs[0], buffers.inputs[1]
+    inputs, swaps, candidates, constant, constants = order
     flat, swept = flattened(bins), stack_array(WORDS, np.uint64)
-    found, position, chunk, done = 0, 0, -1, 0
-    while found < len(buffers.candidates) and position < len(inputs):
+    found, position, chunk, done = 0, i64(0), -1, i64(0)
+    while found < len(candidates) and position < len(inputs):
         feature = next_input(key, position, inputs, swaps)
         position += 1
-        if buffers.constant[u64(feature)]:
+        if constant[u64(feature)]:
             continue
         if not _input_varies(flat, feature, entries[:_GLANCE]):
             if len(entries) <= _GLANCE:
-                known = _note_constant(feature, known, buffers)
+                known = _note_constant(feature, known, constant, constants)
                 continue
             # Constants come in numbers, and one sweep finds all those of a chunk.
             if feature & -_CHUNK != chunk:
-                chunk, done = feature & -_CHUNK, 0
+                chunk, done = feature & -_CHUNK, i64(0)
                 for word in range(WORDS):
                     swept[word] = 0
             done = _sweep(bins, feature, entries, done, swept)
             if not _byte(swept, feature - chunk):
                 for other in range(chunk, min(chunk + _CHUNK, len(inputs))):
-                    if not (_byte(swept, other - chunk) | buffers.constant[other]):
-                        known = _note_constant(other, known, buffers)
+                    if not (_byte(swept, other - chunk) | constant[other]):
+                        known = _note_constant(other, known, constant, constants)
                 continue
-        buffers.candidates[u64(found)] = feature
+        candidates[u64(found)] = feature
         found += 1
+        # Any number parts two rows in the same way, and the first of equal candidates wins.
+        if len(entries) == 2 and not categorical[u64(feature)]:
+            break
     restore_inputs(position, inputs, swaps)
     return found, known

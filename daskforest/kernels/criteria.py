@@ -11,8 +11,8 @@ import numpy as np
 
 from daskforest.arrays import Array
 from daskforest.kernels.intrinsics import choose, scalar, stack_array, tail
-from daskforest.kernels.jit import i64, inline, routine, u64
-from daskforest.kernels.layout import BINS, ENTROPY, GINI, NARROW_LANES, NARROW_MOST, KernelSettings
+from daskforest.kernels.jit import flag, inline, routine, u64
+from daskforest.kernels.layout import BINS, ENTROPY, GINI, KernelSettings
 
 _VECTOR = 4
 _NO_SCORE = -1
@@ -150,38 +150,6 @@ def _scan_gini(
     return _first_best(scores, top, best)
 
 
-@inline
-def narrow_lane(low: int, high: int, lane: int) -> int:
-    return ((low if lane < 4 else high) >> 16 * (lane & 3)) & NARROW_MOST
-
-
-@inline
-def _scan_narrow(
-    cells: Array, base: int, order: Array, total: Array, least: int, best: float
-) -> tuple[float, int]:
-    """The scores of `_scan_gini`, to the last bit, from narrow cells."""
-    all_weight, cuts = total[0], len(order) - 1
-    lows, highs = stack_array(BINS, np.int64), stack_array(BINS, np.int64)
-    scores, totals = stack_array(BINS, np.int64), stack_array(NARROW_LANES, np.float64)
-    for lane in range(NARROW_LANES):
-        totals[lane] = total[lane] if lane < len(total) else 0
-    low = high = 0
-    for i in range(cuts):
-        low += cells[u64(base + 2 * order[i])]
-        high += cells[u64(base + 2 * order[i] + 1)]
-        lows[i], highs[i] = low, high
-    top = _NO_SCORE
-    for i in range((cuts + _VECTOR - 1) & -_VECTOR):
-        weight, gaps, squares = narrow_lane(lows[i], highs[i], i64(0)), 0.0, 0.0
-        for lane in range(1, NARROW_LANES):
-            # Such small products are exact, so this short form equals `_gap`.
-            gap = narrow_lane(lows[i], highs[i], lane) * totals[0] - totals[lane] * weight
-            gaps, squares = gaps + gap, squares + gap * gap
-        scores[i] = _score_bits(squares + gaps * gaps, weight, all_weight, i < cuts, least)
-        top = max(top, scores[i])
-    return _first_best(scores, top, best)
-
-
 @routine
 def _scan_losses(
     cells: Array,
@@ -201,7 +169,8 @@ def _scan_losses(
         for lane in range(width):
             left[lane] += scalar(cells[u64(base + order[i] * width + lane)])
         score = -(
-            _side_loss(settings, left, total, False) + _side_loss(settings, left, total, True)
+            _side_loss(settings, left, total, flag(False))
+            + _side_loss(settings, left, total, flag(True))
         )
         if score > best and _allowed(settings, left[0], left[width - 1], total):
             best, cut = score, i
@@ -226,8 +195,6 @@ def scan(
     """
     if settings.lanes == 2 and settings.criterion != ENTROPY:
         return _scan_two_lanes(cells, base, width, order, total, settings, best)
-    if width < settings.lanes:
-        return _scan_narrow(cells, base, order, total, settings.min_weight, best)
     if settings.criterion == GINI:
         return _scan_gini(cells, base, width, order, total, settings, best, present)
     return _scan_losses(cells, base, width, order, total, settings, best, left)

@@ -5,240 +5,204 @@ from typing import Any
 import numpy as np
 
 from daskforest.arrays import Array
+from daskforest.kernels import class_screen, pair_screen
 from daskforest.kernels.entries import (
     AT_ONCE,
     LINE,
-    MARK_WORDS,
     PLANE,
     SubtreeBuffers,
-    entry_at,
+    copy_candidates,
+    in_passes,
     offset,
 )
 from daskforest.kernels.histogram import add_to_cell
-from daskforest.kernels.intrinsics import (
-    WORDS,
-    flattened,
-    is_last,
-    scalar,
-    stack_array,
-    tail,
-    trailing_zeros,
-)
-from daskforest.kernels.jit import flag, i64, inline, routine, u64
-from daskforest.kernels.layout import BINS, NARROW_MOST, KernelSettings, Rows
-from daskforest.kernels.splitting import list_occupied
+from daskforest.kernels.intrinsics import WORDS, scalar, stack_array, tail, trailing_zeros
+from daskforest.kernels.jit import flag, i64, inline, pasted, routine, u64
+from daskforest.kernels.layout import BINS, ENTROPY, KernelSettings
+from daskforest.kernels.slots import RANKED_ROWS, Search, rank_rows
+from daskforest.kernels.splitting import Workspace, list_occupied
 
-# Up to this many rows, marking bins as they fill is cheaper than sweeping all of them.
+# Up to this many rows, marking the rows' bins is cheaper than sweeping all of them.
 _SPARSE_ROWS = 96
+_MARK_WORDS = BINS // 64
 # From this many rows for each class, it pays to count classes apart and then form the cells.
 _ROWS_A_PLANE = 40
-# Narrow cells scan faster than planes but fill more slowly, so they serve up to this weight.
-_NARROW_WEIGHT = min(4000, NARROW_MOST)
 
 
+@inline
+def _add_to_cells(
+    row: Array,
+    features: Array,
+    size: int,
+    first: int,
+    entry: Any,
+    lanes: int,
+    counted: bool,
+    sums: Any,
+) -> None:
+    terms, term_lanes, cells = sums[:3]
+    term, width = entry >> u64(32), lanes + counted
+    weight, amount, lane = terms[term, 0], terms[term, 1], i64(term_lanes[term])
+    for c in range(size):
+        at = ((first + c) * BINS + i64(row[features[c]])) * width
+        add_to_cell(cells, at, lanes, counted, lane, weight, amount)
+
+
+@in_passes
 @inline
 def _add_rows(
-    bins: Array,
-    entries: Array,
-    terms: Array,
-    first: int,
-    count: int,
-    lanes: int,
-    counted: bool,
-    mark: bool,
-    buffers: SubtreeBuffers,
+    row: Array, features: Array, size: int, first: int, entry: Any, _later: Any, sums: Any
 ) -> None:
-    """Fill the histograms of `count` candidates, a constant, from the `first`."""
-    width = lanes + counted
-    features = stack_array(AT_ONCE, np.uint64)
-    for c in range(count):
-        features[c] = buffers.candidates[u64(first + c)]
-    cells, marks = buffers.cells[first * BINS * width :], buffers.marks[first * MARK_WORDS :]
-    for i in range(len(entries)):
-        entry = entries[i] if mark else entry_at(bins, entries, i, (features[0], features[0]))
-        term = entry >> u64(32)
-        weight, amount = terms[term, 0], terms[term, 1]
-        lane, row = i64(buffers.lanes[term]), tail(bins, offset(entry))
-        for c in range(count):
-            value = i64(row[features[c]])
-            add_to_cell(cells, (c * BINS + value) * width, lanes, counted, lane, weight, amount)
-            if mark:
-                marks[u64(c * MARK_WORDS + (value >> 6))] |= u64(1) << u64(value & 63)
-
-
-@inline
-def _add_in_passes(
-    bins: Array,
-    entries: Array,
-    terms: Array,
-    count: int,
-    lanes: int,
-    counted: bool,
-    mark: bool,
-    buffers: SubtreeBuffers,
-) -> None:
-    first = 0
-    while first < count:
-        step = count - first if count - first <= 6 else 4
-        # The size of each pass must be a constant.
-        if step == 6:
-            _add_rows(bins, entries, terms, first, i64(6), lanes, counted, mark, buffers)
-        elif step == 5:
-            _add_rows(bins, entries, terms, first, i64(5), lanes, counted, mark, buffers)
-        elif step == 4:
-            _add_rows(bins, entries, terms, first, i64(4), lanes, counted, mark, buffers)
-        elif step == 3:
-            _add_rows(bins, entries, terms, first, i64(3), lanes, counted, mark, buffers)
-        else:
-            step = 1
-            _add_rows(bins, entries, terms, first, i64(1), lanes, counted, mark, buffers)
-        first += step
-
-
-@inline
-def _ends(features: Array) -> tuple[Any, Any]:
-    low = high = features[0]
-    for feature in features:
-        low, high = min(low, feature), max(high, feature)
-    return u64(low), u64(high)
-
-
-@inline
-def _add_to_planes(
-    bins: Array, entries: Array, first: int, count: int, buffers: SubtreeBuffers
-) -> None:
-    features = stack_array(AT_ONCE, np.uint64)
-    for c in range(AT_ONCE):
-        features[c] = scalar(u64(buffers.candidates[u64(min(first + c, count - 1))]))
-    ends = _ends(buffers.candidates[first:count])
-    for i in range(len(entries)):
-        entry = entry_at(bins, entries, i, ends)
-        term = entry >> u64(32)
-        weight, row = buffers.terms[term, 0], tail(bins, offset(entry))
-        plane = tail(buffers.planes, u64(buffers.lanes[term] * PLANE))
-        for c in range(AT_ONCE):
-            plane[u64(c * LINE) + u64(row[features[c]])] += weight
-            if is_last(c, count - first):
-                break
-
-
-@routine
-def _fill_by_class(
-    bins: Array, entries: Array, count: int, total: Array, buffers: SubtreeBuffers
-) -> None:
-    """One addition for each row and candidate, where a cell would take two."""
-    work, lanes = buffers.work, len(total)
-    weights = stack_array(BINS, np.int64)
-    for first in range(0, count, AT_ONCE):
-        _add_to_planes(bins, entries, first, count, buffers)
-        for c in range(first, min(first + AT_ONCE, count)):
-            planes, cells = buffers.planes[(c - first) * LINE :], buffers.cells[c * BINS * lanes :]
-            for value in range(BINS):
-                weights[value] = 0
-            for label in range(lanes):
-                if total[label]:
-                    for value in range(BINS):
-                        weights[value] += planes[u64(label * PLANE + value)]
-            listed, size = work.occupied[c], 0
-            for start in range(0, BINS, 32):
-                some = 0
-                for value in range(32):
-                    some |= weights[u64(start + value)]
-                if some:
-                    for value in range(start, start + 32):
-                        listed[u64(size + 1)] = value
-                        size += i64(weights[u64(value)] != 0)
-            work.sizes[c] = size
-            for label in range(lanes):
-                if total[label]:
-                    plane, lane = planes[label * PLANE :], cells[label:]
-                    source = plane if label else weights
-                    for value in listed[1 : size + 1]:
-                        lane[u64(scalar(i64(value)) * lanes)] = source[value]
-                        plane[value] = 0
+    lanes, counted = sums[3:]
+    if lanes == 2:  # Without a count of rows, it would have been screened.
+        _add_to_cells(row, features, size, first, entry, i64(2), flag(True), sums)
+    else:
+        _add_to_cells(row, features, size, first, entry, lanes, counted, sums)
 
 
 @routine
 def _fill_cells(
     bins: Array,
     entries: Array,
+    columns: Array,
     terms: Array,
-    count: int,
+    term_lanes: Array,
     lanes: int,
-    counted: bool,
-    buffers: SubtreeBuffers,
+    width: int,
+    cells: Array,
+    work: Workspace,
 ) -> None:
-    work, sparse = buffers.work, len(entries) <= _SPARSE_ROWS
-    no, yes = flag(False), flag(True)
-    if lanes == 2 and not counted:
-        if sparse:
-            _add_in_passes(bins, entries, terms, count, i64(2), no, yes, buffers)
-        else:
-            _add_in_passes(bins, entries, terms, count, i64(2), no, no, buffers)
-    else:
-        _add_in_passes(bins, entries, terms, count, lanes, counted, sparse, buffers)
-    if not sparse:
-        for c in range(count):
-            list_occupied(buffers.cells, c, lanes + counted, work)
-        return
-    for c in range(count):
-        size = 0
-        for word in range(MARK_WORDS):
-            marks = buffers.marks[c * MARK_WORDS + word]
-            buffers.marks[c * MARK_WORDS + word] = 0
-            while marks:
+    _add_rows(bins, entries, columns, (terms, term_lanes, cells, lanes, width > lanes))
+    marks = stack_array(_MARK_WORDS, np.uint64)
+    for c in range(len(columns)):
+        if len(entries) > _SPARSE_ROWS:
+            list_occupied(cells, c, width, work)
+            continue
+        for word in range(_MARK_WORDS):
+            marks[word] = 0
+        column, size = tail(bins, u64(columns[c])), 0
+        for entry in entries:
+            value = u64(column[scalar(offset(entry))])
+            marks[value >> u64(6)] |= u64(1) << (value & u64(63))
+        for word in range(_MARK_WORDS):
+            occupied = marks[word]
+            while occupied:
                 size += 1
-                work.occupied[c, u64(size)] = word * 64 + i64(trailing_zeros(marks))
-                marks &= marks - u64(1)
+                work.occupied[c, u64(size)] = word * 64 + i64(trailing_zeros(occupied))
+                occupied &= occupied - u64(1)
         work.sizes[c] = size
 
 
+@in_passes
 @inline
-def _clear_cells(count: int, width: int, reach: int, buffers: SubtreeBuffers) -> None:
+def _add_to_planes(
+    row: Array, features: Array, size: int, first: int, entry: Any, _later: Any, sums: Any
+) -> None:
+    terms, term_lanes, planes = sums
+    term = entry >> u64(32)
+    weight, plane = terms[term, 0], tail(planes, u64(term_lanes[term] * PLANE + first * LINE))
+    for c in range(size):
+        plane[u64(c * LINE) + u64(row[features[c]])] += weight
+
+
+@routine
+def _fill_by_class(
+    bins: Array,
+    entries: Array,
+    columns: Array,
+    terms: Array,
+    term_lanes: Array,
+    total: Array,
+    all_planes: Array,
+    all_cells: Array,
+    work: Workspace,
+) -> None:
+    """One addition for each row and candidate, where a cell would take two."""
+    lanes, weights = len(total), stack_array(BINS, np.int64)
+    for c in range(len(columns)):
+        if c % AT_ONCE == 0:
+            _add_to_planes(bins, entries, columns[c : c + AT_ONCE], (terms, term_lanes, all_planes))
+        planes = tail(all_planes, u64(c % AT_ONCE * LINE))
+        cells = tail(all_cells, u64(c * BINS * lanes))
+        for value in range(BINS):
+            weights[value] = 0
+        for label in range(lanes):
+            if total[label]:
+                for value in range(BINS):
+                    weights[value] += planes[u64(label * PLANE + value)]
+        listed, size = work.occupied[c], 0
+        for start in range(0, BINS, 32):
+            some = 0
+            for value in range(32):
+                some |= weights[u64(start + value)]
+            if some:
+                for value in range(start, start + 32):
+                    listed[u64(size + 1)] = value
+                    size += i64(weights[u64(value)] != 0)
+        work.sizes[c] = size
+        for label in range(lanes):
+            if total[label]:
+                plane, lane = tail(planes, u64(label * PLANE)), tail(cells, u64(label))
+                source = plane if label else weights
+                for value in listed[1 : size + 1]:
+                    lane[u64(scalar(i64(value)) * lanes)] = source[value]
+                    plane[value] = 0
+
+
+@pasted
+def fill_histograms(
+    bins: Array,
+    entries: Array,
+    candidates: Array,
+    total: Array,
+    weighted: bool,
+    settings: KernelSettings,
+    buffers: SubtreeBuffers,
+) -> None:
+    """Fill the candidates' cells, and list those occupied. A screen fills fewer."""
+    rows, lanes, columns = len(entries), settings.lanes, candidates
+    screen, cells, work, terms = buffers.screen, buffers.cells, buffers.work, buffers.terms
+    if len(buffers.copied) and rows > RANKED_ROWS:
+        copy_candidates(bins, entries, candidates, buffers.copied, buffers.copied_entries)
+        bins, entries = buffers.copied, buffers.copied_entries[:rows]
+        columns = buffers.in_order[: len(candidates)]
+    # Screens do not count rows, but where each weighs 1 they need not.
+    may_screen = settings.min_rows == 1 or total[0] == rows
+    light = buffers.plain_classes and not weighted and total[0] <= class_screen.MOST_WEIGHT
+    if may_screen and (light or lanes == 2):
+        for c in range(len(candidates)):
+            screen.reach[c] = settings.bins[u64(candidates[c])]
+            screen.categorical[c] = settings.categorical[u64(candidates[c])]
+        if rows <= RANKED_ROWS:
+            rank_rows(bins, entries, columns, screen.reach, screen.values, screen.slots)
+        least, entropy = max(settings.min_weight, settings.min_rows), settings.criterion == ENTROPY
+        search = Search(total, lanes, least, entropy, cells, work.occupied, work.sizes)
+        if light:
+            class_screen.screen_node(bins, entries, columns, search, screen)
+        else:
+            pair_screen.screen_node(bins, entries, columns, terms, search, screen)
+    elif len(total) == lanes > 2 and rows > _ROWS_A_PLANE * lanes:
+        planes = buffers.planes
+        _fill_by_class(bins, entries, columns, terms, buffers.lanes, total, planes, cells, work)
+    else:
+        _fill_cells(bins, entries, columns, terms, buffers.lanes, lanes, len(total), cells, work)
+
+
+@inline
+def _clear_cells(count: int, width: int, reach: int, cells: Array, work: Workspace) -> None:
     """A constant `reach`, which may pass the end of a cell, spares a call for each."""
     for c in range(count):
-        for i in range(buffers.work.sizes[c]):
-            at = (c * BINS + buffers.work.occupied[c, u64(i + 1)]) * width
+        for i in range(work.sizes[c]):
+            at = (c * BINS + work.occupied[c, u64(i + 1)]) * width
             for lane in range(reach):
-                buffers.cells[u64(at + lane)] = 0
+                cells[u64(at + lane)] = 0
 
 
 @inline
-def _can_be_narrow(
-    settings: KernelSettings, count: int, total: Array, buffers: SubtreeBuffers
-) -> bool:
-    narrow = len(buffers.narrow) > 0 and total[0] <= _NARROW_WEIGHT
-    for c in range(count if narrow else 0):
-        narrow &= not settings.categorical[buffers.candidates[c]]
-    return narrow
-
-
-@inline
-def fill_histograms(
-    rows: Rows,
-    entries: Array,
-    count: int,
-    settings: KernelSettings,
-    total: Array,
-    buffers: SubtreeBuffers,
-) -> int:
-    """Fill the cells of `count` candidates, and list those occupied. Returns a cell's width."""
-    bins, lanes = flattened(rows.bins), settings.lanes
-    if len(rows.weight) == 0 and _can_be_narrow(settings, count, total, buffers):
-        _fill_cells(bins, entries, buffers.narrow, count, i64(2), flag(False), buffers)
-        return 2
-    if len(total) == lanes > 2 and len(entries) > _ROWS_A_PLANE * lanes:
-        _fill_by_class(bins, entries, count, total, buffers)
-    else:
-        _fill_cells(bins, entries, buffers.terms, count, lanes, len(total) > lanes, buffers)
-    return len(total)
-
-
-@inline
-def clear_histograms(count: int, width: int, buffers: SubtreeBuffers) -> None:
+def clear_histograms(count: int, width: int, cells: Array, work: Workspace) -> None:
     if width == 2:
-        _clear_cells(count, i64(2), i64(2), buffers)
+        _clear_cells(count, i64(2), i64(2), cells, work)
     elif width <= WORDS:
-        _clear_cells(count, width, i64(WORDS), buffers)
+        _clear_cells(count, width, i64(WORDS), cells, work)
     else:
-        _clear_cells(count, width, width, buffers)
+        _clear_cells(count, width, width, cells, work)

@@ -9,7 +9,6 @@ from numba.cpython.unsafe.numbers import trailing_zeros as trailing_zeros
 from numba.extending import intrinsic
 
 from daskforest.arrays import Array
-from daskforest.kernels.jit import i64, inline
 
 
 def _stack_array(_context: Any, size: Any, dtype: Any) -> Any:
@@ -53,12 +52,6 @@ def _scalar(_context: Any, value: Any) -> Any:
 
 
 scalar: Callable[[Any], Any] = intrinsic(_scalar)
-
-
-@inline
-def is_last(step: int, steps: int) -> bool:
-    """Leaves a loop of constant length early. The optimiser still unrolls it, and in full."""
-    return bool(scalar(i64(steps)) == step + 1)
 
 
 def _add_pair(_context: Any, array: Any, at: Any, first: Any, second: Any) -> Any:
@@ -197,18 +190,36 @@ def _note_differences(_context: Any, flat: Any, _a: Any, _b: Any, _words: Any, o
 note_differences: Callable[[Array, int, int, int, Array], None] = intrinsic(_note_differences)
 
 
-def _prefetch(_context: Any, array: Any, _at: Any) -> Any:
-    """Type and generate `prefetch(array, at)`. `at` may lie outside the array."""
+def _prefetcher(locality: int) -> Callable[[Array, Any], None]:
+    def typed(_context: Any, array: Any, _at: Any) -> Any:
+        """Type and generate `prefetch(array, at)`. `at` may lie outside the array."""
 
-    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+        def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+            data = context.make_array(array)(context, builder, arguments[0]).data
+            address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+            read, keep, of_data = (cgutils.int32_t(value) for value in (0, locality, 1))
+            signature = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
+            function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+            builder.call(function, [address, read, keep, of_data])
+
+        return types.void(array, types.uint64), generate
+
+    made: Callable[[Array, Any], None] = intrinsic(typed)
+    return made
+
+
+prefetch = _prefetcher(3)
+prefetch_far = _prefetcher(2)  # only to the second cache, which can have more on the way
+
+
+def _peek(_context: Any, array: Any, _at: Any) -> Any:
+    """Type and generate `peek(array, at)`, where `at` may lie in padding beyond the array's end."""
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         data = context.make_array(array)(context, builder, arguments[0]).data
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
-        read, keep, of_data = (cgutils.int32_t(value) for value in (0, 3, 1))
-        signature = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
-        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
-        builder.call(function, [address, read, keep, of_data])
+        return builder.load(builder.gep(data, [arguments[1]]))
 
-    return types.void(array, types.uint64), generate
+    return array.dtype(array, types.int64), generate
 
 
-prefetch: Callable[[Array, Any], None] = intrinsic(_prefetch)
+peek: Callable[[Array, int], Any] = intrinsic(_peek)

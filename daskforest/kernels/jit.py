@@ -8,6 +8,7 @@ from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
 import numpy as np
+from filelock import FileLock
 
 from daskforest.arrays import Array
 from daskforest.monitor import log
@@ -53,7 +54,12 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
         copies: list[tuple[Array, Array]] = []
-        result = compiled(*(_normalised(value, copies) for value in arguments))
+        values = [_normalised(value, copies) for value in arguments]
+        if not compiled.overloads and is_cached(function.__name__) is False:
+            # One process of a machine compiles, and the others then load its work.
+            with FileLock(Path(compiled.stats.cache_path, f"{function.__name__}.lock")):
+                compiled.compile(tuple(map(numba.typeof, values)))
+        result = compiled(*values)
         for array, copy in copies:
             bits = f"u{array.itemsize}"  # NaN is not equal to itself.
             if not np.array_equal(array.view(bits), copy.view(bits)):
@@ -71,6 +77,12 @@ def routine(function: Callable[P, R]) -> Callable[P, R]:
 def inline(function: Callable[P, R]) -> Callable[P, R]:
     """A routine that is compiled into its callers, so that their constants fold into it."""
     compiled = numba.njit(no_cpython_wrapper=True, forceinline=True, **_FLAGS)(function)
+    return cast(Callable[P, R], compiled)
+
+
+def pasted(function: Callable[P, R]) -> Callable[P, R]:
+    """A routine with one caller and large callees, which LLVM need then optimise once less."""
+    compiled = numba.njit(no_cpython_wrapper=True, inline="always", **_FLAGS)(function)
     return cast(Callable[P, R], compiled)
 
 

@@ -5,7 +5,6 @@ A *block* holds binned rows, one byte for each value, with rows padded to whole 
 A *cell* sums some rows in int64 *lanes*. Lane 0 is their weight. For classes, lane j is the weight
 of class j, and class 0 has the rest. For a numeric target, lane 1 is the weighted, centred target.
 Two classes and numbers therefore share one form. A last lane counts rows where that is needed.
-A light node of a few classes can have *narrow* cells, whose lanes take 16 bits each of two words.
 
 A *rule* says which bins go right. Below NUMERIC_RULES it is a threshold (bins up to it go left),
 plus MISSING_LEFT if missing values go left. Above, it numbers one of the tree's 256-bit *subsets*.
@@ -23,8 +22,6 @@ MISSING_LEFT = 256
 NUMERIC_RULES = 512
 SUBSET_BYTES = 32
 LEAF = -1
-NARROW_LANES = 8
-NARROW_MOST = 0xFFFF
 
 GINI, ENTROPY, MARGIN, SQUARED_ERROR = range(4)
 
@@ -69,6 +66,7 @@ class KernelSettings(NamedTuple):
     min_weight: int
     level_weight: Array  # int64[inputs]: a level with less in a node is not split off alone
     categorical: Array  # bool[inputs]
+    bins: Array  # int64[inputs]: every bin but MISSING is below this
     fixed: FixedPoint
 
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daskforest.arrays import Array
-from daskforest.kernels.criteria import narrow_lane, scan
+from daskforest.kernels.criteria import scan
 from daskforest.kernels.hashing import combine
 from daskforest.kernels.intrinsics import flattened, scalar, stack_array
 from daskforest.kernels.jit import i64, inline, kernel, routine, u64
@@ -86,7 +86,7 @@ def _group_levels(
     """
     alone = stack_array(BINS, np.uint8)
     keys = stack_array(BINS, np.int64)
-    heavy = 0
+    heavy = i64(0)
     for level in levels:
         weight = cells[base + level * width]
         alone[level] = 0
@@ -123,7 +123,7 @@ def _ordering_lanes(total: Array, lanes: int, chosen: Array) -> int:
         chosen[0] = 1
         return 1
     keys = stack_array(ORDERINGS, np.int64)
-    size = 0
+    size = i64(0)
     for label in range(lanes):
         units = _class_units(total, i64(0), label, lanes)
         if units and (size < ORDERINGS or -units < keys[size - 1]):
@@ -222,6 +222,8 @@ def best_split(
     left_levels = stack_array(BINS, np.uint8)
     best, winner, start, count = -np.inf, -1, 0, 0
     for c in range(len(candidates)):
+        if work.sizes[c] < 2:
+            continue
         if settings.categorical[candidates[c]]:
             best, found = _best_subset(
                 cells,
@@ -256,10 +258,6 @@ def best_split(
         for i in range(count):
             units += scalar(cells[u64((winner * BINS + order[i]) * width + lane)])
         work.left[lane] = units
-    if width < settings.lanes:
-        low, high = work.left[0], work.left[1]
-        for lane in range(settings.lanes):
-            work.left[lane] = narrow_lane(low, high, lane)
     if settings.categorical[feature]:
         return feature, NUMERIC_RULES
     missing_seen = listed[work.sizes[winner]] == MISSING

@@ -2,16 +2,17 @@
 
 from typing import Any
 
+import numpy as np
+
 from daskforest.arrays import Array
 from daskforest.kernels.candidates import find_candidates
 from daskforest.kernels.entries import SubtreeBuffers, offset
 from daskforest.kernels.filling import clear_histograms, fill_histograms
 from daskforest.kernels.hashing import MAX_BAG_COUNT, ORDER, combine, stream_key
 from daskforest.kernels.histogram import row_terms, weight_of
-from daskforest.kernels.intrinsics import flattened
+from daskforest.kernels.intrinsics import flattened, tail
 from daskforest.kernels.jit import i64, inline, kernel, routine, u64
 from daskforest.kernels.layout import (
-    BINS,
     LEAF,
     MISSING_LEFT,
     NUMERIC_RULES,
@@ -24,12 +25,16 @@ from daskforest.kernels.splitting import best_split, may_split
 
 
 @inline
-def _is_pure(rows: Rows, settings: KernelSettings, total: Array, entries: Array) -> bool:
-    if len(settings.fixed.class_weights):
+def _is_pure(rows: Rows, classes: int, total: Array, entries: Array, terms: Array) -> bool:
+    if classes:
         largest = others = 0
-        for lane in range(1, settings.lanes):
+        for lane in range(1, classes):
             largest, others = max(largest, total[lane]), others + total[lane]
         return bool(others == 0 or largest == total[0])
+    # Without weights, equal targets have proportional terms, and those are already in cache.
+    one, other = terms[entries[0] >> u64(32)], terms[entries[-1] >> u64(32)]
+    if len(rows.weight) == 0 and one[0] * other[1] != one[1] * other[0]:
+        return False
     first = rows.target[entries[0] >> u64(32)]
     for i in range(1, len(entries)):  # noqa: SIM110 (Numba has no generators)
         if rows.target[entries[i] >> u64(32)] != first:
@@ -38,25 +43,22 @@ def _is_pure(rows: Rows, settings: KernelSettings, total: Array, entries: Array)
 
 
 @routine
-def _partition(
-    bins: Array, feature: int, rule: int, subset: Array, entries: Array, out: Array
-) -> Any:
+def _partition(column: Array, rule: int, subset: Array, entries: Array, out: Array) -> Any:
     """Copy the left child's entries to the front of `out` and the right's to its back."""
     # Adding 1 to a byte wraps MISSING round to 0, and so to the left.
-    shift = i64(rule >= MISSING_LEFT)
-    threshold = (rule & (BINS - 1)) + shift
-    front, back = 0, len(entries) - 1
-    for entry in entries:
-        value = i64(bins[offset(entry) + u64(feature)])
-        if rule >= NUMERIC_RULES:
-            right = (subset[u64(value >> 3)] >> (value & 7)) & 1
-        else:
-            right = i64((value + shift) & (BINS - 1) > threshold)
+    shift = np.uint8(rule >= MISSING_LEFT)
+    threshold = np.uint8(rule + shift)
+    front, last = u64(0), len(entries) - 1
+    for i in range(len(entries)):
+        entry = entries[i]
+        value = column[offset(entry)]
         # Writing to both ends spares a choice. The wrong copy is overwritten later.
-        out[u64(front)] = out[u64(back)] = entry
-        front += 1 - right
-        back -= right
-    return front
+        out[front] = out[u64(last - i) + front] = entry
+        if rule >= NUMERIC_RULES:
+            front += u64(~subset[u64(value >> 3)] >> (value & 7) & 1)
+        else:
+            front += u64(np.uint8(value + shift) <= threshold)
+    return i64(front)
 
 
 @inline
@@ -66,7 +68,8 @@ def _enter_rows(
     settings: KernelSettings,
     entries: Array,
     total: Array,
-    buffers: SubtreeBuffers,
+    terms: Array,
+    lanes: Array,
 ) -> None:
     shared = len(settings.fixed.class_weights) > 0 and len(rows.weight) == 0
     for term in range(settings.lanes * (MAX_BAG_COUNT + 1) if shared else len(bags)):
@@ -78,16 +81,16 @@ def _enter_rows(
             lane, weight, amount = row_terms(
                 settings.fixed, rows.target[term], weight_of(rows.weight, term)
             )
-        buffers.terms[term, 0], buffers.terms[term, 1] = weight * bag, amount * bag
-        buffers.lanes[term] = lane
+        terms[term, 0], terms[term, 1] = weight * bag, amount * bag
+        lanes[term] = lane
     for lane in range(len(total)):
         total[lane] = 0
     all_weight = 0
     for i in range(len(bags)):
         term = i64(rows.target[i]) * (MAX_BAG_COUNT + 1) + bags[i] if shared else i
         entries[i] = term << 32 | i * rows.bins.shape[1]
-        all_weight += buffers.terms[u64(term), 0]
-        total[buffers.lanes[u64(term)]] += buffers.terms[u64(term), 1]
+        all_weight += terms[u64(term), 0]
+        total[lanes[u64(term)]] += terms[u64(term), 1]
     total[0] = all_weight
     if len(total) > settings.lanes:
         total[-1] = len(bags)
@@ -115,7 +118,8 @@ def grow_subtree(
 ) -> tuple[int, int]:
     """Grow a node from its in-bag rows into `out`. Returns the numbers of nodes and subsets."""
     work, pending, bins = buffers.work, buffers.pending, flattened(rows.bins)
-    _enter_rows(rows, bags, settings, buffers.entries[root_depth & 1], out.sums[0], buffers)
+    order, entries = buffers.order, buffers.entries[root_depth & 1]
+    _enter_rows(rows, bags, settings, entries, out.sums[0], buffers.terms, buffers.lanes)
     order_key = stream_key(settings.seed, ORDER, tree)
     out.feature[0] = LEAF
     nodes, subsets, known = 1, 0, 0
@@ -127,17 +131,18 @@ def grow_subtree(
         entries, total = buffers.entries[depth & 1][start:stop], out.sums[node]
         if not may_split(settings, depth, stop - start, total[0]):
             continue
-        if _is_pure(rows, settings, total, entries):
+        if _is_pure(rows, len(settings.fixed.class_weights), total, entries, buffers.terms):
             continue
         while known > pending[top, 5]:
             known -= 1
-            buffers.constant[buffers.constants[known]] = False
-        count, known = find_candidates(rows.bins, entries, combine(order_key, key), known, buffers)
-        width = fill_histograms(rows, entries, count, settings, total, buffers)
-        feature, rule = best_split(
-            buffers.cells, width, buffers.candidates[:count], total, settings, work
+            order.constant[order.constants[known]] = False
+        count, known = find_candidates(
+            rows.bins, entries, combine(order_key, key), known, settings.categorical, order
         )
-        clear_histograms(count, width, buffers)
+        candidates, width = order.candidates[:count], len(total)
+        fill_histograms(bins, entries, candidates, total, len(rows.weight) > 0, settings, buffers)
+        feature, rule = best_split(buffers.cells, width, candidates, total, settings, work)
+        clear_histograms(count, width, buffers.cells, work)
         if feature == LEAF:
             continue
         if rule == NUMERIC_RULES:
@@ -154,9 +159,11 @@ def grow_subtree(
             out.sums[left + 1, lane] = total[lane] - work.left[lane]
         if depth + 1 < settings.max_depth:
             halves = buffers.entries[(depth + 1) & 1][start:stop]
-            middle = start + _partition(bins, feature, rule, work.subset, entries, halves)
+            middle = start + _partition(
+                tail(bins, u64(feature)), rule, work.subset, entries, halves
+            )
             top = _push(pending, top, left + 1, middle, stop, depth + 1, combine(key, 1), known)
             top = _push(pending, top, left, start, middle, depth + 1, combine(key, 0), known)
     for i in range(known):
-        buffers.constant[buffers.constants[i]] = False
+        order.constant[order.constants[i]] = False
     return nodes, subsets

@@ -88,8 +88,8 @@ def test_large_blocks_and_inputs_that_become_constant(local_rows):
 
 
 @pytest.mark.parametrize("classes", [3, 4, 5, 8, 9])
-def test_narrow_cells_give_the_splits_of_histograms(classes):
-    """Rounds never use narrow cells, and small nodes do once they are light enough."""
+def test_screens_give_the_splits_of_histograms(classes):
+    """Rounds score every cut exactly, and small nodes screen them first."""
     frame = make_table(12_000, classes)[["x", "gappy", "count", "flag", "y"]]
     frame["fine"] = frame["x"] + frame.index / 12_000
     options = {"n_estimators": 2, "max_depth": 11, "bootstrap": True}

@@ -1,0 +1,236 @@
+"""Vectors of numbers as a Numba type, for loops that LLVM would not vectorise by itself.
+
+Operators work lane by lane, and a plain number stands for itself in every lane. All of it is
+portable LLVM, which splits a vector that is too wide for the processor.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import config
+from numba.core import cgutils, types
+from numba.core.codegen import get_host_cpu_features
+from numba.core.types.containers import UniTuple
+from numba.core.types.misc import VarArg
+from numba.extending import lower_builtin, models, register_model, type_callable
+
+from daskforest.arrays import Array
+
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+_AVX512 = "+avx512dq" in _FEATURES
+VECTOR_BYTES = 64 if _AVX512 else 32
+
+
+def aligned_zeros(size: int, dtype: type) -> Array:
+    """A vector that straddles two cache lines is slow to load and to store."""
+    size *= np.dtype(dtype).itemsize
+    memory = np.zeros(size + 64, np.uint8)
+    return memory[-memory.ctypes.data % 64 :][:size].view(dtype)
+
+
+class Vector(types.Type):
+    def __init__(self, dtype: Any, lanes: int) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"Vector({dtype}, {lanes})")
+
+
+@register_model(Vector)
+class _Model(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        lane = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(lane, vector.lanes))
+
+
+def _shuffle(builder: Any, first: Any, second: Any, order: Any) -> Any:
+    order = list(order)
+    return builder.shuffle_vector(first, second, ir.VectorType(cgutils.int32_t, len(order))(order))
+
+
+def _spread(context: Any, builder: Any, value: Any, kind: Any, vector: Vector) -> Any:
+    if isinstance(kind, Vector):
+        return value
+    empty = context.get_value_type(vector)(ir.Undefined)
+    lane = context.cast(builder, value, kind, vector.dtype)
+    first = builder.insert_element(empty, lane, cgutils.int32_t(0))
+    return _shuffle(builder, first, empty, [0] * vector.lanes)
+
+
+def _common(*kinds: Any) -> Vector | None:
+    vectors = {kind for kind in kinds if isinstance(kind, Vector)}
+    return vectors.pop() if len(vectors) == 1 else None
+
+
+def _define(operation: Any, of_integers: str, of_floats: str = "", comparison: str = "") -> None:
+    def typer(first: Any, second: Any) -> Any:
+        vector = _common(first, second)
+        return vector and (Vector(types.boolean, vector.lanes) if comparison else vector)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector: Any = _common(*signature.args)
+        pairs = zip(arguments, signature.args, strict=True)
+        values = [_spread(context, builder, *pair, vector) for pair in pairs]
+        name = of_floats if isinstance(vector.dtype, types.Float) else of_integers
+        if comparison and vector.dtype in types.unsigned_domain:
+            name = "icmp_unsigned"
+        return getattr(builder, name)(*filter(None, [comparison]), *values)
+
+    type_callable(operation)(lambda _: typer)
+    for kinds in ((Vector, Vector), (Vector, types.Number), (types.Number, Vector)):
+        lower_builtin(operation, *kinds)(generate)
+
+
+for _name, _instructions in {
+    "add": ("add", "fadd"),
+    "sub": ("sub", "fsub"),
+    "mul": ("mul", "fmul"),
+    "truediv": ("", "fdiv"),
+    "rshift": ("lshr",),
+    "and_": ("and_",),
+    "or_": ("or_",),
+}.items():
+    _define(getattr(operator, _name), *_instructions)
+for _name, _sign in {"gt": ">", "ge": ">=", "eq": "=="}.items():
+    _define(getattr(operator, _name), "icmp_signed", "fcmp_ordered", _sign)
+
+
+def _primitive(result: Callable[..., Any]) -> Callable[[Any], Callable[..., Any]]:
+    """Make a function for kernels from its result's type and the code that generates it."""
+
+    def define(generate: Any) -> Callable[..., Any]:
+        def stub() -> None:
+            raise NotImplementedError(f"{generate.__name__} is only for kernels")
+
+        def lowered(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            return generate(context, builder, signature, *arguments)
+
+        type_callable(stub)(lambda _: result)
+        lower_builtin(stub, VarArg(types.Any))(lowered)
+        return stub
+
+    return define
+
+
+def _address(context: Any, builder: Any, kind: Any, array: Any, at: Any, vector: Vector) -> Any:
+    record = context.make_array(kind)(context, builder, array)
+    if context.enable_boundscheck:
+        for end in (at, builder.add(at, at.type(vector.lanes - 1))):
+            cgutils.do_boundscheck(context, builder, end, record.nitems)
+    pointer = context.get_value_type(vector).as_pointer()
+    return builder.bitcast(builder.gep(record.data, [at]), pointer)
+
+
+@_primitive(lambda array, at: Vector(array.dtype, 8 * VECTOR_BYTES // array.dtype.bitwidth))
+def load(context: Any, builder: Any, signature: Any, array: Any, at: Any) -> Any:
+    """The VECTOR_BYTES from array[at] on."""
+    address = _address(context, builder, signature.args[0], array, at, signature.return_type)
+    return builder.load(address, align=1)
+
+
+@_primitive(lambda array, at, vector: types.none if vector.dtype == array.dtype else None)
+def store(context: Any, builder: Any, signature: Any, array: Any, at: Any, vector: Any) -> Any:
+    address = _address(context, builder, signature.args[0], array, at, signature.args[2])
+    builder.store(vector, address, align=1)
+    return context.get_dummy_value()
+
+
+@_primitive(lambda value: Vector(value, 8 * VECTOR_BYTES // value.bitwidth))
+def filled(context: Any, builder: Any, signature: Any, value: Any) -> Any:
+    return _spread(context, builder, value, signature.args[0], signature.return_type)
+
+
+@_primitive(lambda mask, first, second: _common(first, second))
+def where(context: Any, builder: Any, signature: Any, mask: Any, *values: Any) -> Any:
+    pairs = zip(values, signature.args[1:], strict=True)
+    return builder.select(
+        mask, *(_spread(context, builder, *p, signature.return_type) for p in pairs)
+    )
+
+
+@_primitive(lambda mask: types.uint64)
+def bits(context: Any, builder: Any, signature: Any, mask: Any) -> Any:
+    """A comparison's lanes as the bits of a number."""
+    return builder.zext(builder.bitcast(mask, ir.IntType(mask.type.count)), ir.IntType(64))
+
+
+@_primitive(lambda vector: vector)
+def running_sums(context: Any, builder: Any, signature: Any, vector: Any) -> Any:
+    lanes, step = vector.type.count, 1
+    while step < lanes:
+        order = range(lanes - step, 2 * lanes - step)
+        vector = builder.add(vector, _shuffle(builder, vector.type(None), vector, order))
+        step *= 2
+    return vector
+
+
+@_primitive(lambda vector: vector)
+def repeat_last(context: Any, builder: Any, signature: Any, vector: Any) -> Any:
+    return _shuffle(builder, vector, vector, [vector.type.count - 1] * vector.type.count)
+
+
+@_primitive(lambda first, second: first)
+def larger(context: Any, builder: Any, signature: Any, first: Any, second: Any) -> Any:
+    """Lane by lane, of floats that are not NaN."""
+    return builder.select(builder.fcmp_ordered(">", first, second), first, second)
+
+
+@_primitive(lambda vector: vector.dtype)
+def largest(context: Any, builder: Any, signature: Any, vector: Any) -> Any:
+    """Of floats that are not NaN."""
+    while (half := vector.type.count // 2) > 0:
+        low, high = (_shuffle(builder, vector, vector, range(a, a + half)) for a in (0, half))
+        vector = builder.select(builder.fcmp_ordered(">", low, high), low, high)
+    return builder.extract_element(vector, cgutils.int32_t(0))
+
+
+@_primitive(lambda first, second: UniTuple(first, 2))
+def unzip(context: Any, builder: Any, signature: Any, first: Any, second: Any) -> Any:
+    """The even lanes of two vectors, and the odd ones."""
+    orders = (range(start, 2 * first.type.count, 2) for start in (0, 1))
+    halves = [_shuffle(builder, first, second, order) for order in orders]
+    return context.make_tuple(builder, signature.return_type, halves)
+
+
+def _as(kind: str) -> Callable[[Vector], Vector]:
+    return lambda vector: Vector(getattr(types, f"{kind}{vector.dtype.bitwidth}"), vector.lanes)
+
+
+@_primitive(_as("float"))
+def floats(context: Any, builder: Any, signature: Any, vector: Any) -> Any:
+    """Integers, rounded to floats of the same width."""
+    result = context.get_value_type(signature.return_type)
+    if _AVX512 or vector.type.element.width < 64:
+        return builder.sitofp(vector, result)
+
+    # Other processors convert 64 bits a lane at a time. So each half becomes the mantissa of a
+    # float, which is exact, and their sum rounds once.
+    def each(kind: Any, value: float) -> Any:
+        return kind([value] * kind.count)
+
+    high = builder.xor(
+        builder.lshr(vector, each(vector.type, 32)), each(vector.type, 0x45300000_80000000)
+    )
+    low = builder.or_(
+        builder.and_(vector, each(vector.type, 0xFFFFFFFF)), each(vector.type, 0x433 << 52)
+    )
+    high = builder.fsub(builder.bitcast(high, result), each(result, 2.0**84 + 2.0**63 + 2.0**52))
+    return builder.fadd(high, builder.bitcast(low, result))
+
+
+@_primitive(_as("int"))
+def float_bits(context: Any, builder: Any, signature: Any, vector: Any) -> Any:
+    return builder.bitcast(vector, context.get_value_type(signature.return_type))
+
+
+@_primitive(lambda first, second, third: first)
+def multiply_add(context: Any, builder: Any, signature: Any, *values: Any) -> Any:
+    """first × second + third. It rounds once or twice, so it must decide nothing."""
+    vector = signature.return_type
+    spread = [
+        _spread(context, builder, *p, vector) for p in zip(values, signature.args, strict=True)
+    ]
+    name = f"llvm.fmuladd.v{vector.lanes}f{vector.dtype.bitwidth}"
+    kind = ir.FunctionType(spread[0].type, [spread[0].type] * 3)
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), spread)
