@@ -1,22 +1,17 @@
 """What the figures that hold cost, beside a plain run and beside the last release."""
 
-import io
-import json
 import shutil
 import statistics
-import subprocess
-import sys
-import tarfile
 
 import numpy as np
 import pyarrow as pa
 
 from tests.benchmarks import tables
-from tests.benchmarks.measure import MATCHING, command, heading, measure, row, train
+from tests.benchmarks.measure import MATCHING, command, heading, row, train
 from tests.benchmarks.memory import SMALL_WORKERS, peaks
+from tests.benchmarks.release import RELEASE, release_trainer
 from tests.benchmarks.speed import times
 
-RELEASE = "c4ca1f3"
 DROP = ["--drop", "customer", "--drop", "second"]
 GROUP = ["--group", "customer"]
 HOLDOUT = ["--time", "second", "--holdout", 0.2]
@@ -34,23 +29,6 @@ def _with_customers(folder, rows):
             yield part.append_column("customer", codes).append_column("second", seconds)
 
     return tables.write_parts(folder, parts())
-
-
-def release_trainer(scratch):
-    """Like `train`, but with the package as the release had it."""
-    archive = ["git", "-C", tables.ROOT, "archive", RELEASE, "daskforest"]
-    with tarfile.open(fileobj=io.BytesIO(subprocess.check_output(archive))) as files:
-        files.extractall(root := scratch / "release", filter="data")
-    subprocess.check_call([sys.executable, "-m", "compileall", "-q", root])
-
-    def trained(data, out, *options):
-        places = ("--data", data, "--target", "y", "--out", out, "--overwrite", "--no-prefect")
-        python = ("env", f"PYTHONPATH={root}", sys.executable, "-P", "-m", "daskforest")
-        result = measure(*python, "train", *places, *options)
-        return result, json.loads((out / "summary.json").read_text())
-
-    trained(tables.synthetic(scratch, "dense", 5000), scratch / "run", "--local-rows", 1000)
-    return trained
 
 
 def figures(scratch, scale, repeats):

@@ -94,7 +94,10 @@ def test_a_million_levels(fit):
         ({"y": lambda f: f["x"] * 3}, '"x" alone predicts "y"'),
         ({"answer": ["Yes", "yes ", "no"] * 100}, '"answer" has values.*"Yes", "yes "'),
         ({"answer": ["Yes", "Yes.", "no"] * 100}, '"answer" has values.*"Yes", "Yes."'),
-        ({"y": lambda f: f["y"].map({"c0": "no"}).fillna("Yes").mask(f.index == 0, "yes ")}, '"y" has values.*"Yes", "yes "'),
+        (
+            {"y": lambda f: f["y"].map({"c0": "no"}).fillna("Yes").mask(f.index == 0, "yes ")},
+            '"y" has values.*"Yes", "yes "',
+        ),
     ],
 )
 def test_warnings(fit, change, warning):
