@@ -176,7 +176,9 @@ class Schema:
                 bins[:, position] = MISSING  # Training saw no value, so any type may turn up.
                 continue
             if isinstance(column, NumericInput):
-                bin_numbers(numbers := as_numbers(values), column.padded_edges, bins, position)
+                bin_numbers(
+                    numbers := _writable_numbers(values), column.padded_edges, bins, position
+                )
                 if hashes is not None:
                     add_hashes(numbers, position, hashes)
                 continue
@@ -187,6 +189,14 @@ class Schema:
             bins[:, position] = np.where(strangers, MISSING, codes)
             if hashes is not None:
                 add_hashes(bins[:, position].astype(float), position, hashes)
+
+
+def _writable_numbers(values: pa.ChunkedArray) -> Array:
+    """A kernel would copy Arrow's read-only numbers, and then compare them with the copy."""
+    if (pa.types.is_floating(values.type) or pa.types.is_integer(values.type)) and len(values):
+        chunks = [chunk.to_numpy(zero_copy_only=False) for chunk in values.chunks]
+        return np.concatenate(chunks, dtype=np.float64)
+    return np.require(as_numbers(values), requirements="W")
 
 
 def padded_width(inputs: int) -> int:

@@ -4,19 +4,22 @@ import numpy as np
 
 from daskforest.arrays import Array
 from daskforest.kernels.hashing import combine
-from daskforest.kernels.intrinsics import scalar
+from daskforest.kernels.intrinsics import stack_array
 from daskforest.kernels.jit import i64, kernel, u64
 from daskforest.kernels.layout import MISSING, Rows
+from daskforest.kernels.searching import FAN, count_below
 
 
 @kernel
 def bin_numbers(values: Array, edges: Array, bins: Array, column: int) -> None:
     """A value's bin is the number of edges below it. `edges` is padded to 256 with infinity."""
+    last_of_run = stack_array(FAN, np.float64)
+    for run in range(FAN):
+        last_of_run[run] = edges[FAN * run + FAN - 1]
     for i in range(len(values)):
         value = values[i]
-        low = 0
-        for step in (128, 64, 32, 16, 8, 4, 2, 1):
-            low += step * scalar(i64(edges[u64(low + step - 1)] < value))
+        low = FAN * count_below(last_of_run, 0, value)
+        low += count_below(edges, low, value)
         bins[i, u64(column)] = low if value == value else MISSING
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from daskforest.arrays import Array
 from daskforest.kernels.hashing import BAG, draw_rows, stream_key
-from daskforest.kernels.intrinsics import flattened, read, stack_array, tail
+from daskforest.kernels.intrinsics import choose, flattened, read, stack_array, tail
 from daskforest.kernels.jit import flag, i64, inline, kernel, routine, u64
 from daskforest.kernels.layout import (
     ALL_LEFT,
@@ -27,6 +27,7 @@ TILE = 256
 MAX_NODES = (1 << 24) - 1024
 MAX_INPUTS = (1 << 16) - 1
 _LEVELS_A_SWEEP = 2
+TOGETHER = 4  # rows in one turn of the innermost loop; it divides TILE
 
 
 def pack(feature: Array, rule: Array, left: Array, subsets: Array, sweep: int) -> Routes:
@@ -41,8 +42,26 @@ def pack(feature: Array, rule: Array, left: Array, subsets: Array, sweep: int) -
     left = np.where(leaf, np.arange(len(leaf), dtype=np.int32), left)
     nodes = np.empty((len(leaf), 2), np.int32)
     nodes[:, 0], nodes[:, 1] = left << 8 | rule & 0xFF, rule >> 8 << 16 | np.maximum(feature, 0)
-    masks = np.concatenate([NUMERIC_MASKS, subsets]) if len(subsets) else NUMERIC_MASKS
-    return Routes(nodes.view(np.uint8).ravel(), masks.ravel(), sweep)
+    return Routes(nodes.view(np.uint8).ravel(), all_masks(subsets), sweep)
+
+
+def all_masks(subsets: Array) -> Array:
+    return (np.concatenate([NUMERIC_MASKS, subsets]) if len(subsets) else NUMERIC_MASKS).ravel()
+
+
+@kernel
+def pack_level_order(feature: Array, rule: Array, subsets: bool, nodes: Array) -> None:
+    """The words of `pack`, for a tree whose nodes are in level order."""
+    child = 1
+    for node in range(len(feature)):
+        leaf = feature[node] == LEAF
+        own = choose(leaf, ALL_LEFT, rule[node])
+        if not subsets:
+            shift = own >> 8
+            own = shift << 8 | max(MISSING - (own & 0xFF) - shift, 0)
+        left = choose(leaf, node, child)
+        nodes[node] = own >> 8 << 48 | max(feature[node], 0) << 32 | left << 8 | own & 0xFF
+        child += 2 * i64(not leaf)
 
 
 @inline
@@ -87,28 +106,24 @@ def next_node(routes: Routes, at: Any, row: Array, subsets: bool) -> Any:
 def _step(
     routes: Routes, flat: Array, start: Array, at: Array, count: int, levels: int, subsets: bool
 ) -> None:
-    for _ in range(levels % _LEVELS_A_SWEEP):
-        for i in range(count):
-            at[i] = next_node(routes, u64(at[i]), tail(flat, start[i]), subsets)
-    for _ in range(levels // _LEVELS_A_SWEEP):
-        for i in range(count):
-            here, row = u64(at[i]), tail(flat, start[i])
-            for _ in range(_LEVELS_A_SWEEP):
-                here = next_node(routes, here, row, subsets)
-            at[i] = here
+    for _ in range(levels):
+        for group in range((count + TOGETHER - 1) // TOGETHER):
+            for member in range(TOGETHER):
+                i = u64(TOGETHER * group + member)
+                at[i] = next_node(routes, u64(at[i]), tail(flat, start[i]), subsets)
 
 
 @routine
-def descend(routes: Routes, root: int, bins: Array, rows: Array, count: int, ends: Array) -> None:
-    """Set ends[i] to the leaf that rows[i] reaches, for up to TILE rows."""
-    flat, stride = flattened(bins), bins.shape[1]
-    at = stack_array(TILE, np.uint32)
+def finish(
+    routes: Routes, flat: Array, start: Array, at: Array, count: int, levels: int, ends: Array
+) -> None:
+    """Take rows from the nodes `at` to their leaves. `levels` pass before any is looked for."""
     place = stack_array(TILE, np.uint32)
-    start = stack_array(TILE, np.uint64)
     for i in range(count):
-        at[i], place[i], start[i] = root, i, rows[i] * stride
-    levels = routes.sweep
+        place[i] = i
     while count:
+        for i in range(count, count + -count % TOGETHER):
+            at[u64(i)], start[u64(i)] = at[0], start[0]
         if has_subsets(routes):
             _step(routes, flat, start, at, count, levels, flag(True))
         else:
@@ -122,14 +137,23 @@ def descend(routes: Routes, root: int, bins: Array, rows: Array, count: int, end
         count = i64(moving)
 
 
+@routine
+def descend(routes: Routes, root: int, bins: Array, rows: Array, count: int, ends: Array) -> None:
+    """Set ends[i] to the leaf that rows[i] reaches, for up to TILE rows."""
+    at, start = stack_array(TILE, np.uint32), stack_array(TILE, np.uint64)
+    for i in range(count):
+        at[i], start[i] = root, rows[i] * bins.shape[1]
+    finish(routes, flattened(bins), start, at, count, routes.sweep, ends)
+
+
 @kernel
 def find_leaves(routes: Routes, bins: Array, leaves: Array) -> None:
-    rows = stack_array(TILE, np.int64)
+    at, start = stack_array(TILE, np.uint32), stack_array(TILE, np.uint64)
     for first in range(0, len(bins), TILE):
         count = min(TILE, len(bins) - first)
         for i in range(count):
-            rows[i] = first + i
-        descend(routes, i64(0), bins, rows, count, leaves[first:])
+            at[i], start[i] = 0, (first + i) * bins.shape[1]
+        finish(routes, flattened(bins), start, at, count, routes.sweep, tail(leaves, u64(first)))
 
 
 @routine

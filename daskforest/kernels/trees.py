@@ -50,14 +50,14 @@ def fill_sums(feature: Array, leaf_sums: Array, sums: Array) -> None:
 
 
 @kernel
-def fill_shares(sums: Array, shares: Array) -> None:
-    """Each cell's class proportions."""
-    for node in range(len(sums)):
-        rest = sums[node, 0]
+def fill_shares(sums: Array, nodes: Array, shares: Array) -> None:
+    """Set shares[nodes[i]] to the class proportions of the cell sums[i]."""
+    for i in range(len(sums)):
+        node, rest = u64(nodes[i]), sums[i, 0]
         weight = float(rest)
         for lane in range(1, sums.shape[1]):
-            rest -= scalar(sums[node, lane])
-            shares[node, lane] = sums[node, lane] / weight
+            rest -= scalar(sums[i, lane])
+            shares[node, lane] = sums[i, lane] / weight
         shares[node, 0] = rest / weight
 
 
@@ -92,6 +92,13 @@ def add_pruned_votes(
 def add_votes(values: Array, leaves: Array, votes: Array) -> None:
     """Add one tree's predictions to each row's sum."""
     flat, outputs = flattened(values), values.shape[1]
+    if outputs == 2:  # So short an inner loop would cost more than its additions.
+        for i in range(len(leaves)):
+            prefetch(flat, u64(2) * leaves[u64(min(i + _AHEAD, len(leaves) - 1))])
+            at = scalar(u64(2) * leaves[i])
+            first, second = votes[i, 0] + flat[at], votes[i, 1] + flat[at + u64(1)]
+            votes[i, 0], votes[i, 1] = first, second
+        return
     for i in range(len(leaves)):
         prefetch(flat, u64(leaves[u64(min(i + _AHEAD, len(leaves) - 1))] * outputs))
         for column in range(outputs):

@@ -184,7 +184,8 @@ def _checked(data: bytes, schema: Schema, scale: SumScale) -> PackedTree:
     if (by_subset != schema.categorical.take(tree.feature.take(tree.splits))).any():
         raise ValueError("a split does not match the kind of its input")
     sums = tree.leaf_sums.astype(np.int64)
-    if np.abs(sums.astype(float)).sum() >= 2**63:
+    may_overflow = sums.size << 8 * tree.leaf_sums.itemsize >= 2**63
+    if may_overflow and np.abs(sums.astype(float)).sum() >= 2**63:
         raise ValueError("a tree's counts overflow")
     if sums[:, 0].min() <= 0 or (scale.classes and scale.class_sums(sums).min() < 0):
         raise ValueError("a leaf has impossible counts")

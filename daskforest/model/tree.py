@@ -11,8 +11,9 @@ import pyarrow as pa
 
 from daskforest.arrays import Array
 from daskforest.kernels.layout import LEAF, NUMERIC_RULES, SUBSET_BYTES, Nodes, Routes
-from daskforest.kernels.routing import MAX_NODES, find_leaves, pack
+from daskforest.kernels.routing import MAX_NODES, all_masks, pack_level_order
 from daskforest.kernels.trees import fill_shares, fill_sums, reachable
+from daskforest.kernels.vector_routing import leaves_of
 
 # Nodes, subsets, lanes, and the bytes of each leaf sum. The arrays follow, compressed.
 _HEAD = struct.Struct("<IIHB")
@@ -41,6 +42,9 @@ class SumScale:
 
     def values(self, sums: Array, origin: float = 0.0) -> Array:
         """float64[nodes, outputs]: in-bag proportions, or the in-bag mean less `origin`."""
+        if self.classes == 2:  # NumPy is slow along so short an axis.
+            weights, events = sums.T
+            return np.stack([(weights - events) / weights, events / weights], axis=1)
         if self.classes:
             proportions: Array = self.class_sums(sums) / sums[:, :1]
             return proportions
@@ -91,32 +95,46 @@ class Tree:
 
     @cached_property
     def routes(self) -> Routes:
-        # In level order, a level ends where the children of the one above it do.
-        weights, sweep, start, stop = self.sums[:, 0], 0, 1, 1
-        while (
-            weights[start : (stop := 1 + 2 * int(self.splits.searchsorted(stop)))].sum()
-            > weights[0] / 2
-        ):
-            sweep, start = sweep + 1, stop
-        return pack(self.feature, self.rule, self.left, self.subsets, sweep)
+        nodes = np.empty(len(self.feature), np.int64)
+        pack_level_order(self.feature, self.rule, len(self.subsets) > 0, nodes)
+        return Routes(nodes.view(np.uint8), all_masks(self.subsets), self._sweep())
+
+    def _sweep(self) -> int:
+        """How many levels more than half of the in-bag weight goes down."""
+        weights = self.leaf_sums[:, 0]
+        total, ended, sweep, stop, leaves = int(weights.sum(dtype=np.int64)), 0, 0, 1, 0
+        while True:
+            splits = int(self.splits.searchsorted(stop))
+            ended += int(weights[leaves : stop - splits].sum(dtype=np.int64))
+            if 2 * ended >= total:
+                return sweep
+            # In level order, a level ends where the children of the one above it do.
+            sweep, stop, leaves = sweep + 1, 1 + 2 * splits, stop - splits
 
     @property
     def nodes(self) -> Nodes:
         return Nodes(self.feature, self.rule, self.left, self.subsets, self.sums)
 
     def values(self, scale: SumScale) -> Array:
-        """`units.values` of every node, only faster. Loading a model uses that, and no kernel."""
+        """`scale.values` of every node, only faster. Loading a model uses that, and no kernel."""
         if not scale.classes:
             return scale.values(self.sums)
         shares = np.empty(self.sums.shape)
-        fill_shares(self.sums, shares)
+        fill_shares(self.sums, np.arange(len(shares)), shares)
         return shares
+
+    def leaf_values(self, scale: SumScale) -> Array:
+        """As `values`, but with the rows of splits unset, which spares summing their cells."""
+        values, sums = np.empty((len(self.feature), scale.classes or 1)), self.leaf_sums
+        if scale.classes:
+            fill_shares(sums.astype(np.int64), self.leaves, values)
+        else:
+            values.ravel()[self.leaves] = scale.values(sums.astype(np.int64)).ravel()
+        return values
 
     def route(self, bins: Array) -> Array:
         """The leaf node of each row."""
-        leaves = np.empty(len(bins), np.uint32)
-        find_leaves(self.routes, bins, leaves)
-        return leaves
+        return leaves_of(self.routes, bins)
 
     def digest(self, scale: SumScale) -> bytes:
         """A hash of the splits and leaf values: all that decides the tree's predictions."""
@@ -142,6 +160,13 @@ class Tree:
     @staticmethod
     def splits_in(data: bytes) -> int:
         return int(_HEAD.unpack_from(data)[0]) // 2
+
+    @staticmethod
+    def routed_bytes(data: bytes, outputs: int) -> int:
+        """What the `routes` and `values` of an encoded tree take."""
+        nodes, subsets, _, _ = _HEAD.unpack_from(data)
+        masks = (NUMERIC_RULES + subsets) * SUBSET_BYTES if subsets else 0
+        return int(8 * nodes * (1 + outputs) + masks)
 
     @classmethod
     def decode(cls, data: bytes) -> "Tree":
@@ -173,7 +198,9 @@ class Tree:
         rule = np.zeros(nodes, np.int32)
         rule[where] = rules
         leaf_sums = parts[3].view(f"<i{item}").reshape(splits + 1, lanes)
-        return cls(feature, rule, parts[2].reshape(subsets, SUBSET_BYTES), leaf_sums)
+        tree = cls(feature, rule, parts[2].reshape(subsets, SUBSET_BYTES), leaf_sums)
+        vars(tree)["splits"] = where  # as its cached property would find them again
+        return tree
 
 
 # Each call decodes a forest's trees anew, one at a time, since memory may hold only one.

@@ -20,14 +20,16 @@ def mean_votes(
     With `rows_of`, a tree votes only on the rows listed for its number, and NaN means no vote.
     """
     votes, voters = np.zeros((len(bins), scale.classes or 1)), np.zeros((len(bins), 1))
+    on_all = 0
     for index, tree in enumerate(trees):
-        values = tree.values(scale)
+        values = tree.leaf_values(scale)
         if (rows := rows_of(index)) is None:
             add_votes(values, tree.route(bins), votes)
-            voters += 1
+            on_all += 1
         else:
             votes[rows] += values[tree.route(bins.take(rows, axis=0))]
             voters[rows] += 1
         del tree, values  # A worker may have room for only one tree.
+    voters += on_all
     votes /= np.where(voters > 0, voters, np.nan)
     return votes

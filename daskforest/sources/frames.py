@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from daskforest.errors import InputError
@@ -68,6 +69,11 @@ def _array(series: Any) -> tuple[pa.Array, dict[bytes, bytes] | None]:
         series.dtype.categories, pd.IntervalIndex
     ):
         series = series.cat.rename_categories(str)
+    elif series.dtype in (np.float32, np.float64) and len(series):
+        # The least value is NaN if any is, and NumPy finds that out far sooner than Arrow.
+        numbers = series.to_numpy()
+        if not np.isnan(numbers.min()):
+            return pa.array(numbers), None
     try:
         return pa.array(series, from_pandas=True), None
     except (pa.ArrowException, OverflowError, TypeError):
