@@ -4,6 +4,7 @@ import threading
 import warnings
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,18 +14,22 @@ from daskforest.binning.advice import unseen_warnings
 from daskforest.binning.roles import input_columns
 from daskforest.errors import InputError
 from daskforest.kernels.jit import THREADS
+from daskforest.model.ready_trees import ReadyTrees
 from daskforest.model.record import Model
-from daskforest.model.voting import mean_votes
+from daskforest.prediction.mappings import RowBinner, as_frame, as_rows
 from daskforest.sources.fragments import Segment
 from daskforest.sources.frames import as_table, inspect_frame, is_dask_frame
 from daskforest.sources.selection import Selection, read_segment
 
-# Each thread decodes the trees for itself, which takes as long as walking this many rows.
-_ROWS_A_THREAD = 100_000
+_ROWS_A_THREAD = 50_000  # or fewer would not repay the waits between turns
+_BATCH_ROWS = 1 << 16  # that are binned together, in cache
 
 
 class Forest(Model):
-    """Predicts by column name from pandas frames and Arrow tables, and lazily from Dask frames."""
+    """Predicts by column name from frames, Arrow tables and mappings, and lazily from Dask frames.
+
+    A mapping is one row, and a list of mappings is several. Any number of threads may predict.
+    """
 
     @classmethod
     def of(cls, model: Model) -> "Forest":
@@ -41,41 +46,65 @@ class Forest(Model):
             dtype = np.dtype(float) if self.classes is None else self.classes.dtype
             return frame.map_partitions(self._series, meta=(self.schema.target.name, dtype))
         votes = self._votes(frame)
-        return votes[:, 0] if self.classes is None else self.classes[votes.argmax(axis=1)]
+        return votes[:, 0] if self._classes is None else self._classes[votes.argmax(axis=1)]
 
     def predict_proba(self, frame: Any) -> Any:
         """Each row's probabilities, with a column for each of `classes`."""
-        if self.classes is None:
+        if self._classes is None:
             raise InputError("This forest predicts a number, not classes. Use predict.")
         if is_dask_frame(frame):
-            return frame.map_partitions(self._frame, meta=dict.fromkeys(self.classes, float))
+            return frame.map_partitions(self._frame, meta=dict.fromkeys(self._classes, float))
         return self._votes(frame)
 
-    def _votes(self, frame: Any) -> Array:
-        names = self.schema.names
-        table = as_table(frame, names)
-        columns = {column.name: column for column in inspect_frame(table, "The frame").columns}
-        selection = Selection(
-            input_columns(self.schema, columns, "The frame"), (), max(len(table), 1)
-        )
-        unseen: Counter[str] = Counter()
-        bins = self.schema.empty_bins(len(table))
-        for whole in read_segment(Segment("The frame", None, 0, len(table)), selection, table):
-            self.schema.bin(whole, bins, unseen)
+    @cached_property
+    def _classes(self) -> Array | None:
+        return self.classes
+
+    @cached_property
+    def _ready(self) -> ReadyTrees:
+        return ReadyTrees(self.trees, self.scale)
+
+    @cached_property
+    def _row_binner(self) -> RowBinner:
+        return RowBinner(self.schema)
+
+    def _votes(self, data: Any) -> Array:
+        rows = as_rows(data)
+        if rows is None:
+            votes, unseen = self._frame_votes(data, "The frame")
+        elif binned := self._row_binner.bin(rows):
+            votes, unseen = self._ready.votes(binned[0]), binned[1]
+        else:
+            name = "The list of rows" if rows is data else "The row"
+            votes, unseen = self._frame_votes(as_frame(rows, self.schema.names), name)
         for message in unseen_warnings(unseen):
             warnings.warn(message, stacklevel=3)
-        return self._vote_on_threads(bins)
+        return votes
 
-    def _vote_on_threads(self, bins: Array) -> Array:
-        def vote(some: Array) -> Array:
-            return mean_votes(self.trees.decoded(), self.scale, some)
+    def _frame_votes(self, frame: Any, name: str) -> tuple[Array, Counter[str]]:
+        table = as_table(frame, self.schema.names)
+        columns = {column.name: column for column in inspect_frame(table, name).columns}
+        selection = Selection(input_columns(self.schema, columns, name), (), _BATCH_ROWS)
+        bins = self.schema.empty_bins(len(table))
 
-        count = min(THREADS, len(bins) // _ROWS_A_THREAD)
+        def fill(start: int, stop: int) -> Counter[str]:
+            unseen: Counter[str] = Counter()
+            for batch in read_segment(Segment(name, None, start, stop), selection, table):
+                self.schema.bin(batch, bins[start : start + len(batch)], unseen)
+                start += len(batch)
+            return unseen
+
+        count = min(THREADS, len(table) // _ROWS_A_THREAD)
         # Any other thread belongs to Dask or a search, which have the cores busy already.
         if count < 2 or threading.current_thread() is not threading.main_thread():
-            return vote(bins)
-        with ThreadPoolExecutor(count) as threads:
-            return np.concatenate(list(threads.map(vote, np.array_split(bins, count))))
+            unseen = fill(0, len(table))
+            votes = self._ready.votes(bins)
+        else:
+            cuts = [len(table) * thread // count for thread in range(count + 1)]
+            with ThreadPoolExecutor(count) as threads:
+                unseen = sum(threads.map(fill, cuts, cuts[1:]), Counter[str]())
+                votes = self._ready.votes_on_threads(bins, threads, count)
+        return votes, Counter({name: unseen[name] for name in self.schema.names if name in unseen})
 
     def _series(self, frame: Any) -> Any:
         import pandas as pd

@@ -26,7 +26,7 @@ def fingerprints():
                 extra_importance=["permutation", "rba", "significance"],
                 ccp_alpha=alpha,
             ).forest
-            assert len(forest.predict(frame)) == 700
+            assert forest.predict(frame[:30]).tolist() == forest.predict(frame)[:30].tolist()
             found.append(forest.fingerprint)
     sparse = daskforest.train(make_sparse_table(1500, 5), "y", n_estimators=3, max_features=11)
     return [*found, sparse.forest.fingerprint]

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 import daskforest
-from daskforest.model.voting import mean_votes
+from daskforest.kernels.trees import add_votes
 from tests.helpers import make_table, reference_trees, run_python, train_both
 
 
@@ -63,16 +63,26 @@ def test_alone_or_in_a_batch(trained):
 def test_on_one_thread_or_several(trained, monkeypatch):
     def recorded(*arguments):
         threads.append(threading.current_thread())
-        return mean_votes(*arguments)
+        return add_votes(*arguments)
 
     frame, run, _ = trained
     alone, threads = votes(run.forest, frame), []
     monkeypatch.setattr("daskforest.prediction.forest._ROWS_A_THREAD", 7)
-    monkeypatch.setattr("daskforest.prediction.forest.mean_votes", recorded)
+    monkeypatch.setattr("daskforest.model.ready_trees.add_votes", recorded)
     monkeypatch.setattr("daskforest.prediction.forest.THREADS", 7)
     np.testing.assert_array_equal(votes(run.forest, frame), alone)
-    assert len(threads) == 7
+    assert len(threads) == 7 * len(run.forest.trees)
     assert threading.main_thread() not in threads
+
+
+def test_unseen_levels_are_counted_over_batches_and_threads(trained, monkeypatch):
+    frame, run, _ = trained
+    monkeypatch.setattr("daskforest.prediction.forest._ROWS_A_THREAD", 100)
+    monkeypatch.setattr("daskforest.prediction.forest._BATCH_ROWS", 17)
+    monkeypatch.setattr("daskforest.prediction.forest.THREADS", 3)
+    with pytest.warns(UserWarning, match="in 300 of its rows"):
+        unseen = votes(run.forest, frame.assign(colour="mauve"))
+    np.testing.assert_array_equal(unseen[-50:], votes(run.forest, frame[-50:].assign(colour=None)))
 
 
 def test_columns_are_found_by_name_whatever_their_type(trained):

@@ -135,6 +135,7 @@ def test_a_full_disk_is_named_as_it_is(job, monkeypatch):
         pytest.raises(RunError, match=r"A disk is full.*/elsewhere/file"),
     ):
         daskforest.train(job.frame, **MODEL_OPTIONS)
-    monkeypatch.setattr("tempfile.SpooledTemporaryFile.write", full)
+    monkeypatch.setattr("daskforest.model.packed_trees._MEMORY_BYTES", 0)
+    monkeypatch.setattr("tempfile.TemporaryFile", full)
     with pytest.raises(RunError, match=r"The temporary folder .* is full"):
         daskforest.train(job.frame, **MODEL_OPTIONS)
