@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from daskforest.cli.flags import flags, given, prefect_flag
-from daskforest.cluster.forkserver import start_importing
+from daskforest.cluster.forkserver import start_importing, without_blas_threads
 from daskforest.config import ScoreOptions
 from daskforest.flows.settings import runs_as_flow
 from daskforest.monitor import run_stages
@@ -22,20 +22,31 @@ def score(prefect: bool | None, **values: Any) -> None:
     \b
     daskforest score runs/churn --data new.csv --out scored
     """
+    from daskforest.stages.scoring_place import suits_threads
+
     options = ScoreOptions.parse(given(values))
-    if options.scheduler is None:
+    on_threads = suits_threads(options)
+    if on_threads:
+        without_blas_threads()
+    elif options.scheduler is None:
         start_importing()
 
     from daskforest.report.console import ConsoleMonitor, printable
     from daskforest.stages.scoring import ScoringRun
+    from daskforest.stages.shared.process import prepare_for_kernels
 
     with ConsoleMonitor() as monitor:
         if runs_as_flow(prefect, monitor):
+            if on_threads:  # A flow has a cluster in any case, for its dashboard.
+                start_importing()
+
             from daskforest.flows.launch import run_scoring_flow
 
             rows = run_scoring_flow(options, monitor)
         else:
-            with ScoringRun(options, monitor) as scoring:
+            if on_threads:
+                prepare_for_kernels()
+            with ScoringRun(options, monitor, on_threads=on_threads) as scoring:
                 run_stages(scoring.stages)
             rows = scoring.rows
     click.echo(printable(f"Scored {rows:,} rows, as Parquet parts in {redacted(options.out)}"))

@@ -8,14 +8,19 @@ PRELOAD = "daskforest.stages.shared.preload"
 _method = "spawn"
 
 
+def without_blas_threads() -> None:
+    """Call before importing NumPy, whose threads would only spin."""
+    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+        os.environ.setdefault(name, "1")
+
+
 def start_importing() -> None:
     """Start the process that local workers are forked from. For commands, which own the process."""
     global _method
     if sys.platform == "linux":
         from multiprocessing import forkserver
 
-        for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
-            os.environ.setdefault(name, "1")
+        without_blas_threads()
         multiprocessing.set_forkserver_preload([PRELOAD])
         forkserver.ensure_running()
         _method = "forkserver"

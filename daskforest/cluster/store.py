@@ -107,6 +107,9 @@ class Store:
         for key in keys:
             self._free(self._items.pop(key, ()))
 
+    def clear(self) -> None:
+        self.drop(list(self._items))
+
     def _free(self, items: Iterable[Any]) -> None:
         for item in items:
             if isinstance(item, Path):

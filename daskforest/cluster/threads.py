@@ -1,4 +1,4 @@
-"""A pool of threads in this process, for data that is already in its memory."""
+"""A pool of threads in this process, for work that would not repay starting a cluster."""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -78,8 +78,11 @@ def _values(argument: Any) -> Any:
 @contextmanager
 def thread_pool(threads: int, scratch: str | None) -> Iterator[Pool]:
     with closing(Scratch(scratch)) as folder:
-        executor = ThreadPoolExecutor(threads, "daskforest")
+        executor, store = ThreadPoolExecutor(threads, "daskforest"), Store(folder.path)
         try:
-            yield ThreadPool(executor, Store(folder.path), threads)
+            yield ThreadPool(executor, store, threads)
         finally:
-            executor.shutdown(cancel_futures=True)
+            # A thread cannot be stopped, but its task ends when it next needs something held.
+            executor.shutdown(wait=False, cancel_futures=True)
+            store.clear()
+            executor.shutdown()

@@ -17,6 +17,7 @@ from fsspec.implementations.local import LocalFileSystem
 from daskforest.errors import InputError
 from daskforest.urls import is_url, redacted
 
+PARQUET_SUFFIXES = ("parquet", "parq", "pq")
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 # Table formats keep deleted and replaced rows in their files, and only their logs tell which.
 _LOGS = {"_delta_log": "a Delta", ".hoodie": "a Hudi"}

@@ -32,8 +32,15 @@ class ScoringRun:
     _pool: Pool
 
     @redacting()
-    def __init__(self, options: ScoreOptions, monitor: Monitor, dashboard: bool = False) -> None:
-        self._options, self._monitor, self._dashboard = options, monitor, dashboard
+    def __init__(
+        self,
+        options: ScoreOptions,
+        monitor: Monitor,
+        dashboard: bool = False,
+        on_threads: bool = False,
+    ) -> None:
+        self._options, self._monitor = options, monitor
+        self._dashboard, self._on_threads = dashboard, on_threads
         self._data = required(options.data, "data")
         self._folder = ScoreFolder(required(options.out, "out"), options.overwrite)
         self._folder.check_spares(self._data)
@@ -57,7 +64,7 @@ class ScoringRun:
 
     @redacting()
     def _connect(self) -> None:
-        connection = connect(self._options, self._monitor, dashboard=self._dashboard)
+        connection = connect(self._options, self._monitor, self._on_threads, self._dashboard)
         self._pool = self._stack.enter_context(connection)
         self._monitor.note(self._pool.summary())
 

@@ -51,6 +51,16 @@ def test_numbers_with_other_ids(score, frame):
     pd.testing.assert_frame_equal(scored(), frame[["gappy", "y"]].assign(P_y=forest.predict(frame)))
 
 
+def test_threads_write_what_a_cluster_does(score, cli, frame, monkeypatch):
+    train(frame)
+    score()
+    expected = scored()
+    monkeypatch.setattr("daskforest.stages.scoring_place.suits_threads", lambda _: True)
+    done = cli("score", "run", "--data", "data", "--out", "scored", "--overwrite", "--no-prefect")
+    assert "threads of this process" in done.err
+    pd.testing.assert_frame_equal(scored(), expected, check_exact=True)
+
+
 def test_old_parts_are_replaced_only_on_request(score, frame):
     train(frame)
     score("--partition-rows", 50)

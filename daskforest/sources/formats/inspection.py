@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from daskforest.config import ReadOptions
 from daskforest.errors import InputError
-from daskforest.sources.files import File, portable_errors
+from daskforest.sources.files import PARQUET_SUFFIXES, File, portable_errors
 from daskforest.sources.formats import parquet, sas
 from daskforest.sources.fragments import Fragment
 
 _SUFFIXES = {
-    **dict.fromkeys(["parquet", "parq", "pq"], "Parquet"),
+    **dict.fromkeys(PARQUET_SUFFIXES, "Parquet"),
     **dict.fromkeys(["csv", "tsv", "tab", "txt"], "text"),
     "sas7bdat": "SAS",
     **dict.fromkeys(["json", "jsonl", "ndjson"], "JSON"),

@@ -1,13 +1,9 @@
 """Importing this readies a process to be a worker of a local cluster. Nothing else imports it."""
 
-import ctypes
 import gc
 import importlib
-import platform
-import sys
-from typing import Any, cast
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+from daskforest.stages.shared.process import prepare_for_kernels
 
 # Collections during imports find nothing, and slow them down.
 gc.disable()
@@ -15,18 +11,6 @@ for name in ("distributed", "pandas"):
     importlib.import_module(name)
 for name in ("cluster.lease", "stages.evaluate", "stages.grow", "stages.prune"):
     importlib.import_module(f"daskforest.{name}")
-# Numba fills its registries when the first kernel is loaded. If SciPy is there, that includes its
-# linear algebra, which is slow to import and which no kernel uses.
-_unused = sys.modules.setdefault("scipy.linalg", cast(Any, None))
-importlib.import_module("numba.core.registry").cpu_target.target_context.refresh()
-if _unused is None:
-    del sys.modules["scipy.linalg"]
+prepare_for_kernels()
 gc.freeze()
 gc.enable()
-
-# Dask has glibc return every array's memory at once, only to fault it in again for the next tree.
-if platform.libc_ver()[0] == "glibc":
-    ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 24 << 20)
-    ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 48 << 20)
-    # Otherwise each thread keeps that much in an arena of its own, beyond any budget.
-    ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
