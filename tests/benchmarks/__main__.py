@@ -8,16 +8,18 @@ from pathlib import Path
 
 import psutil
 
-from tests.benchmarks import figures, memory, speed, tables, traffic
-from tests.benchmarks.measure import train
+from tests.benchmarks import figures, memory, predicting, speed, tables, traffic
+from tests.benchmarks.measure import score, train
 
 SUITES = {
     suite.__name__: suite
     for suite in (
         *(speed.onedal, speed.others, speed.shapes, speed.startup, speed.accuracy),
+        *(predicting.predicting, predicting.scoring),
         *(memory.rows, memory.hard, traffic.traffic, figures.figures, figures.figures_out_of_core),
     )
 }
+REPEATED = ("onedal", "shapes", "scoring", "figures")
 
 
 def warm_kernels(scratch):
@@ -25,15 +27,15 @@ def warm_kernels(scratch):
         options = ["--n-estimators", 2, "--local-rows", 1000, "--extra-importance", "rba"]
         options += ["--group", "x27", "--extra-importance", "significance"]
         train(tables.synthetic(scratch, kind, 5000), scratch / "run", *options)
+    # Only a large table is routed with vectors.
+    score(scratch / "run", tables.synthetic(scratch, "regress", 200_000), scratch / "scored")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=", ".join(SUITES))
     parser.add_argument("--scale", type=float, default=1.0, help="shrink the tables, for a trial")
-    parser.add_argument(
-        "--repeats", type=int, default=1, help="turns of onedal, shapes and figures"
-    )
+    parser.add_argument("--repeats", type=int, default=1, help=f"turns of {', '.join(REPEATED)}")
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(SUITES):
         parser.error(f"no such suite: {', '.join(sorted(unknown))}")
@@ -42,7 +44,7 @@ def main():
     with tempfile.TemporaryDirectory(prefix="daskforest-bench-") as folder:
         warm_kernels(Path(folder))
         for name in arguments.suites or SUITES:
-            turns = [arguments.repeats] if name in ("onedal", "shapes", "figures") else []
+            turns = [arguments.repeats] if name in REPEATED else []
             SUITES[name](Path(folder), arguments.scale, *turns)
 
 
