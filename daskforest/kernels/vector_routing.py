@@ -12,27 +12,13 @@ from typing import Any
 import numpy as np
 
 from daskforest.arrays import Array
-from daskforest.kernels.byte_vectors import (
-    AVAILABLE,
-    RUN,
-    TABLE,
-    WIDTH,
-    aligned,
-    if_above,
-    if_bit,
-    if_equal,
-    load,
-    look_up,
-    masked,
-    plus,
-    repeated,
-    store,
-    transpose,
-)
 from daskforest.kernels.intrinsics import flattened, prefetch, read, scalar, stack_array, tail
 from daskforest.kernels.jit import flag, i64, inline, kernel, routine, u64
 from daskforest.kernels.layout import MISSING, NUMERIC_MASKS, Routes
 from daskforest.kernels.routing import TILE, TOGETHER, find_leaves, finish, left_of, next_node
+from daskforest.kernels.shuffles import AVAILABLE, RUN, TABLE, aligned, look_up, transpose
+from daskforest.kernels.vectors import VECTOR_BYTES as WIDTH
+from daskforest.kernels.vectors import filled, load, store, where
 
 _LEVELS = 10 if TABLE > RUN else 8
 _POSITIONS = 1 << _LEVELS
@@ -66,34 +52,39 @@ def _fill_tables(routes: Routes, levels: int, tables: Array, nodes: Array) -> No
 
 
 @inline
+def _if_bit(keys: Any, bit: int, chosen: Any, other: Any) -> Any:
+    return where(keys & bit == 0, other, chosen)
+
+
+@inline
 def _one_of_four(columns: Array, at: int, inputs: Any) -> Any:
-    low = if_bit(inputs, 1, load(columns, at + WIDTH), load(columns, at))
-    high = if_bit(inputs, 1, load(columns, at + 3 * WIDTH), load(columns, at + 2 * WIDTH))
-    return if_bit(inputs, 2, high, low)
+    low = _if_bit(inputs, i64(1), load(columns, at + WIDTH), load(columns, at))
+    high = _if_bit(inputs, i64(1), load(columns, at + 3 * WIDTH), load(columns, at + 2 * WIDTH))
+    return _if_bit(inputs, i64(2), high, low)
 
 
 @inline
 def _find_positions(tables: Array, levels: int, columns: Array, stride: int, found: Array) -> None:
     """Row i's position is found[i] + TABLE × found[WIDTH + i]."""
-    low = high = repeated(0)
+    low = high = filled(np.uint8(0))
     for level in range(levels):
         size = 1 << level
         inputs = look_up(tables, size, low)
         limits = look_up(tables, _POSITIONS + size, low)
         for run in range(1, size >> _LOW_BITS):
             start = size + TABLE * run
-            inputs = if_equal(high, run, look_up(tables, start, low), inputs)
-            limits = if_equal(high, run, look_up(tables, _POSITIONS + start, low), limits)
-        values, words = repeated(0), masked(inputs, _SHIFTED - 8)
+            inputs = where(high == run, look_up(tables, start, low), inputs)
+            limits = where(high == run, look_up(tables, _POSITIONS + start, low), limits)
+        values, words = filled(np.uint8(0)), inputs & (_SHIFTED - 8)
         for word in range((stride + 7) >> 3):
             first = _one_of_four(columns, 8 * word * WIDTH, inputs)
             second = _one_of_four(columns, (8 * word + 4) * WIDTH, inputs)
-            values = if_equal(words, 8 * word, if_bit(inputs, 4, second, first), values)
-        values = if_bit(inputs, _SHIFTED, plus(values, 1), values)
+            values = where(words == 8 * word, _if_bit(inputs, i64(4), second, first), values)
+        values = _if_bit(inputs, i64(_SHIFTED), values + 1, values)
         if level < _LOW_BITS:
-            low = if_above(values, limits, plus(low, size), low)
+            low = where(values > limits, low + size, low)
         else:
-            high = if_above(values, limits, plus(high, size >> _LOW_BITS), high)
+            high = where(values > limits, high + (size >> _LOW_BITS), high)
     store(found, 0, low)
     store(found, WIDTH, high)
 

@@ -19,8 +19,10 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 
 from daskforest.arrays import Array
 
+# Numba compiles for these features, and they are part of its cache's key.
 _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-_AVX512 = "+avx512dq" in _FEATURES
+FEATURES = frozenset(name[1:] for name in _FEATURES.split(",") if name.startswith("+"))
+_AVX512 = {"avx512bw", "avx512dq"} <= FEATURES
 VECTOR_BYTES = 64 if _AVX512 else 32
 
 
@@ -44,7 +46,7 @@ class _Model(models.PrimitiveModel):  # type: ignore[misc]
         super().__init__(manager, vector, ir.VectorType(lane, vector.lanes))
 
 
-def _shuffle(builder: Any, first: Any, second: Any, order: Any) -> Any:
+def shuffled(builder: Any, first: Any, second: Any, order: Any) -> Any:
     order = list(order)
     return builder.shuffle_vector(first, second, ir.VectorType(cgutils.int32_t, len(order))(order))
 
@@ -55,7 +57,7 @@ def _spread(context: Any, builder: Any, value: Any, kind: Any, vector: Vector) -
     empty = context.get_value_type(vector)(ir.Undefined)
     lane = context.cast(builder, value, kind, vector.dtype)
     first = builder.insert_element(empty, lane, cgutils.int32_t(0))
-    return _shuffle(builder, first, empty, [0] * vector.lanes)
+    return shuffled(builder, first, empty, [0] * vector.lanes)
 
 
 def _common(*kinds: Any) -> Vector | None:
@@ -113,7 +115,7 @@ def _primitive(result: Callable[..., Any]) -> Callable[[Any], Callable[..., Any]
     return define
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, at: Any, vector: Vector) -> Any:
+def place_of(context: Any, builder: Any, kind: Any, array: Any, at: Any, vector: Vector) -> Any:
     record = context.make_array(kind)(context, builder, array)
     if context.enable_boundscheck:
         for end in (at, builder.add(at, at.type(vector.lanes - 1))):
@@ -125,13 +127,13 @@ def _address(context: Any, builder: Any, kind: Any, array: Any, at: Any, vector:
 @_primitive(lambda array, at: Vector(array.dtype, 8 * VECTOR_BYTES // array.dtype.bitwidth))
 def load(context: Any, builder: Any, signature: Any, array: Any, at: Any) -> Any:
     """The VECTOR_BYTES from array[at] on."""
-    address = _address(context, builder, signature.args[0], array, at, signature.return_type)
+    address = place_of(context, builder, signature.args[0], array, at, signature.return_type)
     return builder.load(address, align=1)
 
 
 @_primitive(lambda array, at, vector: types.none if vector.dtype == array.dtype else None)
 def store(context: Any, builder: Any, signature: Any, array: Any, at: Any, vector: Any) -> Any:
-    address = _address(context, builder, signature.args[0], array, at, signature.args[2])
+    address = place_of(context, builder, signature.args[0], array, at, signature.args[2])
     builder.store(vector, address, align=1)
     return context.get_dummy_value()
 
@@ -160,14 +162,14 @@ def running_sums(context: Any, builder: Any, signature: Any, vector: Any) -> Any
     lanes, step = vector.type.count, 1
     while step < lanes:
         order = range(lanes - step, 2 * lanes - step)
-        vector = builder.add(vector, _shuffle(builder, vector.type(None), vector, order))
+        vector = builder.add(vector, shuffled(builder, vector.type(None), vector, order))
         step *= 2
     return vector
 
 
 @_primitive(lambda vector: vector)
 def repeat_last(context: Any, builder: Any, signature: Any, vector: Any) -> Any:
-    return _shuffle(builder, vector, vector, [vector.type.count - 1] * vector.type.count)
+    return shuffled(builder, vector, vector, [vector.type.count - 1] * vector.type.count)
 
 
 @_primitive(lambda first, second: first)
@@ -180,7 +182,7 @@ def larger(context: Any, builder: Any, signature: Any, first: Any, second: Any) 
 def largest(context: Any, builder: Any, signature: Any, vector: Any) -> Any:
     """Of floats that are not NaN."""
     while (half := vector.type.count // 2) > 0:
-        low, high = (_shuffle(builder, vector, vector, range(a, a + half)) for a in (0, half))
+        low, high = (shuffled(builder, vector, vector, range(a, a + half)) for a in (0, half))
         vector = builder.select(builder.fcmp_ordered(">", low, high), low, high)
     return builder.extract_element(vector, cgutils.int32_t(0))
 
@@ -189,7 +191,7 @@ def largest(context: Any, builder: Any, signature: Any, vector: Any) -> Any:
 def unzip(context: Any, builder: Any, signature: Any, first: Any, second: Any) -> Any:
     """The even lanes of two vectors, and the odd ones."""
     orders = (range(start, 2 * first.type.count, 2) for start in (0, 1))
-    halves = [_shuffle(builder, first, second, order) for order in orders]
+    halves = [shuffled(builder, first, second, order) for order in orders]
     return context.make_tuple(builder, signature.return_type, halves)
 
 

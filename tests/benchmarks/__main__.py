@@ -8,18 +8,18 @@ from pathlib import Path
 
 import psutil
 
-from tests.benchmarks import figures, memory, predicting, speed, tables, traffic
+from tests.benchmarks import figures, memory, predicting, release, speed, tables, traffic
 from tests.benchmarks.measure import score, train
 
 SUITES = {
     suite.__name__: suite
     for suite in (
         *(speed.onedal, speed.others, speed.shapes, speed.startup, speed.accuracy),
-        *(predicting.predicting, predicting.scoring),
+        *(predicting.predicting, predicting.scoring, release.release, release.haswell),
         *(memory.rows, memory.hard, traffic.traffic, figures.figures, figures.figures_out_of_core),
     )
 }
-REPEATED = ("onedal", "shapes", "scoring", "figures")
+REPEATED = ("onedal", "shapes", "scoring", "release", "haswell", "figures")
 
 
 def warm_kernels(scratch):

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from numba.core.codegen import get_host_cpu_features
 
 from daskforest.kernels import vector_routing
 from daskforest.kernels.binning import bin_numbers
@@ -11,6 +10,7 @@ from daskforest.kernels.routing import find_leaves, pack
 from daskforest.kernels.trees import add_votes
 from daskforest.model.compact import CompactTrees
 from tests.helpers import run_python
+from tests.processors import GENERIC, HASWELL, SKYLAKE, can_run
 from tests.random_trees import TWO_CLASSES, random_bins, random_tree, walked
 
 
@@ -73,13 +73,11 @@ def test_only_many_rows_wait_for_the_vector_kernel(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("name", "features"),
-    [("generic", ""), ("haswell", "+avx2"), ("skylake-avx512", "+avx2,+avx512bw")],
+    "processor", [GENERIC, HASWELL, SKYLAKE], ids=lambda p: p["NUMBA_CPU_NAME"]
 )
-def test_on_another_processor(name, features):
-    if not set(features.split(",")) - {""} <= set(get_host_cpu_features().split(",")):
-        pytest.skip(f"this processor cannot run code for {name}")
-    processor = {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features}
+def test_on_another_processor(processor):
+    if not can_run(processor):
+        pytest.skip("this processor cannot run that code")
     done = run_python("-m", "tests.kernels.test_routing", **processor)
     assert done.returncode == 0, done.stderr
 
