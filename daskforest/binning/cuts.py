@@ -49,10 +49,11 @@ def cut_numbers(
     if len(values) <= max_bins:
         return _between(values[:-1], values[1:]), values if len(values) else np.full(1, np.nan)
     # Cut i lies between values i and i + 1.
-    cuts = np.empty(0, np.int64)
+    is_cut = np.zeros(len(values) - 1, np.bool_)
     if max_bins >= _BINS_FOR_DETAIL:
-        cuts = _detail_cuts(values, counts, classes)
-    cuts = np.union1d(cuts, even_cuts(counts, max_bins - len(cuts)))
+        is_cut[_detail_cuts(values, counts, classes)] = True
+    is_cut[even_cuts(counts, max_bins - int(np.count_nonzero(is_cut)))] = True
+    cuts = np.flatnonzero(is_cut)
     return _between(values[cuts], values[cuts + 1]), values[medians(counts, cuts)]
 
 
@@ -81,9 +82,11 @@ def _detail_cuts(values: Array, counts: Array, classes: bool) -> Array:
         with np.errstate(invalid="ignore", over="ignore"):
             reach = _FAR_OUT * (third - first)
             low, high = low[values[low] < first - reach], high[values[high + 1] > third + reach]
-    spikes = np.flatnonzero(counts >= _SPIKE * np.median(counts))
+    # Most values of a continuous input come once, and among so many ties a median is slow to find.
+    typical = 1 if 2 * np.count_nonzero(counts == 1) > len(counts) else np.median(counts)
+    spikes = np.flatnonzero(counts >= _SPIKE * typical)
     spikes = spikes[np.argsort(-counts[spikes], kind="stable")[:_SPIKES]]
-    cuts = np.unique(np.concatenate([low, high, spikes - 1, spikes]))
+    cuts: Array = np.concatenate([low, high, spikes - 1, spikes])
     return cuts[(cuts >= 0) & (cuts < len(counts) - 1)]
 
 

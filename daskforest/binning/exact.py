@@ -30,4 +30,7 @@ def exact_sums(values: Array, groups: Array, count: int) -> list[Fraction]:
 
 
 def exact_sum(values: Array) -> Fraction:
+    small = float(np.abs(values).max(initial=0)) * len(values) < 2.0**53
+    if small and (values == np.floor(values)).all():  # No sum of these is rounded.
+        return Fraction(int(values.sum()))
     return exact_sums(values, np.zeros(len(values), np.int64), 1)[0]

@@ -16,6 +16,7 @@ from daskforest.kernels.hashing import bag_thresholds, sampled
 from daskforest.kernels.layout import BINS, MISSING
 
 _EXAMPLES = 256
+_COUNTED_INPUTS = 64  # at once, so that their counts stay in cache
 # The rows on which each input is tried alone.
 _PROBE_ROWS = 4096
 _PROBE_CELLS = 1 << 21
@@ -62,7 +63,9 @@ def profile_blocks(blocks: Iterable[Block], schema: Schema, rows: int, mean: flo
     probing = bag_thresholds(min(1, fraction), bootstrap=False)
     probe_bins, probe_targets = [schema.empty_bins(0)], [np.empty(0)]
     for block in blocks:
-        count_bins(block.bins, counts)
+        for first in range(0, len(counts), _COUNTED_INPUTS):
+            some = slice(first, first + _COUNTED_INPUTS)
+            count_bins(np.ascontiguousarray(block.bins[:, some]), counts[some])
         wide = block.rows()
         checksums[block.first] = checksum(wide)
         unseen += block.unseen

@@ -147,12 +147,15 @@ def _count(counts: RowCounts, table: pa.Table, roles: Roles, source_name: str) -
     if counts.labels is None:
         return
     labels, indices = encode_labels(target)
-    used, groups = np.unique(indices, return_inverse=True)
+    used = np.flatnonzero(rows := np.bincount(indices))
     if len(used) > MAX_CLASSES:
         counts.labels = None
         return
-    sums = exact_sums(weights, groups, len(used))
-    _add_labels(counts, zip(labels.take(used).to_pylist(), sums, np.bincount(groups), strict=True))
+    if roles.weight is None:
+        sums = [Fraction(count) for count in rows[used].tolist()]
+    else:
+        sums = exact_sums(weights, used.searchsorted(indices), len(used))
+    _add_labels(counts, zip(labels.take(used).to_pylist(), sums, rows[used], strict=True))
 
 
 def _add_labels(counts: RowCounts, found: Iterable[tuple[str, Fraction, int]]) -> None:

@@ -74,11 +74,12 @@ def take_sample(
     }
     sample = Sample([seen for _, seen in columns.values()])
     thresholds = bag_thresholds(rate.fraction, bootstrap=False)
+    any_labels = any(roles.categorical)
     for stream in streams:
         row = first_row
         for table in stream:
             chosen = np.flatnonzero(sampled(0, row, len(table), thresholds))
-            halving_draws = sampled(3, row, len(table), _HALVES)
+            halving_draws = sampled(3, row, len(table) if any_labels else 0, _HALVES)
             row += len(table)
             for name in columns.keys() & table.column_names:
                 category, seen = columns[name]
@@ -94,11 +95,16 @@ def take_sample(
 
 
 def _add_numbers(seen: ColumnSample, column: pa.ChunkedArray, chosen: Array) -> None:
-    seen.drawn.append(pa.array(as_numbers(column.take(chosen)) + 0.0))
-    for part in (column.slice(0, _GLANCE), column.slice(_GLANCE)):
+    if seen.distinct is None:
+        seen.drawn.append(pa.array(as_numbers(column.take(chosen)) + 0.0))
+        return
+    numbers = as_numbers(column)
+    seen.drawn.append(pa.array(numbers[chosen] + 0.0))
+    for part in (numbers[:_GLANCE], numbers[_GLANCE:]):
         if seen.distinct is not None and len(part):
-            values = np.unique(as_numbers(part)) + 0.0
-            _add_distinct(seen, pa.array(values[~np.isnan(values)]))
+            values = np.unique(part) + 0.0
+            values = values[~np.isnan(values)]
+            _add_distinct(seen, pa.array(values) if len(values) <= MAX_LEVELS else None)
 
 
 def _add_labels(
