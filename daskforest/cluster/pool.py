@@ -141,6 +141,34 @@ class Pool(ABC):
 
         return self.attempt(doing, step)
 
+    def map_exchange(
+        self,
+        doing: str,
+        data: Resident[A, T],
+        chunk: Callable[[Iterable[T]], Divisible[P]],
+        divide: Callable[[int], Iterable[range]],
+        finish: Callable[[Sequence[P]], R],
+    ) -> list[R]:
+        """Run `chunk` where the items are, then `finish` on the same range of all its results.
+
+        `divide` gives at most a range for each of so many threads. Unlike in a tree of merges,
+        each byte moves once, and no worker receives more as the cluster grows.
+        """
+
+        def step() -> list[R]:
+            places, job = data.place(self), self.broadcast(_Exchange(data.read, chunk, finish))
+            sources = [
+                (w, self.submit(w, _Exchange.on_items, job, Local.STORE, address, name=doing))
+                for w, address in places
+            ]
+            results, threads = self.broadcast(self.offer(sources)), self.threads
+            turns = zip(threads, divide(len(threads)), strict=False)
+            return self.gather(
+                [self.submit(w, _Exchange.finishing_range, job, results, own) for w, own in turns]
+            )
+
+        return self.attempt(doing, step)
+
     def on_every_worker(self, doing: str, function: Callable[..., R], *arguments: Any) -> list[R]:
         def step() -> list[R]:
             return self.gather([self.submit(w.name, function, *arguments) for w in self.workers])
@@ -178,7 +206,13 @@ class Pool(ABC):
 
     def wait(self, tasks: Sequence[tuple[str, Handle[object]]], progress: Reporter = None) -> None:
         """Follow tasks whose results stay on the workers."""
-        self.gather([self.submit(worker, _done, handle) for worker, handle in tasks], progress)
+        for done, (_, handle) in enumerate(tasks, 1):
+            if not handle.done():
+                self.wait_for_one([handle])
+            if not self.succeeded(handle):
+                self.gather([handle])  # It raises the task's error.
+            if progress:
+                progress(done / len(tasks))
 
     def roll_call(self) -> tuple[Worker, ...]:
         """A step that lists the workers, including any that have only just joined."""
@@ -236,13 +270,22 @@ class _Job(Generic[A, T, P, R]):
         return self.finish(parts)
 
 
+@dataclass(frozen=True)
+class _Exchange(Generic[A, T, P, R]):
+    read: Callable[[Store, A], Iterable[T]]
+    chunk: Callable[[Iterable[T]], Divisible[P]]
+    finish: Callable[[Sequence[P]], R]
+
+    def on_items(self, store: Store, address: A) -> Divisible[P]:
+        return self.chunk(self.read(store, address))
+
+    def finishing_range(self, results: RemoteResults[P], own: range) -> R:
+        return self.finish(results.parts(own.start, own.stop))
+
+
 def call(store: Store, function: Callable[..., T], arguments: Sequence[Any]) -> T:
     return function(*(store if value is Local.STORE else value for value in arguments))
 
 
 def _apply(task: Callable[[T], R], item: T) -> R:
     return task(item)
-
-
-def _done(_result: object) -> None:
-    return None

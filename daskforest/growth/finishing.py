@@ -8,7 +8,7 @@ import numpy as np
 from daskforest.arrays import Array
 from daskforest.binning.blocks import Block, join_blocks
 from daskforest.errors import InputError
-from daskforest.growth.frontier import NodeBatch, TreeTop
+from daskforest.growth.frontier import GAINED_ROWS, NodeBatch, TreeTop
 from daskforest.growth.settings import GrowthSettings
 from daskforest.kernels.entries import cell_width, subtree_buffers
 from daskforest.kernels.gathering import copy_by_node, list_in_batch
@@ -63,6 +63,35 @@ def gather(
             yield Gathered(nodes, starts[nodes.start : nodes.stop + 1], copy, bags)
 
 
+class TreeGatherer:
+    """Gathers one tree's small nodes from the whole table, each time into the same arrays.
+
+    The nodes' sizes are known, so rows go straight to their places and need no joining.
+    """
+
+    def __init__(self, rows: int, width: int, weighted: bool) -> None:
+        bins, weight = np.empty((rows, width), np.uint8), np.empty(rows if weighted else 0)
+        self._room, self._bags = Block(0, bins, np.empty(rows), weight), np.empty(rows, np.uint8)
+
+    def gather(
+        self, blocks: Iterable[Block], batch: NodeBatch, settings: KernelSettings
+    ) -> Gathered:
+        starts = np.append(0, np.cumsum(batch.rows))
+        places = starts[:-1].copy()  # where each node's next row goes
+        for block in blocks:
+            rows, listed = block.rows(), np.empty((len(block), 3), np.int32)
+            ends = places.copy()
+            size = list_in_batch(batch.paths, 0, settings, rows, listed, ends)
+            if (ends > starts[1:]).any():
+                raise InputError(GAINED_ROWS)
+            copy_by_node(rows, listed[:size], places, self._room.rows(), self._bags)
+        if not batch.depths[-1]:
+            starts[-1] = places[-1]  # A root's bag has not been counted.
+        if (places != starts[1:]).any():
+            raise InputError("The data changed during the run: a node has lost rows.")
+        return Gathered(range(len(batch)), starts, self._room, self._bags)
+
+
 def finish(
     gathered: Sequence[Gathered], batch: NodeBatch, nodes: range, growth: GrowthSettings
 ) -> Iterator[Nodes]:
@@ -81,7 +110,7 @@ def finish(
         rows = join_blocks([part.block for part in parts]).rows()
         bags = np.concatenate([part.bags for part in parts])
         if len(bags) > most:
-            raise InputError("The data changed during the run: a node has gained rows.")
+            raise InputError(GAINED_ROWS)
         tree, key, depth = (int(a[node_index]) for a in (batch.trees, batch.keys, batch.depths))
         size, subsets = grow_subtree(rows, bags, tree, key, depth, settings, buffers, out)
         splits = (feature[:size], rule[:size], left[:size], out.subsets[:subsets])

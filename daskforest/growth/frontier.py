@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskforest.arrays import Array
+from daskforest.kernels.deciding import Decisions
 from daskforest.kernels.layout import (
     LEAF,
     NUMERIC_RULES,
@@ -15,8 +16,8 @@ from daskforest.kernels.layout import (
     Nodes,
 )
 from daskforest.kernels.routing import pack
-from daskforest.kernels.splitting import Splits
 
+GAINED_ROWS = "The data changed during the run: a node has gained rows."
 # A node waits for histograms, waits to be finished on one worker, or is decided.
 _OPEN, _SMALL, _DECIDED = range(3)
 
@@ -39,14 +40,6 @@ class NodeBatch:
 
 
 @dataclass(frozen=True)
-class Decisions:
-    splits: Splits
-    constant: Array
-    # A candidate proved constant, so the node needs histograms of the next in its order.
-    again: Array
-
-
-@dataclass(frozen=True)
 class TreeTop:
     """The part of one tree that grew from histograms."""
 
@@ -58,128 +51,142 @@ class Frontier:
     def __init__(
         self, trees: range, settings: KernelSettings, table_rows: int, local_rows: int
     ) -> None:
-        self.trees, self._lanes, self._local_rows = trees, settings.lanes, local_rows
-        self._size = len(trees)
-        self._table = np.zeros(self._size, _record(settings))
-        self._table["tree"], self._table["rows"] = trees, table_rows
-        self._table["feature"], self._table["parent"] = LEAF, -1
-        self._table["state"] = _SMALL if table_rows <= local_rows else _OPEN
+        self.trees, self._local_rows, self._size = trees, local_rows, len(trees)
+        table = self._columns = _empty_columns(settings, self._size)
+        table["tree"][:], table["rows"][:] = trees, table_rows
+        table["feature"][:], table["parent"][:] = LEAF, -1
+        table["state"][:] = _SMALL if table_rows <= local_rows else _OPEN
 
     @staticmethod
     def node_bytes(settings: KernelSettings) -> int:
-        return _record(settings).itemsize
+        return sum(column.nbytes for column in _empty_columns(settings, 1).values())
 
-    @property
-    def _nodes(self) -> Array:
-        return self._table[: self._size]
+    def _all(self, name: str) -> Array:
+        return self._columns[name][: self._size]
+
+    def column(self, name: str, nodes: Array) -> Array:
+        return self._columns[name].take(nodes, axis=0)
 
     def _in(self, trees: range) -> Array:
-        within: Array = (self._nodes["tree"] >= trees.start) & (self._nodes["tree"] < trees.stop)
+        within: Array = (self._all("tree") >= trees.start) & (self._all("tree") < trees.stop)
         return within
 
     def splits(self, trees: range) -> int:
-        return int(np.count_nonzero(self._in(trees) & (self._nodes["feature"] != LEAF)))
+        return int(np.count_nonzero(self._in(trees) & (self._all("feature") != LEAF)))
 
-    def take_open(self, most: int) -> Array:
-        """Open nodes, oldest first, which is level by level."""
-        return np.flatnonzero(self._nodes["state"] == _OPEN)[:most]
+    def open_nodes(self) -> Array:
+        """By tree, since a round routes the rows of every tree that it has a node of."""
+        nodes = np.flatnonzero(self._all("state") == _OPEN)
+        return nodes[np.argsort(self.column("tree", nodes), kind="stable")]
 
     def small_nodes(self, trees: range) -> Array:
         """By tree and from left to right, so that neighbours share most of their way."""
-        nodes = self._nodes
-        small = np.flatnonzero((nodes["state"] == _SMALL) & self._in(trees))
-        return small[np.lexsort((nodes["place"][small], nodes["tree"][small]))]
-
-    def column(self, name: str, nodes: Array) -> Array:
-        values: Array = self._table[name][nodes]
-        return values
+        small = np.flatnonzero((self._all("state") == _SMALL) & self._in(trees))
+        return small[np.lexsort((self.column("place", small), self.column("tree", small)))]
 
     def batch(self, nodes: Array) -> NodeBatch:
-        ancestors, level = [], nodes
-        while len(level):
-            level = np.unique(self.column("parent", level))
-            ancestors.append(level := level[level >= 0])
-        splits = np.unique(np.concatenate(ancestors))
-        trees = np.unique(self.column("tree", nodes))
-        kept, table = self._cut(trees, splits)
+        is_ancestor, level = np.zeros(self._size, np.bool_), nodes
+        while len(level := self.column("parent", level)):
+            # Siblings are mostly neighbours, and a repeat that this misses does no harm.
+            level = level[(np.diff(level, prepend=-1) != 0) & (level >= 0) & ~is_ancestor[level]]
+            is_ancestor[level] = True
+        trees = self.trees.start + np.flatnonzero(
+            np.bincount(self.column("tree", nodes) - self.trees.start)
+        )
+        kept, numbers, table = self._cut(trees, np.flatnonzero(is_ancestor))
         node_indices = np.full(len(kept), -1, np.int32)
-        node_indices[np.searchsorted(kept, nodes)] = np.arange(len(nodes))
+        node_indices[numbers[nodes]] = np.arange(len(nodes))
         reached = np.dot(self.column("rows", nodes), self.column("depth", nodes))
         sweep = math.ceil(reached / max(1, self.column("rows", trees - self.trees.start).sum()))
-        routes = pack(table.feature, table.rule, table.left, table.subsets, sweep)
-        paths = NodePaths(routes, trees, np.arange(len(trees)), node_indices)
+        paths = NodePaths(pack(*table, sweep), trees, np.arange(len(trees)), node_indices)
         names = ("tree", "key", "depth", "rows", "constant", "find_constants")
         return NodeBatch(paths, *(self.column(name, nodes) for name in names))
 
     def top(self, tree: int) -> TreeTop:
-        nodes = self._nodes
-        splits = np.flatnonzero((nodes["tree"] == tree) & (nodes["feature"] != LEAF))
-        kept, table = self._cut(np.array([tree]), splits)
-        return TreeTop(table, np.searchsorted(kept, self.small_nodes(range(tree, tree + 1))))
+        splits = np.flatnonzero((self._all("tree") == tree) & (self._all("feature") != LEAF))
+        kept, numbers, table = self._cut(np.array([tree]), splits)
+        small = numbers[self.small_nodes(range(tree, tree + 1))]
+        return TreeTop(Nodes(*table, self.column("sums", kept)), small)
 
-    def _cut(self, trees: Array, splits: Array) -> tuple[Array, Nodes]:
-        """The trees with only these splits: the nodes that remain, and their new table."""
+    def _cut(
+        self, trees: Array, splits: Array
+    ) -> tuple[Array, Array, tuple[Array, Array, Array, Array]]:
+        """The trees with only these splits.
+
+        Returns the nodes that remain, their new numbers by their old, and their Nodes without sums.
+        """
         children = self.column("left", splits)
-        kept = np.sort(np.concatenate([trees - self.trees.start, children, children + 1]))
+        remains = np.zeros(self._size, np.bool_)
+        remains[trees - self.trees.start] = remains[children] = remains[children + 1] = True
+        kept, numbers = np.flatnonzero(remains), np.empty(self._size, np.intp)
+        numbers[kept] = np.arange(len(kept))
         feature = np.full(len(kept), LEAF, np.int32)
         rule, left = np.zeros((2, len(kept)), np.int32)
-        at = np.searchsorted(kept, splits)
+        at = numbers[splits]
         feature[at], rule[at] = self.column("feature", splits), self.column("rule", splits)
-        left[at] = np.searchsorted(kept, children)
+        left[at] = numbers[children]
         by_subset = np.flatnonzero(rule == NUMERIC_RULES)
         rule[by_subset] += np.arange(len(by_subset), dtype=np.int32)
-        subsets = self.column("subset", kept[by_subset])
-        return kept, Nodes(feature, rule, left, subsets, self.column("sums", kept))
+        subsets = self.column("subset", kept[by_subset]).reshape(len(by_subset), SUBSET_BYTES)
+        return kept, numbers, (feature, rule, left, subsets)
 
     def advance(self, nodes: Array, decisions: Decisions) -> None:
         """Record a round's splits, and open their children."""
-        splits, table = decisions.splits, self._table
-        table["constant"][nodes] = decisions.constant
-        table["find_constants"][nodes] = decisions.again
-        table["sums"][nodes] = splits.total[:, : self._lanes]
-        table["rows"][nodes] = splits.total[:, -1]
-        table["state"][nodes[~decisions.again]] = _DECIDED
-        chosen = np.flatnonzero(~decisions.again & (splits.feature != LEAF))
-        parents = nodes[chosen]
-        table["feature"][parents] = splits.feature[chosen]
-        table["rule"][parents] = splits.rule[chosen]
-        table["subset"][parents] = splits.subsets[chosen]
+        table, again = self._columns, decisions.again
+        table["constant"][nodes[again]] = decisions.constant[again]
+        table["find_constants"][nodes] = again
+        table["state"][nodes[~again]] = _DECIDED
+        roots = np.flatnonzero(nodes < len(self.trees))  # Other nodes have had theirs from birth.
+        table["sums"][nodes[roots]] = decisions.total[roots, :-1]
+        table["rows"][nodes[roots]] = decisions.total[roots, -1]
+
+        chosen = np.flatnonzero(decisions.feature != LEAF)
+        parents, splits = nodes[chosen], Decisions(*(a.take(chosen, axis=0) for a in decisions))
+        table["feature"][parents], table["rule"][parents] = splits.feature, splits.rule
+        table["subset"][parents] = splits.subsets
         table["left"][parents] = self._size + 2 * np.arange(len(parents))
 
-        left = splits.left[chosen]
-        cells = np.stack([left, splits.total[chosen] - left], axis=1).reshape(-1, self._lanes + 1)
-        children = table[parents].repeat(2)
-        children["feature"], children["parent"] = LEAF, parents.repeat(2)
-        children["depth"] += 1
-        children["place"][1::2] += 0.5 ** children["depth"][1::2]
-        children["key"] = splits.child_keys[chosen].ravel()
-        children["sums"], children["rows"] = cells[:, :-1], cells[:, -1]
+        children, parents = self._append(2 * len(parents)), parents.repeat(2)
+        cells = np.hstack([splits.left, splits.total - splits.left])
+        cells = cells.reshape(-1, splits.left.shape[1])
+        children["sums"][:], children["rows"][:] = cells[:, :-1], cells[:, -1]
+        children["feature"][:], children["parent"][:] = LEAF, parents
+        children["tree"][:] = self.column("tree", parents)
+        children["depth"][:] = self.column("depth", parents) + 1
+        children["place"][:] = self.column("place", parents)
+        children["place"][1::2] += np.ldexp(1.0, -children["depth"][1::2])
+        children["key"][:] = splits.child_keys.ravel()
+        children["constant"][:] = splits.constant.repeat(2, axis=0)
         waiting = np.where(children["rows"] <= self._local_rows, _SMALL, _OPEN)
-        children["state"] = np.where(splits.child_may_split[chosen].ravel(), waiting, _DECIDED)
-        self._append(children)
+        children["state"][:] = np.where(splits.child_may_split.ravel(), waiting, _DECIDED)
 
-    def _append(self, children: Array) -> None:
-        size = self._size + len(children)
-        if size > len(self._table):
-            larger = np.empty(size + size // 2, self._table.dtype)
-            larger[: self._size] = self._nodes
-            self._table = larger
-        self._table[self._size : size] = children
-        self._size = size
+    def _append(self, count: int) -> dict[str, Array]:
+        """The columns of so many new nodes, as zeros."""
+        start, self._size = self._size, self._size + count
+        for name, column in self._columns.items():
+            if self._size > len(column):
+                self._columns[name] = np.zeros(
+                    (self._size * 3 // 2, *column.shape[1:]), column.dtype
+                )
+                self._columns[name][:start] = column[:start]
+        return {name: column[start : self._size] for name, column in self._columns.items()}
 
 
-def _record(settings: KernelSettings) -> np.dtype[np.void]:
-    return np.dtype(
-        [
-            *((name, np.int64) for name in ("tree", "key", "depth", "rows", "parent", "left")),
-            ("place", np.float64),  # from 0 at the tree's left edge to 1 at its right
-            ("sums", np.int64, (settings.lanes,)),
-            ("feature", np.int32),
-            ("rule", np.int32),
-            ("state", np.uint8),
-            ("find_constants", np.bool_),
-            ("subset", np.uint8, (SUBSET_BYTES,)),
-            ("constant", np.uint8, (-(-len(settings.categorical) // 8),)),
-        ],
-        align=True,
-    )
+def subset_bytes(settings: KernelSettings) -> int:
+    return SUBSET_BYTES if settings.categorical.any() else 0
+
+
+def _empty_columns(settings: KernelSettings, nodes: int) -> dict[str, Array]:
+    return {
+        **{name: np.zeros(nodes, np.int64) for name in ("key", "rows")},
+        **{
+            name: np.zeros(nodes, np.int32)
+            for name in ("tree", "depth", "feature", "rule", "parent", "left")
+        },
+        "place": np.zeros(nodes),  # from 0 at the tree's left edge to 1 at its right
+        "sums": np.zeros((nodes, settings.lanes), np.int64),
+        "state": np.zeros(nodes, np.uint8),
+        "find_constants": np.zeros(nodes, np.bool_),
+        "subset": np.zeros((nodes, subset_bytes(settings)), np.uint8),
+        "constant": np.zeros((nodes, -(-len(settings.categorical) // 8)), np.uint8),
+    }

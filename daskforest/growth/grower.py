@@ -9,15 +9,28 @@ from typing import TypeVar
 
 import numpy as np
 
-from daskforest.growth.frontier import Decisions, Frontier, NodeBatch
+from daskforest.growth.frontier import Frontier, NodeBatch
+from daskforest.growth.levels import Round
+from daskforest.growth.rounds import CountFormat, RoundLimit
+from daskforest.kernels.deciding import Decisions
+from daskforest.kernels.layout import KernelSettings
 
 Subtree = TypeVar("Subtree")
 
 
-def grow_tops(frontier: Frontier, most: int, decide: Callable[[NodeBatch], Decisions]) -> None:
-    """Split open nodes, `most` in a round, until only leaves and small nodes are left."""
-    while len(nodes := frontier.take_open(most)):
-        frontier.advance(nodes, decide(frontier.batch(nodes)))
+def grow_tops(
+    frontier: Frontier,
+    settings: KernelSettings,
+    weighted: bool,
+    limit: RoundLimit,
+    decide: Callable[[Round], Decisions],
+) -> None:
+    """Split open nodes, level by level, until only leaves and small nodes are left."""
+    while len(level := frontier.open_nodes()):
+        form = CountFormat.of(settings, weighted, frontier.column("constant", level))
+        sizes = frontier.column("rows", level), frontier.column("find_constants", level)
+        for nodes in np.split(level, limit.cuts(form, *sizes)):
+            frontier.advance(nodes, decide(Round(frontier.batch(nodes), form)))
 
 
 def grow_subtrees(

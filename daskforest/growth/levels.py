@@ -1,137 +1,166 @@
-"""One round of level-wise growth: count histograms, sum them, and choose the splits."""
+"""One round of level-wise growth: count the nodes' rows, sum the counts, and choose the splits."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from daskforest.arrays import Array
 from daskforest.binning.blocks import Block
-from daskforest.binning.schema import padded_width
-from daskforest.growth.frontier import Decisions, NodeBatch
-from daskforest.kernels.histogram import (
-    MAX_PACKED_ROWS,
-    Histograms,
-    Watch,
-    add_block,
-    add_cells,
-    draw_candidates,
-    unpack_cells,
-)
-from daskforest.kernels.layout import BINS, LEAF, SUBSET_BYTES, KernelSettings
+from daskforest.errors import InputError
+from daskforest.growth.frontier import GAINED_ROWS, NodeBatch, subset_bytes
+from daskforest.growth.rounds import CountFormat
+from daskforest.kernels.counts import MARK_BYTES, SLACK, Parts, sum_counts
+from daskforest.kernels.deciding import Decisions, Undecided, choose_splits
+from daskforest.kernels.histogram import Seen, Tallies, add_block, draw_candidates, pack_counts
+from daskforest.kernels.layout import BINS
 from daskforest.kernels.routing import TILE
-from daskforest.kernels.splitting import Splits, choose_splits, workspace
+from daskforest.kernels.splitting import workspace
 
 # A stripe of rows should stay in cache across trees, yet bring each node enough rows to be worth
 # loading its histograms.
 _STRIPE_BYTES = 1 << 19
 _STRIPE_ROWS_A_NODE = 4096
+# A kernel reads the parts from one array, so they are joined, about this much at a time.
+_JOINED_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
 class Counts:
-    """Histograms without their empty cells, which is how they travel."""
+    """What some of the rows add to a range of a batch's nodes. See kernels.counts."""
 
-    shape: tuple[int, ...]
-    places: Array
-    cells: Array
-    bits_or: Array
-    bits_and: Array
+    nodes: range
+    starts: Array  # int64[nodes + 1]
+    data: Array  # uint8
+    targets: Array  # see kernels.histogram.Seen
+    inputs: Array
+    searched: Array  # the nodes of `inputs`
 
-
-def histogram_bytes(settings: KernelSettings) -> int:
-    """For one node."""
-    return _most_candidates(settings) * BINS * (settings.lanes + 1) * 8 + 4 * len(
-        settings.categorical
-    )
-
-
-def _most_candidates(settings: KernelSettings) -> int:
-    return min(len(settings.categorical), settings.max_features + settings.max_features // 4 + 1)
-
-
-def count_histograms(blocks: Iterable[Block], batch: NodeBatch, settings: KernelSettings) -> Counts:
-    words = padded_width(len(settings.categorical)) // 8 + 1
-    bits_or = np.zeros((len(batch), words), np.uint64)
-    # Padding counts input 0, which nobody reads.
-    candidates = np.maximum(_candidates(batch, settings), 0)
-    cells = np.zeros((*candidates.shape, BINS, settings.lanes + 1), np.int64)
-    bits_or[~batch.find_constants, :-1] = ~np.uint64(
-        0
-    )  # Taken to vary, unless a histogram shows not.
-    histograms = Histograms(cells, bits_or, ~bits_or)
-    watch = Watch(batch.find_constants, np.zeros(len(batch), np.bool_))
-    nodes_a_tree = len(batch) // len(batch.paths.trees)
-    stripe = max(_STRIPE_BYTES // (words * 8), nodes_a_tree * _STRIPE_ROWS_A_NODE) // TILE
-    packed = len(settings.fixed.class_weights) > 0 and int(batch.rows.max()) < MAX_PACKED_ROWS
-    for block in blocks:
-        packed &= not len(block.weight)
-        add_block(
-            batch.paths, settings, block.rows(), candidates, histograms, watch, stripe, packed
+    def part(self, start: int, stop: int) -> "Counts":
+        low, high = start - self.nodes.start, stop - self.nodes.start
+        starts = self.starts[low : high + 1]
+        own = slice(*self.searched.searchsorted([start, stop]))
+        seen = self.targets[low:high], self.inputs[own], self.searched[own]
+        return Counts(
+            range(start, stop), starts - starts[0], self.data[starts[0] : starts[-1]], *seen
         )
-    if packed:
-        unpack_cells(settings.fixed, cells.reshape(-1, settings.lanes + 1))
-    return _sparse(histograms)
 
 
-def merge_counts(parts: Sequence[Counts]) -> Counts:
-    return _sparse(_summed(parts))
+@dataclass(frozen=True)
+class Round:
+    """The three steps, each of which may run on any thread."""
+
+    batch: NodeBatch
+    form: CountFormat
+
+    def count(self, blocks: Iterable[Block]) -> Counts:
+        batch, form, settings = self.batch, self.form, self.form.settings
+        # Padding counts input 0, which nobody reads.
+        candidates = np.maximum(self._candidates(slice(None)), 0)
+        tallies, searched = self._empty_tallies(), np.flatnonzero(batch.find_constants)
+        firsts = tallies.places[:, 0].copy()
+        seen = Seen(
+            np.zeros((0 if form.classes else len(batch), 2), np.uint64),
+            np.zeros((len(searched), 2, form.words), np.uint64),
+            np.where(batch.find_constants, batch.find_constants.cumsum() - 1, -1).astype(np.int32),
+        )
+        nodes_a_tree = len(batch) // len(batch.paths.trees)
+        stripe = max(_STRIPE_BYTES // (8 * form.words + 8), nodes_a_tree * _STRIPE_ROWS_A_NODE)
+        tiles = -(-stripe // TILE)
+        for block in blocks:
+            rows = block.rows()
+            add_block(batch.paths, settings, rows, candidates, form.record, tallies, seen, tiles)
+        if (tallies.places[:, 0] > tallies.places[:, 1]).any():
+            raise InputError(GAINED_ROWS)
+        data = self._room(int((tallies.places[:, 0] - firsts).sum()), tallies.listed)
+        starts = np.zeros(len(batch) + 1, np.int64)
+        pack_counts(settings.fixed, tallies, firsts, form.tried, form.width, data, starts)
+        data.resize(starts[-1], refcheck=False)
+        return Counts(range(len(batch)), starts, data, seen.targets, seen.inputs, searched)
+
+    def merge(self, parts: Sequence[Counts]) -> Counts:
+        form, nodes = self.form, parts[0].nodes
+        listed = form.listed(self.batch.rows[nodes.start : nodes.stop])
+        data = self._room(sum(int(np.diff(part.starts)[listed].sum()) for part in parts), listed)
+        starts, cells = np.zeros(len(nodes) + 1, np.int64), np.empty(form.cells, np.int64)
+        for some, joined in _joined(parts, listed):
+            sum_counts(joined, form.tried, form.width, cells, data, starts[some.start :])
+        data.resize(starts[-1], refcheck=False)
+        return Counts(nodes, starts, data, *_seen(parts), parts[0].searched)
+
+    def decide(self, parts: Sequence[Counts]) -> Decisions:
+        batch, form, settings = self.batch, self.form, self.form.settings
+        count, own = len(parts[0].nodes), slice(parts[0].nodes.start, parts[0].nodes.stop)
+        (targets, inputs), constant = _seen(parts), batch.constant[own].copy()
+        same = (inputs[:, 0] & inputs[:, 1]).view(np.uint8)[:, : len(settings.categorical)] == 0
+        constant[parts[0].searched - own.start] |= np.packbits(same, axis=1, bitorder="little")
+        same_target = np.zeros(count, bool) if form.classes else targets[:, 0] & targets[:, 1] == 0
+        nodes = Undecided(batch.keys[own], batch.depths[own], self._candidates(own), same_target)
+        out = Decisions(
+            feature=np.zeros(count, np.int32),
+            rule=np.zeros(count, np.int32),
+            subsets=np.zeros((count, subset_bytes(settings)), np.uint8),
+            total=np.zeros((count, form.width), np.int64),
+            left=np.zeros((count, form.width), np.int64),
+            child_keys=np.zeros((count, 2), np.int64),
+            child_may_split=np.zeros((count, 2), np.bool_),
+            constant=constant,
+            again=np.zeros(count, np.bool_),
+        )
+        cells, work = np.zeros(form.cells, np.int64), workspace(settings, form.tried)
+        for some, joined in _joined(parts, form.listed(batch.rows[own])):
+            undecided = Undecided(*(array[some] for array in nodes))
+            decisions = Decisions(*(array[some] for array in out))
+            choose_splits(joined, form.record, undecided, settings, cells, work, decisions)
+        return out
+
+    def _candidates(self, own: slice) -> Array:
+        batch, settings = self.batch, self.form.settings
+        trees, keys, constant = batch.trees[own], batch.keys[own], batch.constant[own]
+        candidates = np.empty((len(keys), self.form.tried), np.int32)
+        inputs = np.tile(np.arange(len(settings.categorical), dtype=np.int32), (2, 1))
+        draw_candidates(settings.seed, trees, keys, constant, inputs, candidates)
+        return candidates
+
+    def _empty_tallies(self) -> Tallies:
+        form, rows = self.form, self.batch.rows
+        listed = form.listed(rows)
+        room = np.where(listed, rows * form.record.size + SLACK, 0)
+        ends, large = np.cumsum(room), np.flatnonzero(~listed)
+        places = np.stack([ends - room, ends - SLACK], axis=1)
+        places[large] = np.arange(len(large))[:, None]
+        cells = np.zeros((len(large), form.cells), np.int64)
+        paired = len(large) if form.paired else 0
+        pairs = np.zeros((paired, form.classes, form.tried * BINS), np.uint32)
+        return Tallies(listed, places, np.empty(ends[-1], np.uint8), cells, pairs)
+
+    def _room(self, record_bytes: int, listed: Array) -> Array:
+        """For counts whose sums may take all 8 bytes. What is not written is never touched."""
+        form = self.form
+        packed = 8 * form.cells + form.tried * (MARK_BYTES + form.width)
+        return np.empty(record_bytes + packed * np.count_nonzero(~listed) + SLACK, np.uint8)
 
 
-def decide(parts: Sequence[Counts], batch: NodeBatch, settings: KernelSettings) -> Decisions:
-    cells, bits_or, bits_and = _summed(parts)
-    differing = bits_or & ~bits_and
-    constant = differing.view(np.uint8)[:, : len(settings.categorical)] == 0
-    constant |= _known_constant(batch, settings)
-    pure = differing[:, -1] == 0
-    counted = _candidates(batch, settings)
-    useful = (counted >= 0) & (np.count_nonzero(cells[..., 0], axis=2) > 1)
-    node, place = np.nonzero((counted >= 0) & ~useful)
-    constant[node, counted[node, place]] = True
-    counted[np.cumsum(useful, axis=1) > settings.max_features] = -1
-    needed = np.minimum((~constant).sum(axis=1), settings.max_features)
-    nodes, width = len(batch), settings.lanes + 1
-    splits = Splits(
-        np.empty(nodes, np.int32),
-        np.empty(nodes, np.int32),
-        np.empty((nodes, SUBSET_BYTES), np.uint8),
-        np.zeros((nodes, width), np.int64),
-        np.empty((nodes, width), np.int64),
-        np.empty((nodes, 2), np.int64),
-        np.empty((nodes, 2), np.bool_),
-    )
-    work = workspace(settings, counted.shape[1])
-    choose_splits(cells, counted, batch.keys, batch.depths, settings, work, splits)
-    splits.feature[pure] = LEAF
-    return Decisions(splits, np.packbits(constant, axis=1), ~pure & (useful.sum(axis=1) < needed))
+def join_decisions(parts: Sequence[Decisions]) -> Decisions:
+    return Decisions(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _known_constant(batch: NodeBatch, settings: KernelSettings) -> Array:
-    return np.unpackbits(batch.constant, axis=1, count=len(settings.categorical)).view(np.bool_)
+def _seen(parts: Sequence[Counts]) -> tuple[Array, Array]:
+    targets, inputs = parts[0].targets.copy(), parts[0].inputs.copy()
+    for part in parts[1:]:
+        targets |= part.targets
+        inputs |= part.inputs
+    return targets, inputs
 
 
-def _candidates(batch: NodeBatch, settings: KernelSettings) -> Array:
-    """Where some inputs have proved constant more will, so spares are counted to save a round."""
-    count = _most_candidates(settings) if batch.constant.any() else settings.max_features
-    constant = _known_constant(batch, settings)
-    candidates = np.empty((len(batch), count), np.int32)
-    inputs = np.tile(np.arange(len(settings.categorical), dtype=np.int32), (2, 1))
-    draw_candidates(settings.seed, batch.trees, batch.keys, constant, inputs, candidates)
-    return candidates
-
-
-def _sparse(histograms: Histograms) -> Counts:
-    cells = histograms.cells.reshape(-1, histograms.cells.shape[-1])
-    places = np.flatnonzero(cells[:, 0] != 0)
-    filled = cells.take(places, axis=0)
-    shape = histograms.cells.shape
-    return Counts(shape, places.astype(np.uint32), filled, histograms.bits_or, histograms.bits_and)
-
-
-def _summed(parts: Sequence[Counts]) -> Histograms:
-    # Integer sums do not depend on the order of reduction, so neither does the forest.
-    cells = np.zeros(parts[0].shape, np.int64)
-    for part in parts:
-        add_cells(part.places, part.cells, cells.reshape(-1, cells.shape[-1]))
-    bits_or = np.bitwise_or.reduce([part.bits_or for part in parts])
-    return Histograms(cells, bits_or, np.bitwise_and.reduce([part.bits_and for part in parts]))
+def _joined(parts: Sequence[Counts], listed: Array) -> Iterator[tuple[slice, Parts]]:
+    reached, done = np.sum([part.starts for part in parts], axis=0), 0
+    while done < len(listed):
+        fitting = int(np.searchsorted(reached, reached[done] + _JOINED_BYTES, "right")) - 1
+        stop = max(done + 1, fitting)
+        pieces = [part.data[part.starts[done] : part.starts[stop]] for part in parts]
+        starts = np.stack([part.starts[done : stop + 1] for part in parts])
+        starts += (np.cumsum([0, *map(len, pieces[:-1])]) - starts[:, 0])[:, None]
+        data = np.concatenate([*pieces, np.zeros(SLACK, np.uint8)])
+        yield slice(done, stop), Parts(data, starts, listed[done:stop])
+        done = stop

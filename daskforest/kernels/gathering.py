@@ -3,11 +3,15 @@
 import numpy as np
 
 from daskforest.arrays import Array
+from daskforest.kernels.counts import copy_bytes
 from daskforest.kernels.histogram import FOUND
-from daskforest.kernels.intrinsics import stack_array
-from daskforest.kernels.jit import kernel, u64
+from daskforest.kernels.intrinsics import flattened, prefetch, stack_array
+from daskforest.kernels.jit import i64, kernel, u64
 from daskforest.kernels.layout import KernelSettings, NodePaths, Rows
 from daskforest.kernels.routing import TILE, find_in_batch
+
+# In bytes. Rows go to more places at once than the processor follows by itself.
+_READ_AHEAD, _WRITE_AHEAD = 2048, 256
 
 
 @kernel
@@ -34,14 +38,16 @@ def list_in_batch(
 @kernel
 def copy_by_node(block: Rows, listed: Array, places: Array, out: Rows, bags: Array) -> None:
     """Copy the listed rows so that each node's are together. `places` says where each begins."""
-    source, copy = block.bins.view(np.uint64), out.bins.view(np.uint64)
+    source, copy, width = flattened(block.bins), flattened(out.bins), block.bins.shape[1]
     for i in range(len(listed)):
-        row, node_index = u64(listed[i, 0]), u64(listed[i, 1])
-        place = u64(places[node_index])
-        places[node_index] += 1
-        for word in range(source.shape[1]):
-            copy[place, word] = source[row, word]
-        out.target[place] = block.target[row]
-        bags[place] = listed[i, 2]
+        row, node_index = i64(listed[i, 0]), u64(listed[i, 1])
+        place = places[node_index]
+        places[node_index] = place + 1
+        prefetch(source, u64(row * width + _READ_AHEAD))
+        prefetch(copy, u64(place * width + _WRITE_AHEAD))
+        prefetch(out.target, u64(place + _WRITE_AHEAD // 8))
+        copy_bytes(source, row * width, (row + 1) * width, copy, place * width)
+        out.target[u64(place)] = block.target[u64(row)]
+        bags[u64(place)] = listed[i, 2]
         if len(block.weight):
-            out.weight[place] = block.weight[row]
+            out.weight[u64(place)] = block.weight[u64(row)]

@@ -6,9 +6,8 @@ import numpy as np
 
 from daskforest.arrays import Array
 from daskforest.kernels.criteria import scan
-from daskforest.kernels.hashing import combine
-from daskforest.kernels.intrinsics import flattened, scalar, stack_array
-from daskforest.kernels.jit import i64, inline, kernel, routine, u64
+from daskforest.kernels.intrinsics import scalar, stack_array
+from daskforest.kernels.jit import i64, inline, routine, u64
 from daskforest.kernels.layout import (
     BINS,
     LEAF,
@@ -34,18 +33,6 @@ class Workspace(NamedTuple):
     left: Array  # int64[width]: the left child's cell, once a split is found
     subset: Array  # uint8[SUBSET_BYTES]: its subset, if it is categorical
     present: Array  # uint32[lanes]
-
-
-class Splits(NamedTuple):
-    """One decision for each node of a round."""
-
-    feature: Array  # int32[nodes]
-    rule: Array  # int32[nodes]; NUMERIC_RULES for any subset
-    subsets: Array  # uint8[nodes, SUBSET_BYTES]
-    total: Array  # int64[nodes, lanes + 1]
-    left: Array  # int64[nodes, lanes + 1]
-    child_keys: Array  # int64[nodes, 2]
-    child_may_split: Array  # bool[nodes, 2]
 
 
 def workspace(settings: KernelSettings, candidates: int) -> Workspace:
@@ -275,39 +262,3 @@ def may_split(settings: KernelSettings, depth: int, rows: int, weight: int) -> b
         and rows >= 2 * settings.min_rows
         and weight >= 2 * settings.min_weight
     )
-
-
-@kernel
-def choose_splits(
-    cells: Array,
-    candidates: Array,
-    keys: Array,
-    depths: Array,
-    settings: KernelSettings,
-    work: Workspace,
-    out: Splits,
-) -> None:
-    """Decide each node of a round from its histograms. `candidates` are padded with -1."""
-    width = settings.lanes + 1
-    for node in range(len(cells)):
-        flat, total = flattened(cells[node]), out.total[node]
-        for value in range(BINS):
-            for lane in range(width):
-                total[lane] += flat[value * width + lane]
-        count = 0
-        if may_split(settings, depths[node], total[settings.lanes], total[0]):
-            while count < candidates.shape[1] and candidates[node, count] >= 0:
-                list_occupied(flat, count, width, work)
-                count += 1
-        out.feature[node], out.rule[node] = best_split(
-            flat, width, candidates[node][:count], total, settings, work
-        )
-        for lane in range(width):
-            out.left[node, lane] = work.left[lane]
-        for byte in range(SUBSET_BYTES):
-            out.subsets[node, byte] = work.subset[byte]
-        rows, weight = work.left[settings.lanes], work.left[0]
-        for side in range(2):
-            out.child_keys[node, side] = combine(keys[node], side)
-            out.child_may_split[node, side] = may_split(settings, depths[node] + 1, rows, weight)
-            rows, weight = total[settings.lanes] - rows, total[0] - weight

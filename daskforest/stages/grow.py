@@ -1,7 +1,9 @@
 """The grow stage: batches of trees, on top of those that earlier runs have left.
 
 In a round, every thread counts histograms for the open nodes of all the batch's trees on its own
-partitions. A tree of tasks sums them, and the last chooses the splits for the driver to record.
+partitions. Each then takes the counts of some nodes from all the others, and chooses their splits
+for the driver to record.
+
 When only small nodes are left, their rows are gathered in waves and each is finished on one thread.
 """
 
@@ -17,11 +19,12 @@ from daskforest.arrays import Array
 from daskforest.cluster.pool import Handle, Local, Pool, RemoteResults
 from daskforest.cluster.store import Key, Store
 from daskforest.errors import InputError
-from daskforest.growth.finishing import Gathered, assemble, finish, gather
-from daskforest.growth.frontier import Decisions, Frontier, NodeBatch, TreeTop
+from daskforest.growth.finishing import Gathered, TreeGatherer, assemble, finish, gather
+from daskforest.growth.frontier import Frontier, NodeBatch, TreeTop
 from daskforest.growth.grower import grow_subtrees, grow_tops
-from daskforest.growth.levels import count_histograms, decide, merge_counts
+from daskforest.growth.levels import Round, join_decisions
 from daskforest.growth.settings import GrowthSettings
+from daskforest.kernels.deciding import Decisions
 from daskforest.kernels.layout import KernelSettings
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.model.tree import PackedTree, Tree
@@ -29,6 +32,7 @@ from daskforest.monitor import Monitor, Progress
 from daskforest.runs.checkpoint import Checkpoint
 from daskforest.stages.shared.blocks import BinnedTable
 from daskforest.stages.shared.counting import CountedTable
+from daskforest.stages.shared.plan import OUTGROWN
 from daskforest.stages.shared.prepared import Prepared, Setup
 from daskforest.stages.shared.tables import PartitionedTable
 
@@ -38,8 +42,8 @@ Grown = tuple[PackedTree, int]  # A tree, and the splits that it had before prun
 _ROUNDS_FRACTION = 0.4
 # Rows × trees that are worth a task of their own.
 _TASK_ROWS = 500_000
-# A cluster that has this many times the threads that were planned for is planned for anew.
-_OUTGROWN = 1.5
+# Counts that are worth a task of their own.
+_TASK_BYTES = 1 << 19
 
 
 def grow(
@@ -75,7 +79,7 @@ def _fitted_to_cluster(pool: Pool, prepared: Prepared, setup: Setup, monitor: Mo
     """A new budget, and more partitions if need be, once the cluster has outgrown the old one."""
     old, counted = prepared.budget, prepared.training.counted
     workers = pool.attempt("planning", pool.roll_call)
-    if sum(worker.threads for worker in workers) < _OUTGROWN * old.threads:
+    if sum(worker.threads for worker in workers) < OUTGROWN * old.threads:
         return prepared
     budget = replace(old, workers=workers)
     monitor.note(f"The cluster has grown to {budget.threads} threads, so the work is divided anew.")
@@ -95,7 +99,7 @@ def _fitted_to_cluster(pool: Pool, prepared: Prepared, setup: Setup, monitor: Mo
 
 
 class Grower:
-    """Runs the passes of growth.grower on the workers, under one plan."""
+    """Runs the passes of growth.grower on the workers, under one budget."""
 
     def __init__(self, pool: Pool, prepared: Prepared, setup: Setup, splits: Counter[str]) -> None:
         self.pool, self.prepared, self._splits = pool, prepared, splits
@@ -103,6 +107,7 @@ class Grower:
         self._rows, self._total = self._table.counted.counts.rows_used, setup.options.n_estimators
         self.plan = setup.plan(prepared.budget, self._table.counted)
         self._frontier: Frontier | None = None
+        self._setup, self._largest = setup, 0
 
     def grow(self, trees: range, progress: Callable[[float, str], None]) -> list[PackedTree]:
         rounds = 0.0
@@ -112,7 +117,8 @@ class Grower:
             ahead = range(trees.start, min(self._total, trees.start + self.plan.top_trees))
             self._frontier = Frontier(ahead, self._growth.kernel, self._rows, self.plan.local_rows)
             decide = partial(self._round, lambda done, text: progress(rounds * done, text))
-            grow_tops(self._frontier, self.plan.round_nodes, decide)
+            weighted = self._table.counted.roles.weight is not None
+            grow_tops(self._frontier, self._growth.kernel, weighted, self.plan.rounds, decide)
 
         def finishing(done: float) -> None:
             progress(rounds + (1 - rounds) * done, "finishing small nodes")
@@ -121,15 +127,26 @@ class Grower:
         grown = finish_all(self._frontier, trees, finishing)
         upper = self._frontier.splits(trees)
         self._splits.update(histogram=upper, local=sum(splits for _, splits in grown) - upper)
+        self._largest = max(self._largest, *(splits + 1 for _, splits in grown))
+        self.plan = self._setup.plan(self.prepared.budget, self._table.counted, self._largest)
         return [tree for tree, _ in grown]
 
-    def _round(self, progress: Callable[[float, str], None], batch: NodeBatch) -> Decisions:
-        settings, level = self._growth.kernel, int(batch.depths.min())
+    def _round(self, progress: Callable[[float, str], None], work: Round) -> Decisions:
+        settings, level = self._growth.kernel, int(work.batch.depths.min())
         levels = min(settings.max_depth, 2 * np.log2(self._rows / (self.plan.local_rows + 1)))
         progress(level / max(levels, level + 1), f"level {level}")
-        chunk = partial(count_histograms, batch=batch, settings=settings)
-        last = partial(decide, batch=batch, settings=settings)
-        return self.pool.map_reduce("counting histograms", self._table, chunk, merge_counts, last)
+        pool, table, doing = self.pool, self._table, "counting histograms"
+        threads = len(pool.threads)
+        sizes = work.form.received_bytes(work.batch.rows, work.batch.find_constants, threads)
+        tasks = int(sizes.sum()) // _TASK_BYTES
+        # A tree of merges takes fewer tasks, and holds the counts of only a few threads at once.
+        if threads == 1 or tasks < 2 or not self.plan.rounds.can_exchange(threads):
+            return pool.map_reduce(doing, table, work.count, work.merge, work.decide)
+
+        def divide(most: int) -> Iterator[range]:
+            return _even_ranges(sizes, min(most, tasks))
+
+        return join_decisions(pool.map_exchange(doing, table, work.count, divide, work.decide))
 
     def _finish_in_place(
         self, frontier: Frontier, trees: range, progress: Callable[[float], None]
@@ -233,11 +250,13 @@ def _assemble(growth: GrowthSettings, pieces: _Pieces) -> Grown:
 def _finish_trees(
     store: Store, keys: list[Key], growth: GrowthSettings, jobs: list[_Job]
 ) -> list[Grown]:
-    grown = []
+    rows = max((int(job.batch.rows.sum()) for job in jobs if job.batch is not None), default=0)
+    first = next(store.get(keys))
+    grown, gatherer = [], TreeGatherer(rows, first.bins.shape[1], len(first.weight) > 0)
     for job in jobs:
         subtrees = []
         if job.batch is not None:
-            gathered = list(gather(store.get(keys), job.batch, growth.kernel))
-            subtrees = list(finish(gathered, job.batch, range(len(job.batch)), growth))
+            gathered = gatherer.gather(store.get(keys), job.batch, growth.kernel)
+            subtrees = list(finish([gathered], job.batch, range(len(job.batch)), growth))
         grown.append(assemble(job.top, subtrees, growth))
     return grown

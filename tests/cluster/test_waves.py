@@ -1,8 +1,9 @@
-"""Rows move straight between workers, whatever happens to those that hold them."""
+"""Rows and counts move straight between workers, whatever happens to those that hold them."""
 
 import subprocess
 import sys
 
+from daskforest.stages import grow
 from daskforest.stages.grow import Grower
 from tests.rig import LAYOUT, MODEL_OPTIONS, Log, before_rows_move, until
 
@@ -19,6 +20,16 @@ def test_a_holder_of_gathered_rows_is_killed(job, cluster):
     until(cluster.is_clean)
 
 
+def test_a_holder_of_counts_is_killed(job, cluster, monkeypatch):
+    monkeypatch.setattr(grow, "_TASK_BYTES", 1)  # Even these few counts are then exchanged.
+    name, *_ = cluster.add(3)
+    log = Log()
+    with before_rows_move(lambda _: cluster.kill(name)):
+        job.check_run(job.train(cluster, log))
+    assert "While counting histograms," in str(log)
+    until(cluster.is_clean)
+
+
 def test_gathered_rows_are_gone_from_a_worker_that_lives(job, cluster):
     def release(holders):
         key = holders[name].key
@@ -32,7 +43,7 @@ def test_gathered_rows_are_gone_from_a_worker_that_lives(job, cluster):
     assert f"worker {name} no longer holds its rows" in str(log)
 
 
-def test_a_wave_takes_three_tasks_a_thread_and_two_more(job, cluster, monkeypatch):
+def test_a_wave_takes_two_tasks_a_thread_and_two_more(job, cluster, monkeypatch):
     waves, wave = [], Grower._wave
 
     def counted(grower, batch):
@@ -44,7 +55,7 @@ def test_a_wave_takes_three_tasks_a_thread_and_two_more(job, cluster, monkeypatc
     monkeypatch.setattr(Grower, "_wave", counted)
     cluster.add(2, nthreads=4)
     job.check_run(job.train(cluster, local_rows=50, **WAVES))
-    assert max(waves) == 3 * 8 + 2
+    assert max(waves) == 2 * 8 + 2
 
 
 def test_workers_that_are_threads_of_the_driver(job):

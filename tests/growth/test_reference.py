@@ -1,11 +1,14 @@
 """The reference against published values, and the product against the reference."""
 
+from unittest import mock
+
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
+from daskforest.growth.rounds import CountFormat
 from tests import reference
 from tests.helpers import (
     assert_best_splits,
@@ -57,7 +60,9 @@ def check(frame, **options):
     run, expected = train_both(frame, **options)
     assert_best_splits(run, expected)
     assert_same_statistics(run, expected)
-    by_levels, _ = train_both(frame, local_rows=0, **options)
+    # Nodes as small as these would all be listed.
+    with mock.patch.object(CountFormat, "listed", lambda _, rows: rows % 2 == 0):
+        by_levels, _ = train_both(frame, local_rows=0, **options)
     assert by_levels.summary["splits"]["local"] == 0
     assert by_levels.forest.fingerprint == run.forest.fingerprint
     return run

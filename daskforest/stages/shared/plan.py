@@ -9,7 +9,7 @@ from daskforest.cluster.store import StoreLimit
 from daskforest.config import GrowthOptions
 from daskforest.growth.finishing import finishing_bytes
 from daskforest.growth.frontier import Frontier
-from daskforest.growth.levels import histogram_bytes
+from daskforest.growth.rounds import RoundLimit, histogram_bytes
 from daskforest.growth.settings import GrowthSettings
 from daskforest.kernels.layout import SUBSET_BYTES
 from daskforest.kernels.permutation import MAX_BLOCK_ROWS
@@ -18,7 +18,8 @@ _MOST_THREAD_BYTES = 1 << 30
 TABLE_FRACTION = 0.4
 _TREE_FRACTION = 0.1
 _INPUT_BYTES = 3000  # of an input's bins, in the model file
-_DRIVER_BYTES = 384 << 20  # for one batch of trees, if they reach the bound on their size
+_DRIVER_BYTES = 384 << 20  # for one batch of trees
+_LEAVES_IN_DOUBT = 10_000  # A tiny tree may have been lucky, and says little about the next.
 # By default a third of the table, so that its top levels come from histograms, within these.
 _LOCAL_ROWS = (65_536, 524_288)
 _NODES_A_THREAD = 8  # or fewer small nodes would leave threads idle
@@ -29,6 +30,13 @@ _BATCH_WORK = 25_000_000
 _BATCHES = 4  # at least, since they are the checkpoints and the unit of progress
 _MOST_BATCH_TREES = 100
 _SMALL_TOP = 64  # nodes
+# Larger rounds only pay on a large cluster, where each costs the scheduler tasks for every thread.
+_ROUND_BYTES = 1 << 28
+_ROUND_BYTES_A_THREAD = 1 << 22
+# A thread's own counts, as much again from the others, and one node's from all if they are uneven.
+_EXCHANGED_COPIES = 3
+# A cluster that has this many times the threads that were planned for is planned for anew.
+OUTGROWN = 1.5
 
 
 def _tree_bytes(leaves: int, lanes: int, growing: bool = True) -> int:
@@ -141,7 +149,7 @@ class Budget:
 @dataclass(frozen=True)
 class GrowthPlan:
     local_rows: int
-    round_nodes: int  # whose histograms are counted at once
+    rounds: RoundLimit
     wave_rows: int  # gathered on one thread at once
     batch_trees: int
     top_trees: int  # whose rounds are shared: a whole number of batches
@@ -150,13 +158,28 @@ class GrowthPlan:
     model_bytes: int
 
 
+def _plan_rounds(budget: Budget, node_bytes: int) -> RoundLimit:
+    # A merge holds its inputs, a copy that is on its way, and their sum.
+    merging = min(budget.threads, FAN_IN) + 2
+    budget.require(2 * (merging + 1) * node_bytes)
+    memory = min(budget.thread_bytes, max(_ROUND_BYTES, _ROUND_BYTES_A_THREAD * budget.threads))
+    exchanging = RoundLimit(memory, node_bytes, _EXCHANGED_COPIES)
+    # The plan stays while the cluster grows a little, so it leaves room for that.
+    fits = exchanging.can_exchange(math.ceil(OUTGROWN * budget.threads))
+    return exchanging if fits else RoundLimit(memory, node_bytes, merging)
+
+
 def plan_growth(
-    budget: Budget, growth: GrowthSettings, options: GrowthOptions, trees: int, leaves: int
+    budget: Budget,
+    growth: GrowthSettings,
+    options: GrowthOptions,
+    trees: int,
+    leaves: int,
+    largest_grown: int | None = None,
 ) -> GrowthPlan:
+    """`leaves` bounds a tree's size. Most have far fewer, so batches follow those already grown."""
     settings = growth.kernel
-    # A merge holds its inputs, their sum and its sparse form.
-    node_bytes = (min(budget.threads, FAN_IN) + 3) * histogram_bytes(settings)
-    budget.require(2 * node_bytes)
+    rounds = _plan_rounds(budget, histogram_bytes(settings))
     usual = min(budget.rows // 3, budget.rows * trees // (_NODES_A_THREAD * budget.threads))
     usual = min(max(usual, _LOCAL_ROWS[0]), _LOCAL_ROWS[1])
     most = budget.thread_bytes // (3 * budget.row_bytes + finishing_bytes(settings))
@@ -164,8 +187,9 @@ def plan_growth(
     small_sums = growth.scale.classes and growth.table_sums[0] < 1 << 30
     leaf_bytes = 6 + (4 if small_sums else 8) * settings.lanes
     leaf_bytes += SUBSET_BYTES if settings.categorical.any() else 0
-    top_nodes = min(2 * leaves, 4 * budget.rows // max(local_rows, 1) + 1)
-    held = _DRIVER_BYTES // (leaves * leaf_bytes + 2 * top_nodes * Frontier.node_bytes(settings))
+    likely = leaves if largest_grown is None else min(leaves, 2 * largest_grown + _LEAVES_IN_DOUBT)
+    top_nodes = min(2 * likely, 4 * budget.rows // max(local_rows, 1) + 1)
+    held = _DRIVER_BYTES // (likely * leaf_bytes + 2 * top_nodes * Frontier.node_bytes(settings))
     each = max(4, min(_BATCH_WORK // budget.rows, math.ceil(trees / _BATCHES / budget.threads)))
     each = min(each, max(1, _MOST_BATCH_TREES // budget.threads))
     each = min(each, held // budget.threads)
@@ -180,7 +204,7 @@ def plan_growth(
     batches = math.ceil(_MOST_BATCH_TREES / batch) if replicated and top_nodes <= _SMALL_TOP else 1
     return GrowthPlan(
         local_rows=local_rows,
-        round_nodes=max(1, min(budget.thread_bytes, 1 << 28) // node_bytes),
+        rounds=rounds,
         wave_rows=budget.thread_bytes // (3 * (budget.row_bytes + 1)),
         batch_trees=batch,
         top_trees=batch * max(1, batches),

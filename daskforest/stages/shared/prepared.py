@@ -41,9 +41,12 @@ class Setup:
     growth: GrowthSettings
     mean: float  # of the training target
 
-    def plan(self, budget: Budget, counted: CountedTable) -> GrowthPlan:
+    def plan(self, budget: Budget, counted: CountedTable, largest: int | None = None) -> GrowthPlan:
+        """`largest` counts the leaves of the largest tree so far, before pruning."""
         leaves = most_leaves(self.growth, counted.counts.rows_used, counted.roles.bags.fraction)
-        return plan_growth(budget, self.growth, self.options, self.options.n_estimators, leaves)
+        return plan_growth(
+            budget, self.growth, self.options, self.options.n_estimators, leaves, largest
+        )
 
     def forest(self, trees: PackedTrees) -> Forest:
         remembered = Remembered(**self.options.model_dump(include=set(Remembered.model_fields)))
