@@ -10,11 +10,12 @@ from daskforest.binning.blocks import Block, join_blocks
 from daskforest.errors import InputError
 from daskforest.growth.frontier import GAINED_ROWS, NodeBatch, TreeTop
 from daskforest.growth.settings import GrowthSettings
-from daskforest.kernels.entries import cell_width, subtree_buffers
+from daskforest.kernels.entries import cell_width, copied_bytes, subtree_buffers
 from daskforest.kernels.gathering import copy_by_node, list_in_batch
 from daskforest.kernels.layout import NUMERIC_RULES, SUBSET_BYTES, KernelSettings, Nodes
 from daskforest.kernels.routing import MAX_NODES
 from daskforest.kernels.subtree import grow_subtree
+from daskforest.kernels.vectors import aligned_zeros
 from daskforest.model.pruning import prune
 from daskforest.model.tree import PackedTree, Tree
 
@@ -42,7 +43,7 @@ class Gathered:
 
 def finishing_bytes(settings: KernelSettings) -> int:
     """What a row of a small node can take while it grows, beyond the row itself."""
-    return 64 + 4 * (12 + 8 * cell_width(settings))
+    return 64 + 4 * (12 + 8 * cell_width(settings)) + copied_bytes(settings)
 
 
 def gather(
@@ -70,7 +71,8 @@ class TreeGatherer:
     """
 
     def __init__(self, rows: int, width: int, weighted: bool) -> None:
-        bins, weight = np.empty((rows, width), np.uint8), np.empty(rows if weighted else 0)
+        bins = aligned_zeros(rows * width, np.uint8).reshape(rows, width)
+        weight = np.empty(rows if weighted else 0)
         self._room, self._bags = Block(0, bins, np.empty(rows), weight), np.empty(rows, np.uint8)
 
     def gather(

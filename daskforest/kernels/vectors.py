@@ -27,7 +27,7 @@ VECTOR_BYTES = 64 if _AVX512 else 32
 
 
 def aligned_zeros(size: int, dtype: type) -> Array:
-    """A vector that straddles two cache lines is slow to load and to store."""
+    """A vector or a row that straddles two cache lines is slow to load and to store."""
     size *= np.dtype(dtype).itemsize
     memory = np.zeros(size + 64, np.uint8)
     return memory[-memory.ctypes.data % 64 :][:size].view(dtype)
