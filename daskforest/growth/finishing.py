@@ -15,7 +15,7 @@ from daskforest.kernels.gathering import copy_by_node, list_in_batch
 from daskforest.kernels.layout import NUMERIC_RULES, SUBSET_BYTES, KernelSettings, Nodes
 from daskforest.kernels.routing import MAX_NODES
 from daskforest.kernels.subtree import grow_subtree
-from daskforest.kernels.vectors import aligned_zeros
+from daskforest.kernels.vectors import aligned_array
 from daskforest.model.pruning import prune
 from daskforest.model.tree import PackedTree, Tree
 
@@ -71,7 +71,7 @@ class TreeGatherer:
     """
 
     def __init__(self, rows: int, width: int, weighted: bool) -> None:
-        bins = aligned_zeros(rows * width, np.uint8).reshape(rows, width)
+        bins = aligned_array(rows * width, np.uint8, np.empty).reshape(rows, width)
         weight = np.empty(rows if weighted else 0)
         self._room, self._bags = Block(0, bins, np.empty(rows), weight), np.empty(rows, np.uint8)
 

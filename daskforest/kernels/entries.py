@@ -27,7 +27,7 @@ AT_ONCE = 7
 # bins of all lines would compete for the same places in the cache.
 LINE = BINS + 8
 PLANE = AT_ONCE * LINE
-_AHEAD = 24
+_AHEAD = 96
 # Of longer rows, the candidates' bins are first copied together, in one visit to each row.
 _LONG_ROW = 128
 
@@ -155,8 +155,8 @@ def in_passes(add_row: Callable[..., None]) -> Callable[[Array, Array, Array, An
         lows, highs = tail(bins, low), tail(bins, high)
         for i in range(len(entries)):
             later = entry_ahead(entries, i)
-            prefetch(lows, offset(later))
-            prefetch(highs, offset(later))
+            prefetch_far(lows, offset(later))
+            prefetch_far(highs, offset(later))
             add_row(tail(bins, offset(entries[i])), features, size, first, entries[i], later, sums)
 
     @routine

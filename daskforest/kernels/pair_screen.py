@@ -9,7 +9,7 @@ import numpy as np
 
 from daskforest.arrays import Array
 from daskforest.kernels.entries import in_passes
-from daskforest.kernels.intrinsics import add_pair, prefetch, scalar, tail
+from daskforest.kernels.intrinsics import add_pair, prefetch_far, scalar, tail
 from daskforest.kernels.jit import i64, inline, u64
 from daskforest.kernels.layout import BINS, MISSING
 from daskforest.kernels.slots import (
@@ -47,7 +47,7 @@ def _add_bins(
     row: Array, features: Array, size: int, first: int, entry: Any, later: Any, sums: Any
 ) -> None:
     terms, pairs = sums
-    prefetch(terms, u64(2) * (later >> u64(32)))
+    prefetch_far(terms, u64(2) * (later >> u64(32)))
     weight, amount = terms[entry >> u64(32), 0], terms[entry >> u64(32), 1]
     for c in range(size):
         add_pair(pairs, 2 * ((first + c) * LINE + LEAD + i64(row[features[c]])), weight, amount)

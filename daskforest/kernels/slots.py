@@ -14,7 +14,7 @@ from daskforest.arrays import Array
 from daskforest.kernels.intrinsics import scalar, tail, trailing_zeros
 from daskforest.kernels.jit import i64, inline, u64
 from daskforest.kernels.layout import BINS, MISSING, KernelSettings
-from daskforest.kernels.vectors import VECTOR_BYTES, aligned_zeros, bits, filled, load, store, where
+from daskforest.kernels.vectors import VECTOR_BYTES, aligned_array, bits, filled, load, store, where
 
 # Ranking compares all pairs of rows, which pays up to this many.
 RANKED_ROWS = 64
@@ -56,10 +56,10 @@ class Screen(NamedTuple):
 
 def new_screen(settings: KernelSettings) -> Screen:
     candidates, classes = settings.max_features, len(settings.fixed.class_weights)
-    counts = aligned_zeros((classes + 1) // 2 * candidates * LINE, np.int32)
+    counts = aligned_array((classes + 1) // 2 * candidates * LINE, np.int32)
     return Screen(
-        aligned_zeros(candidates * RANKED_ROWS, np.uint8),
-        aligned_zeros(candidates * RANKED_ROWS, np.uint8),
+        aligned_array(candidates * RANKED_ROWS, np.uint8),
+        aligned_array(candidates * RANKED_ROWS, np.uint8),
         np.zeros(candidates, np.int64),
         np.zeros(candidates, np.bool_),
         counts,
@@ -67,10 +67,10 @@ def new_screen(settings: KernelSettings) -> Screen:
         np.zeros(classes, np.uint64),
         np.zeros(classes + 1, np.uint64),
         np.zeros(classes + 1, np.float32),
-        aligned_zeros(candidates * BINS, np.float32),
+        aligned_array(candidates * BINS, np.float32),
         np.zeros(candidates, np.float32),
-        aligned_zeros(candidates * LINE * 2 if settings.lanes == 2 else 0, np.int64),
-        aligned_zeros(2 * BINS, np.float64),
+        aligned_array(candidates * LINE * 2 if settings.lanes == 2 else 0, np.int64),
+        aligned_array(2 * BINS, np.float64),
     )
 
 

@@ -6,11 +6,11 @@ import numpy as np
 
 from daskforest.arrays import Array
 from daskforest.kernels.candidates import find_candidates
-from daskforest.kernels.entries import SubtreeBuffers, offset
+from daskforest.kernels.entries import SubtreeBuffers, entry_ahead, offset
 from daskforest.kernels.filling import clear_histograms, fill_histograms
 from daskforest.kernels.hashing import MAX_BAG_COUNT, ORDER, combine, stream_key
 from daskforest.kernels.histogram import row_terms, weight_of
-from daskforest.kernels.intrinsics import flattened, tail
+from daskforest.kernels.intrinsics import flattened, prefetch_far, tail
 from daskforest.kernels.jit import i64, inline, kernel, routine, u64
 from daskforest.kernels.layout import (
     LEAF,
@@ -50,6 +50,7 @@ def _partition(column: Array, rule: int, subset: Array, entries: Array, out: Arr
     threshold = np.uint8(rule + shift)
     front, last = u64(0), len(entries) - 1
     for i in range(len(entries)):
+        prefetch_far(column, offset(entry_ahead(entries, i)))
         entry = entries[i]
         value = column[offset(entry)]
         # Writing to both ends spares a choice. The wrong copy is overwritten later.

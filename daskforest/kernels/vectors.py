@@ -26,10 +26,10 @@ _AVX512 = {"avx512bw", "avx512dq"} <= FEATURES
 VECTOR_BYTES = 64 if _AVX512 else 32
 
 
-def aligned_zeros(size: int, dtype: type) -> Array:
+def aligned_array(size: int, dtype: type, make: Callable[..., Array] = np.zeros) -> Array:
     """A vector or a row that straddles two cache lines is slow to load and to store."""
     size *= np.dtype(dtype).itemsize
-    memory = np.zeros(size + 64, np.uint8)
+    memory = make(size + 64, np.uint8)
     return memory[-memory.ctypes.data % 64 :][:size].view(dtype)
 
 
