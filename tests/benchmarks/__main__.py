@@ -15,11 +15,11 @@ SUITES = {
     suite.__name__: suite
     for suite in (
         *(speed.onedal, speed.others, speed.shapes, speed.startup, speed.accuracy),
-        *(predicting.predicting, predicting.scoring, release.release, release.haswell),
+        *(predicting.predicting, release.release, release.haswell),
         *(memory.rows, memory.hard, traffic.traffic, figures.figures, figures.figures_out_of_core),
     )
 }
-REPEATED = ("onedal", "shapes", "scoring", "release", "haswell", "figures")
+REPEATED = ("onedal", "shapes", "release", "haswell", "figures")
 
 
 def warm_kernels(scratch):

@@ -198,7 +198,7 @@ def main(peer, trees, metric, train, test, *to_score):
     for path in to_score:
         start = time.perf_counter()
         predict(path)
-        result["scoring_seconds"] = time.perf_counter() - start
+        result.setdefault("scoring_seconds", []).append(time.perf_counter() - start)
     print(f"\nRESULT {json.dumps(result)}")
 
 

@@ -1,4 +1,4 @@
-"""Prediction beside the fastest peers: one row, rows in memory, and files."""
+"""Prediction beside the fastest peers: one row, and many in memory."""
 
 import os
 import statistics
@@ -10,7 +10,7 @@ import pandas as pd
 
 import daskforest
 from tests.benchmarks import peers, tables
-from tests.benchmarks.measure import MATCHING, command, heading, row, score, train
+from tests.benchmarks.measure import MATCHING, command, heading, row, train
 from tests.benchmarks.speed import times
 
 TREES = 20
@@ -73,18 +73,3 @@ def _many_rows(run, new, past):
     model = daal4py.mb.convert_model(treelite.sklearn.import_model(grown))
     matrix = np.ascontiguousarray(new)
     return _contest(partial(daskforest.load(run).predict, new), partial(model.predict, matrix))
-
-
-def scoring(scratch, scale, repeats):
-    """The whole command with 100 trees of `dense`. The peer only reads and predicts."""
-    heading("Scoring beside oneDAL", "Rows", "Ours, s", "oneDAL, s", "Ratio", "Ours, MB")
-    data, run = tables.synthetic(scratch, "dense", int(1_000_000 * scale)), scratch / "run"
-    train(data, run, *MATCHING)
-    predict = peers.onedal(100, regression=False)(data)
-    score(run, data, scratch / "scored")  # Compiles whatever training did not need.
-    for rows in (int(1_000_000 * scale), int(10_000_000 * scale)):
-        new, turns = tables.synthetic(scratch, "dense", rows), []
-        for _ in range(repeats):
-            ours = score(run, new, scratch / "scored")
-            turns.append((ours.seconds, _seconds(partial(predict, new))))
-        row(f"{rows:,}", *times(*turns), f"{ours.total_mb:,.0f}")

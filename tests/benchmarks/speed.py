@@ -64,23 +64,27 @@ def onedal(scratch, scale, repeats):
     run = scratch / "run"
     names = ("dense", "covertype", "regress", "multi", "flights", "wide")
     for work in _workloads(scratch, scale, names):
-        scored = [work.train] if work.name == "dense" else []
-        training, scoring = [], []
+        counts = [int(rows * scale) for rows in (1e6, 1e7) if work.name == "dense"]
+        scored = [tables.synthetic(scratch, "dense", count) for count in counts]
+        training, scoring = [], [[] for _ in counts]
         for _ in range(repeats):
             ours, _ = train(work.train, run, *MATCHING)
             theirs, found = peer("onedal", 100, work, *scored)
             training.append((ours.seconds, found["seconds"]))
-            for data in scored:
+            for index, data in enumerate(scored):
                 result = score(run, data, scratch / "scored")
-                scoring.append((result.seconds, found["scoring_seconds"]))
+                scoring[index].append((result, found["scoring_seconds"][index]))
         row(
             work.name,
             *times(*training),
             *(work.metric, f"{our_quality(run, work):.4f}", f"{found['quality']:.4f}"),
             *(f"{result.total_mb:,.0f}" for result in (ours, theirs)),
         )
-        if scored:
-            row("scoring dense", *times(*scoring), "", "", "", f"{result.total_mb:,.0f}", "")
+        for count, turns in zip(counts, scoring, strict=True):
+            seconds = times(*((result.seconds, other) for result, other in turns))
+            row(
+                f"scoring {count:,} rows", *seconds, "", "", "", f"{turns[-1][0].total_mb:,.0f}", ""
+            )
 
 
 def times(*pairs):
