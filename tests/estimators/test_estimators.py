@@ -265,7 +265,7 @@ def test_long_integers_with_nulls_stay_apart_in_a_polars_frame():
 def test_a_script_needs_no_guard_and_starts_a_cluster_only_for_dask_input(tmp_path):
     script = """
 import sys, numpy as np, daskforest
-X = np.random.default_rng(0).normal(size=(200, 3))
+X = np.random.default_rng(0).normal(size=(200, 3)).cumsum(axis=1)[:, ::-1]
 local = daskforest.ForestRegressor(3).fit(X[:, 1:], X[:, 0])
 assert "distributed" not in sys.modules
 import dask.array
