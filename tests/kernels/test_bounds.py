@@ -1,6 +1,7 @@
 """Kernels check no bounds in use, so here they run once with every index checked."""
 
 import numba
+import pytest
 
 import daskforest
 from tests.helpers import make_sparse_table, make_table, run_python
@@ -32,6 +33,7 @@ def fingerprints():
     return [*found, sparse.forest.fingerprint]
 
 
+@pytest.mark.timeout(1800)  # It compiles every kernel anew.
 def test_no_kernel_leaves_its_arrays(recwarn):
     # The tables are tiny, so optimising would only lengthen the compilation.
     done = run_python("-m", "tests.kernels.test_bounds", NUMBA_BOUNDSCHECK=1, NUMBA_OPT=0)
