@@ -18,7 +18,7 @@ def test_the_examples_run(cli, tmp_path, monkeypatch):
         if language == "python":
             exec(compile(code, "README.md", "exec"), names)
         else:
-            assert [cli(*shlex.split(line)[1:]).status for line in code.splitlines()] == [0, 0, 0]
+            assert [cli(*shlex.split(line)[1:]).status for line in code.splitlines()] == [0] * 4
     scores = pd.read_parquet("runs/scores")
     assert list(scores) == ["date", "carrier", "P_delayedfalse", "P_delayedtrue", "I_delayed"]
     assert len(scores) == 327_346

@@ -95,7 +95,7 @@ def test_a_million_levels(fit):
         ({"answer": ["Yes", "yes ", "no"] * 100}, '"answer" has values.*"Yes", "yes "'),
         ({"answer": ["Yes", "Yes.", "no"] * 100}, '"answer" has values.*"Yes", "Yes."'),
         (
-            {"y": lambda f: f["y"].map({"c0": "no"}).fillna("Yes").mask(f.index == 0, "yes ")},
+            {"y": lambda f: np.select([f["x"] < 0, f["flag"] == 1], ["no", "Yes"], "yes ")},
             '"y" has values.*"Yes", "yes "',
         ),
     ],
