@@ -12,9 +12,10 @@ demo: $(VENV)/.installed
 	$(BIN)/daskforest demo
 
 # The tests start many processes, and none should have to compile the package again.
+# A file's tests stay in one process, so that they share its servers.
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m compileall -q daskforest
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile $(ARGS)
 
 drills: $(VENV)/.installed-dev
 	$(BIN)/pytest tests/drills $(ARGS)

@@ -6,6 +6,7 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+import dask
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,6 +16,12 @@ from daskforest.kernels.layout import LEAF, MISSING, MISSING_LEFT, NUMERIC_RULES
 from tests.reference import Node, Reference
 
 ROOT = Path(__file__).parents[1]
+# Shared clusters are idle for most of the session, and Dask's watch on itself would take a core.
+IDLE_CHEAPLY = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "5s",
+}
 
 
 def shared_data(name):
@@ -80,14 +87,16 @@ def local_cluster(workers):
     """Yield the address of a cluster of worker processes."""
     from distributed import LocalCluster
 
-    with LocalCluster(
-        n_workers=workers,
-        threads_per_worker=1,
-        memory_limit="2GB",
-        host="127.0.0.1",
-        dashboard_address="127.0.0.1:0",
-        scheduler_kwargs={"dashboard": False},
-    ) as cluster:
+    with dask.config.set(IDLE_CHEAPLY):
+        cluster = LocalCluster(
+            n_workers=workers,
+            threads_per_worker=1,
+            memory_limit="2GB",
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
+        )
+    with cluster:
         yield cluster.scheduler_address
 
 

@@ -10,6 +10,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import dask
 import pandas as pd
 import pytest
 from distributed import Client, Scheduler, Worker
@@ -22,7 +23,7 @@ from daskforest.config import ScoreOptions, TrainOptions
 from daskforest.monitor import Monitor
 from daskforest.stages.scoring import ScoringRun
 from daskforest.stages.training import Training
-from tests.helpers import make_table, write_parts
+from tests.helpers import IDLE_CHEAPLY, make_table, write_parts
 
 MODEL_OPTIONS = {"target": "y", "id": "key", "n_estimators": 6, "max_depth": 6}
 # Small enough for every stage to have several tasks on every worker.
@@ -45,6 +46,7 @@ def _serve(kind, arguments, pipe, version):
             await server.finished()
 
     logging.disable()
+    dask.config.set(IDLE_CHEAPLY)
     if version == "none":
         sys.modules["daskforest"] = sys.modules["daskforest.version"] = None
     elif version:
