@@ -12,10 +12,11 @@ demo: $(VENV)/.installed
 	$(BIN)/daskforest demo
 
 # The tests start many processes, and none should have to compile the package again.
-# A file's tests stay in one process, so that they share its servers.
+# A file's tests stay in one process, so that they share its servers. Files keep their order, or
+# those with one long test would all come last.
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m compileall -q daskforest
-	$(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 drills: $(VENV)/.installed-dev
 	$(BIN)/pytest tests/drills $(ARGS)
