@@ -10,9 +10,10 @@ from daskforest.binning.blocks import Block, join_blocks
 from daskforest.errors import InputError
 from daskforest.growth.frontier import GAINED_ROWS, NodeBatch, TreeTop
 from daskforest.growth.settings import GrowthSettings
-from daskforest.kernels.entries import cell_width, copied_bytes, subtree_buffers
+from daskforest.kernels.buffers import cell_width, subtree_buffers
 from daskforest.kernels.gathering import copy_by_node, list_in_batch
 from daskforest.kernels.layout import NUMERIC_RULES, SUBSET_BYTES, KernelSettings, Nodes
+from daskforest.kernels.picks import pick_bytes
 from daskforest.kernels.routing import MAX_NODES
 from daskforest.kernels.subtree import grow_subtree
 from daskforest.kernels.vectors import aligned_array
@@ -43,7 +44,7 @@ class Gathered:
 
 def finishing_bytes(settings: KernelSettings) -> int:
     """What a row of a small node can take while it grows, beyond the row itself."""
-    return 64 + 4 * (12 + 8 * cell_width(settings)) + copied_bytes(settings)
+    return 64 + 4 * (12 + 8 * cell_width(settings)) + pick_bytes(settings.max_features)
 
 
 def gather(

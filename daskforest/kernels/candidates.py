@@ -1,11 +1,11 @@
 """A small node's candidates: the first inputs in its order that vary among its rows."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from daskforest.arrays import Array
-from daskforest.kernels.entries import InputOrder, entry_at, offset
+from daskforest.kernels.entries import entry_at, offset
 from daskforest.kernels.hashing import next_input, restore_inputs
 from daskforest.kernels.intrinsics import WORDS, flattened, note_differences, stack_array
 from daskforest.kernels.jit import i64, inline, routine, u64
@@ -13,6 +13,14 @@ from daskforest.kernels.jit import i64, inline, routine, u64
 # An input that is the same in this many rows is probably constant.
 _GLANCE = 16
 _CHUNK = 8 * WORDS
+
+
+class InputOrder(NamedTuple):
+    inputs: Array  # int32[inputs]: see hashing.next_input
+    swaps: Array
+    candidates: Array  # int32[candidates]
+    constant: Array  # bool[inputs]: known to be constant in the current node
+    constants: Array  # int32[inputs]: the same inputs, in the order in which they were found
 
 
 @inline

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daskforest.arrays import Array
-from daskforest.kernels.entries import in_passes
 from daskforest.kernels.hashing import MAX_BAG_COUNT
 from daskforest.kernels.intrinsics import scalar, tail
 from daskforest.kernels.jit import flag, i64, inline, u64
 from daskforest.kernels.layout import BINS, MISSING
+from daskforest.kernels.picks import in_passes
 from daskforest.kernels.slots import (
     BARRED,
     LEAD,
@@ -83,14 +83,12 @@ def _class_and_count(entry: Any) -> tuple[Any, Any]:
 
 @in_passes
 @inline
-def _count_bins(
-    row: Array, features: Array, size: int, first: int, entry: Any, _later: Any, sums: Any
-) -> None:
+def _count_bins(row: Array, size: int, first: int, entry: Any, _later: Any, sums: Any) -> None:
     starts, halves = sums
     label, count = _class_and_count(entry)
     lines = tail(halves, starts[label] + u64(2 * first * LINE))
     for c in range(size):
-        lines[u64(2 * c * LINE) + u64(2) * u64(row[features[c]])] += count
+        lines[u64(2 * c * LINE) + u64(2) * u64(row[c])] += count
 
 
 @inline
@@ -264,24 +262,22 @@ def _write_cells(
 
 
 @inline
-def screen_node(
-    bins: Array, entries: Array, columns: Array, search: Search, screen: Screen
-) -> None:
+def screen_node(picks: Array, entries: Array, count: int, search: Search, screen: Screen) -> None:
     """Write the coarse histograms of a node of at most MOST_WEIGHT, and list their cells."""
     counts, plane_size, weight = screen.counts, len(screen.reach) * LINE, search.total[0]
     planes = _seat_classes(
         search.total, search.lanes, plane_size, screen.starts, screen.labels, screen.totals
     )
     if len(entries) <= RANKED_ROWS:
-        _count_slots(screen.slots, entries, len(columns), screen.starts, screen.halves)
+        _count_slots(screen.slots, entries, count, screen.starts, screen.halves)
     else:
-        _count_bins(bins, entries, columns, (screen.starts, screen.halves))
+        _count_bins(picks, entries, i64(0), count, (screen.starts, screen.halves))
     if planes == 1 and not search.entropy:  # The commonest case gets code of its own.
-        top = _score_candidates(len(columns), i64(1), flag(False), weight, search.least, screen)
+        top = _score_candidates(count, i64(1), flag(False), weight, search.least, screen)
     else:
-        top = _score_candidates(len(columns), planes, search.entropy, weight, search.least, screen)
+        top = _score_candidates(count, planes, search.entropy, weight, search.least, screen)
     bar = np.float32(top - slack(weight, 2 * planes, search.entropy))
-    for c in range(len(columns)):
+    for c in range(count):
         lines, search.sizes[c] = _Lines(c * LINE + LEAD, planes, plane_size), 0
         if screen.categorical[c] or screen.tops[c] >= bar:
             own_bar = np.float32(-np.inf) if screen.categorical[c] else bar

@@ -6,19 +6,12 @@ import numpy as np
 
 from daskforest.arrays import Array
 from daskforest.kernels import class_screen, pair_screen
-from daskforest.kernels.entries import (
-    AT_ONCE,
-    LINE,
-    PLANE,
-    SubtreeBuffers,
-    copy_candidates,
-    in_passes,
-    offset,
-)
+from daskforest.kernels.buffers import LINE, PLANE, SubtreeBuffers
 from daskforest.kernels.histogram import add_to_cell
 from daskforest.kernels.intrinsics import WORDS, scalar, stack_array, tail, trailing_zeros
-from daskforest.kernels.jit import flag, i64, inline, pasted, routine, u64
+from daskforest.kernels.jit import flag, i64, inline, routine, u64
 from daskforest.kernels.layout import BINS, ENTROPY, KernelSettings
+from daskforest.kernels.picks import AT_ONCE, in_passes
 from daskforest.kernels.slots import RANKED_ROWS, Search, rank_rows
 from daskforest.kernels.splitting import Workspace, list_occupied
 
@@ -32,7 +25,6 @@ _ROWS_A_PLANE = 40
 @inline
 def _add_to_cells(
     row: Array,
-    features: Array,
     size: int,
     first: int,
     entry: Any,
@@ -44,27 +36,25 @@ def _add_to_cells(
     term, width = entry >> u64(32), lanes + counted
     weight, amount, lane = terms[term, 0], terms[term, 1], i64(term_lanes[term])
     for c in range(size):
-        at = ((first + c) * BINS + i64(row[features[c]])) * width
+        at = ((first + c) * BINS + i64(row[c])) * width
         add_to_cell(cells, at, lanes, counted, lane, weight, amount)
 
 
 @in_passes
 @inline
-def _add_rows(
-    row: Array, features: Array, size: int, first: int, entry: Any, _later: Any, sums: Any
-) -> None:
+def _add_rows(row: Array, size: int, first: int, entry: Any, _later: Any, sums: Any) -> None:
     lanes, counted = sums[3:]
     if lanes == 2:  # Without a count of rows, it would have been screened.
-        _add_to_cells(row, features, size, first, entry, i64(2), flag(True), sums)
+        _add_to_cells(row, size, first, entry, i64(2), flag(True), sums)
     else:
-        _add_to_cells(row, features, size, first, entry, lanes, counted, sums)
+        _add_to_cells(row, size, first, entry, lanes, counted, sums)
 
 
 @routine
 def _fill_cells(
-    bins: Array,
+    picks: Array,
     entries: Array,
-    columns: Array,
+    candidates: int,
     terms: Array,
     term_lanes: Array,
     lanes: int,
@@ -72,17 +62,17 @@ def _fill_cells(
     cells: Array,
     work: Workspace,
 ) -> None:
-    _add_rows(bins, entries, columns, (terms, term_lanes, cells, lanes, width > lanes))
+    _add_rows(picks, entries, i64(0), candidates, (terms, term_lanes, cells, lanes, width > lanes))
     marks = stack_array(_MARK_WORDS, np.uint64)
-    for c in range(len(columns)):
+    for c in range(candidates):
         if len(entries) > _SPARSE_ROWS:
             list_occupied(cells, c, width, work)
             continue
         for word in range(_MARK_WORDS):
             marks[word] = 0
-        column, size = tail(bins, u64(columns[c])), 0
-        for entry in entries:
-            value = u64(column[scalar(offset(entry))])
+        size = 0
+        for i in range(len(entries)):
+            value = u64(picks[scalar(u64(i)), c])
             marks[value >> u64(6)] |= u64(1) << (value & u64(63))
         for word in range(_MARK_WORDS):
             occupied = marks[word]
@@ -95,21 +85,22 @@ def _fill_cells(
 
 @in_passes
 @inline
-def _add_to_planes(
-    row: Array, features: Array, size: int, first: int, entry: Any, _later: Any, sums: Any
-) -> None:
-    terms, term_lanes, planes = sums
+def _add_to_planes(row: Array, size: int, first: int, entry: Any, _later: Any, sums: Any) -> None:
+    (terms, term_lanes, planes), start = sums
     term = entry >> u64(32)
-    weight, plane = terms[term, 0], tail(planes, u64(term_lanes[term] * PLANE + first * LINE))
+    weight, plane = (
+        terms[term, 0],
+        tail(planes, u64(term_lanes[term] * PLANE + (first - start) * LINE)),
+    )
     for c in range(size):
-        plane[u64(c * LINE) + u64(row[features[c]])] += weight
+        plane[u64(c * LINE) + u64(row[c])] += weight
 
 
 @routine
 def _fill_by_class(
-    bins: Array,
+    picks: Array,
     entries: Array,
-    columns: Array,
+    candidates: int,
     terms: Array,
     term_lanes: Array,
     total: Array,
@@ -119,9 +110,10 @@ def _fill_by_class(
 ) -> None:
     """One addition for each row and candidate, where a cell would take two."""
     lanes, weights = len(total), stack_array(BINS, np.int64)
-    for c in range(len(columns)):
+    for c in range(candidates):
         if c % AT_ONCE == 0:
-            _add_to_planes(bins, entries, columns[c : c + AT_ONCE], (terms, term_lanes, all_planes))
+            sums = terms, term_lanes, all_planes
+            _add_to_planes(picks, entries, c, min(c + AT_ONCE, candidates), (sums, c))
         planes = tail(all_planes, u64(c % AT_ONCE * LINE))
         cells = tail(all_cells, u64(c * BINS * lanes))
         for value in range(BINS):
@@ -149,9 +141,9 @@ def _fill_by_class(
                     plane[value] = 0
 
 
-@pasted
+@inline
 def fill_histograms(
-    bins: Array,
+    picks: Array,
     entries: Array,
     candidates: Array,
     total: Array,
@@ -160,32 +152,28 @@ def fill_histograms(
     buffers: SubtreeBuffers,
 ) -> None:
     """Fill the candidates' cells, and list those occupied. A screen fills fewer."""
-    rows, lanes, columns = len(entries), settings.lanes, candidates
+    rows, lanes, count = len(entries), settings.lanes, len(candidates)
     screen, cells, work, terms = buffers.screen, buffers.cells, buffers.work, buffers.terms
-    if len(buffers.copied) and rows > RANKED_ROWS:
-        copy_candidates(bins, entries, candidates, buffers.copied, buffers.copied_entries)
-        bins, entries = buffers.copied, buffers.copied_entries[:rows]
-        columns = buffers.in_order[: len(candidates)]
     # Screens do not count rows, but where each weighs 1 they need not.
     may_screen = settings.min_rows == 1 or total[0] == rows
     light = buffers.plain_classes and not weighted and total[0] <= class_screen.MOST_WEIGHT
     if may_screen and (light or lanes == 2):
-        for c in range(len(candidates)):
+        for c in range(count):
             screen.reach[c] = settings.bins[u64(candidates[c])]
             screen.categorical[c] = settings.categorical[u64(candidates[c])]
         if rows <= RANKED_ROWS:
-            rank_rows(bins, entries, columns, screen.reach, screen.values, screen.slots)
+            rank_rows(picks, rows, count, screen.reach, screen.values, screen.slots)
         least, entropy = max(settings.min_weight, settings.min_rows), settings.criterion == ENTROPY
         search = Search(total, lanes, least, entropy, cells, work.occupied, work.sizes)
         if light:
-            class_screen.screen_node(bins, entries, columns, search, screen)
+            class_screen.screen_node(picks, entries, count, search, screen)
         else:
-            pair_screen.screen_node(bins, entries, columns, terms, search, screen)
+            pair_screen.screen_node(picks, entries, count, terms, search, screen)
     elif len(total) == lanes > 2 and rows > _ROWS_A_PLANE * lanes:
         planes = buffers.planes
-        _fill_by_class(bins, entries, columns, terms, buffers.lanes, total, planes, cells, work)
+        _fill_by_class(picks, entries, count, terms, buffers.lanes, total, planes, cells, work)
     else:
-        _fill_cells(bins, entries, columns, terms, buffers.lanes, lanes, len(total), cells, work)
+        _fill_cells(picks, entries, count, terms, buffers.lanes, lanes, len(total), cells, work)
 
 
 @inline

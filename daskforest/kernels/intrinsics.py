@@ -89,6 +89,14 @@ def _choose(_context: Any, _condition: Any, _first: Any, _second: Any) -> Any:
 choose: Callable[[bool, int, int], int] = intrinsic(_choose)
 
 
+def _ones(_context: Any, _word: Any) -> Any:
+    """Type and generate `ones(word)`: how many of its bits are set."""
+    return types.uint64(types.uint64), lambda _, builder, __, words: builder.ctpop(words[0])
+
+
+ones: Callable[[Any], Any] = intrinsic(_ones)
+
+
 def _tail(_context: Any, array: Any, _start: Any) -> Any:
     """Type and generate `tail(array, start)`: array[start:], with no test of `start`.
 

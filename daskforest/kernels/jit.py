@@ -11,6 +11,7 @@ import numpy as np
 from filelock import FileLock
 
 from daskforest.arrays import Array
+from daskforest.kernels.linking import COMPILER
 from daskforest.monitor import log
 
 P = ParamSpec("P")
@@ -27,6 +28,7 @@ THREADS: int = numba.config.NUMBA_NUM_THREADS
 
 # Without the runtime there is no reference counting, which would dominate in small nodes.
 _FLAGS = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_CALLEE = {**_FLAGS, "no_cpython_wrapper": True, "pipeline_class": COMPILER}
 
 
 def _source_digest() -> str:
@@ -71,19 +73,12 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
 
 def routine(function: Callable[P, R]) -> Callable[P, R]:
     """Compile a function that only kernels call."""
-    return cast(Callable[P, R], numba.njit(no_cpython_wrapper=True, **_FLAGS)(function))
+    return cast(Callable[P, R], numba.njit(**_CALLEE)(function))
 
 
 def inline(function: Callable[P, R]) -> Callable[P, R]:
     """A routine that is compiled into its callers, so that their constants fold into it."""
-    compiled = numba.njit(no_cpython_wrapper=True, forceinline=True, **_FLAGS)(function)
-    return cast(Callable[P, R], compiled)
-
-
-def pasted(function: Callable[P, R]) -> Callable[P, R]:
-    """A routine with one caller and large callees, which LLVM need then optimise once less."""
-    compiled = numba.njit(no_cpython_wrapper=True, inline="always", **_FLAGS)(function)
-    return cast(Callable[P, R], compiled)
+    return cast(Callable[P, R], numba.njit(forceinline=True, **_CALLEE)(function))
 
 
 def _normalised(value: Any, copies: list[tuple[Array, Array]]) -> Any:

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from daskforest.arrays import Array
-from daskforest.kernels.entries import in_passes
 from daskforest.kernels.intrinsics import add_pair, prefetch_far, scalar, tail
 from daskforest.kernels.jit import i64, inline, u64
 from daskforest.kernels.layout import BINS, MISSING
+from daskforest.kernels.picks import in_passes
 from daskforest.kernels.slots import (
     BARRED,
     LEAD,
@@ -43,14 +43,12 @@ _ASIDE = -2  # where the missing values wait, before slot 0
 
 @in_passes
 @inline
-def _add_bins(
-    row: Array, features: Array, size: int, first: int, entry: Any, later: Any, sums: Any
-) -> None:
+def _add_bins(row: Array, size: int, first: int, entry: Any, later: Any, sums: Any) -> None:
     terms, pairs = sums
     prefetch_far(terms, u64(2) * (later >> u64(32)))
     weight, amount = terms[entry >> u64(32), 0], terms[entry >> u64(32), 1]
     for c in range(size):
-        add_pair(pairs, 2 * ((first + c) * LINE + LEAD + i64(row[features[c]])), weight, amount)
+        add_pair(pairs, 2 * ((first + c) * LINE + LEAD + i64(row[c])), weight, amount)
 
 
 @inline
@@ -138,22 +136,22 @@ def _write_cells(
 
 @inline
 def screen_node(
-    bins: Array, entries: Array, columns: Array, terms: Array, search: Search, screen: Screen
+    picks: Array, entries: Array, count: int, terms: Array, search: Search, screen: Screen
 ) -> None:
     """Write the coarse histograms of a node, and list their cells. Entropy gets whole ones."""
     pairs = screen.pairs
     if len(entries) <= RANKED_ROWS:
-        _add_slots(screen.slots, entries, len(columns), terms, pairs)
+        _add_slots(screen.slots, entries, count, terms, pairs)
     else:
-        _add_bins(bins, entries, columns, (terms, pairs))
+        _add_bins(picks, entries, i64(0), count, (terms, pairs))
     best, winner, spare = BARRED, -1, 0
-    for c in range(len(columns)):
+    for c in range(count):
         line, scores = 2 * (c * LINE + LEAD), tail(screen.scores, u64(spare))
         top = _score_cuts(pairs, line, screen.reach[c], search.total, search.least, scores)
         if (top > best) & ~screen.categorical[c]:
             best, winner, spare = top, c, BINS - spare
     scores = tail(screen.scores, u64(BINS - spare))
-    for c in range(len(columns)):
+    for c in range(count):
         whole, search.sizes[c] = search.entropy | screen.categorical[c], 0
         if whole or c == winner:
             _write_cells(c, len(entries), scores, -np.inf if whole else best, search, screen)

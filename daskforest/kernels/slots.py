@@ -76,15 +76,14 @@ def new_screen(settings: KernelSettings) -> Screen:
 
 @inline
 def rank_rows(
-    bins: Array, entries: Array, columns: Array, reach: Array, values: Array, slots: Array
+    picks: Array, rows: int, count: int, reach: Array, values: Array, slots: Array
 ) -> None:
     """Set the slots of a small node's rows, and shorten each candidate's reach to them."""
-    rows = len(entries)
-    for c in range(len(columns)):
-        column, own = tail(bins, u64(columns[c])), tail(values, u64(c * RANKED_ROWS))
+    for c in range(count):
+        own = tail(values, u64(c * RANKED_ROWS))
         for i in range(rows):
-            own[i] = column[scalar(entries[i] & u64(0xFFFFFFFF))]
-    for c in range(len(columns)):
+            own[i] = picks[scalar(u64(i)), c]
+    for c in range(count):
         ranked, reach[c] = rows < reach[c], min(rows, reach[c])
         for at in range(c * RANKED_ROWS, c * RANKED_ROWS + rows, VECTOR_BYTES):
             found = some = load(values, at)

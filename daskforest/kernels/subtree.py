@@ -1,26 +1,21 @@
 """Growing a small node to its leaves, depth first, from rows that fit in cache."""
 
-from typing import Any
-
-import numpy as np
-
 from daskforest.arrays import Array
+from daskforest.kernels.buffers import SubtreeBuffers
 from daskforest.kernels.candidates import find_candidates
-from daskforest.kernels.entries import SubtreeBuffers, entry_ahead, offset
 from daskforest.kernels.filling import clear_histograms, fill_histograms
 from daskforest.kernels.hashing import MAX_BAG_COUNT, ORDER, combine, stream_key
 from daskforest.kernels.histogram import row_terms, weight_of
-from daskforest.kernels.intrinsics import flattened, prefetch_far, tail
-from daskforest.kernels.jit import i64, inline, kernel, routine, u64
+from daskforest.kernels.jit import i64, inline, kernel, u64
 from daskforest.kernels.layout import (
     LEAF,
-    MISSING_LEFT,
     NUMERIC_RULES,
     SUBSET_BYTES,
     KernelSettings,
     Nodes,
     Rows,
 )
+from daskforest.kernels.picks import partition, pick_bins
 from daskforest.kernels.splitting import best_split, may_split
 
 
@@ -40,26 +35,6 @@ def _is_pure(rows: Rows, classes: int, total: Array, entries: Array, terms: Arra
         if rows.target[entries[i] >> u64(32)] != first:
             return False
     return True
-
-
-@routine
-def _partition(column: Array, rule: int, subset: Array, entries: Array, out: Array) -> Any:
-    """Copy the left child's entries to the front of `out` and the right's to its back."""
-    # Adding 1 to a byte wraps MISSING round to 0, and so to the left.
-    shift = np.uint8(rule >= MISSING_LEFT)
-    threshold = np.uint8(rule + shift)
-    front, last = u64(0), len(entries) - 1
-    for i in range(len(entries)):
-        prefetch_far(column, offset(entry_ahead(entries, i)))
-        entry = entries[i]
-        value = column[offset(entry)]
-        # Writing to both ends spares a choice. The wrong copy is overwritten later.
-        out[front] = out[u64(last - i) + front] = entry
-        if rule >= NUMERIC_RULES:
-            front += u64(~subset[u64(value >> 3)] >> (value & 7) & 1)
-        else:
-            front += u64(np.uint8(value + shift) <= threshold)
-    return i64(front)
 
 
 @inline
@@ -118,7 +93,7 @@ def grow_subtree(
     out: Nodes,
 ) -> tuple[int, int]:
     """Grow a node from its in-bag rows into `out`. Returns the numbers of nodes and subsets."""
-    work, pending, bins = buffers.work, buffers.pending, flattened(rows.bins)
+    work, pending, picks = buffers.work, buffers.pending, buffers.picks
     order, entries = buffers.order, buffers.entries[root_depth & 1]
     _enter_rows(rows, bags, settings, entries, out.sums[0], buffers.terms, buffers.lanes)
     order_key = stream_key(settings.seed, ORDER, tree)
@@ -141,7 +116,8 @@ def grow_subtree(
             rows.bins, entries, combine(order_key, key), known, settings.categorical, order
         )
         candidates, width = order.candidates[:count], len(total)
-        fill_histograms(bins, entries, candidates, total, len(rows.weight) > 0, settings, buffers)
+        pick_bins(rows.bins, entries, candidates, picks)
+        fill_histograms(picks, entries, candidates, total, len(rows.weight) > 0, settings, buffers)
         feature, rule = best_split(buffers.cells, width, candidates, total, settings, work)
         clear_histograms(count, width, buffers.cells, work)
         if feature == LEAF:
@@ -160,9 +136,10 @@ def grow_subtree(
             out.sums[left + 1, lane] = total[lane] - work.left[lane]
         if depth + 1 < settings.max_depth:
             halves = buffers.entries[(depth + 1) & 1][start:stop]
-            middle = start + _partition(
-                tail(bins, u64(feature)), rule, work.subset, entries, halves
-            )
+            c = i64(0)
+            while candidates[u64(c)] != feature:
+                c += 1
+            middle = start + partition(picks, c, rule, work.subset, entries, halves)
             top = _push(pending, top, left + 1, middle, stop, depth + 1, combine(key, 1), known)
             top = _push(pending, top, left, start, middle, depth + 1, combine(key, 0), known)
     for i in range(known):
