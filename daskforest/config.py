@@ -276,7 +276,7 @@ class GrowthOptions(ClusterOptions):
         default=None,
         ge=0,
         description="Nodes of at most this many in-bag rows are finished on one worker: 65,536 "
-        "to 524,288 if memory allows. 0 grows every level from reduced histograms.",
+        "to 2,097,152 if memory allows. 0 grows every level from reduced histograms.",
     )
     batch_trees: int | None = Field(
         default=None, ge=1, description="Trees grown together, and so between two checkpoints."

@@ -21,8 +21,13 @@ from daskforest.monitor import Monitor
 # Ctrl-C reaches the workers too, and each would print a traceback. The driver closes them instead.
 _IGNORE_INTERRUPTS = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
 
-# Sampling stacks a hundred times a second says nothing about compiled kernels.
-_NO_PROFILER = {"distributed.worker.profile.enabled": False}
+_LESS_WATCHING = {
+    # Sampling stacks a hundred times a second says nothing about compiled kernels.
+    "distributed.worker.profile.enabled": False,
+    # Every server would wake fifty times a second, on the cores that the kernels need.
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.scheduler.work-stealing": False,  # Tasks are pinned to their rows.
+}
 
 _CLOSE_SECONDS = 5
 _TLS_HINT = " TLS needs Dask's settings distributed.comm.tls.ca-file, client.cert and client.key."
@@ -85,7 +90,7 @@ def _local_client(options: ClusterOptions, dashboard: bool) -> Iterator[Client]:
         method = {"distributed.worker.multiprocessing-method": start_method()}
         folder = str(stack.enter_context(closing(Scratch(options.scratch))).path)
         stack.enter_context(
-            dask.config.set(method | _NO_PROFILER | {"temporary-directory": folder})
+            dask.config.set(method | _LESS_WATCHING | {"temporary-directory": folder})
         )
         cluster = LocalCluster(
             n_workers=options.workers,

@@ -71,9 +71,8 @@ class RoutedTree:
 
     @cached_property
     def centred_values(self) -> Array:
-        """Means less the training mean, so that an offset costs their differences no digits."""
         scale = self.settings.scale
-        return self.values if scale.classes else scale.values(self.tree.sums, self.settings.mean)
+        return self.values if scale.classes else self.tree.centred_values(scale, self.settings.mean)
 
     @cached_property
     def sums(self) -> Array:

@@ -1,9 +1,10 @@
 """Unbiased: a split's in-bag contrast times the contrast of its out-of-bag rows.
 
 Both are centred within the node, so noise earns 0 on average, also with rare events. That is no sum
-over blocks, but what it needs of each child is: see kernels/contrasts.py.
+over blocks, but each leaf's out-of-bag rows are, and kernels/contrasts.py does the rest.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -14,14 +15,34 @@ from daskforest.binning.blocks import Block
 from daskforest.evaluation.importance import InputSums, by_use, joined_uses
 from daskforest.evaluation.statistic import HELD_OUT, EvaluationSettings, RoutedTree
 from daskforest.kernels.contrasts import tally_children
+from daskforest.kernels.trees import fill_sums
+from daskforest.model.tree import Tree
 
 # Columns of the first formula, which was half of MarginOOB, cannot be compared with these.
 FORMULA = 2
 
 
 @dataclass(frozen=True)
+class LeafTallies:
+    """Of one tree's out-of-bag rows. Every thread holds these for many trees, so they are small."""
+
+    number: int
+    tree: bytes  # encoded; the worker's own copy, until they are sent
+    sums: Array  # [leaves, lanes], as in RoutedTree.sums
+
+
+def _narrowed(sums: Array) -> Array:
+    """Without weights they are counts, which mostly fit in a byte or two."""
+    if 0 <= sums.min() <= (largest := sums.max()) < 1 << 32:
+        counts = sums.astype(np.min_scalar_type(int(largest)))
+        if np.array_equal(counts, sums):
+            return counts
+    return sums
+
+
+@dataclass(frozen=True)
 class ChildTallies:
-    """Of one tree's out-of-bag rows."""
+    """Of the same rows, once all are counted."""
 
     number: int
     inputs: Array  # uint16[splits]
@@ -46,39 +67,50 @@ class UnbiasedSums:
 class Unbiased:
     settings: EvaluationSettings
     keep_tallies: bool  # for the significance
+    weighted: bool
+    tree_bytes: float  # of an encoded tree, for each leaf
 
     def nbytes(self, leaves: Sequence[int]) -> int:
-        return 34 * sum(leaves)
+        scale = self.settings.scale
+        counted = scale.classes and not self.weighted and (self.settings.class_weights == 1).all()
+        each = self.tree_bytes + (4 if counted else 8) * scale.lanes
+        return math.ceil(max(each, 34 * self.keep_tallies) * sum(leaves))
 
     def chunk(self, block: Block) -> "_Tallies":
         return _Tallies([])
 
-    def merge(self, parts: Sequence[list[ChildTallies]]) -> list[ChildTallies]:
+    def merge(self, parts: Sequence[list[LeafTallies]]) -> list[LeafTallies]:
         merged = []
         for first, *others in zip(*parts, strict=True):
-            tallies = sum((other.tallies for other in others), first.tallies)
-            size = first.size + sum(other.size for other in others)
-            merged.append(replace(first, size=size, tallies=tallies))
+            sums = sum((other.sums for other in others), first.sums.astype(np.float64))
+            merged.append(replace(first, sums=_narrowed(sums)))
         return merged
 
-    def finish(self, total: list[ChildTallies]) -> UnbiasedSums:
-        found = []
-        for tree in total:
-            earned = np.einsum("sc,sc->s", tree.balances()[0], tree.tallies[:, :, 1])
-            sums = np.bincount(tree.inputs, earned, self.settings.inputs)
-            found.append(by_use(tree.number, tree.inputs, sums[:, None], np.array([tree.size])))
-        return UnbiasedSums(joined_uses(["Unbiased"], found), total if self.keep_tallies else [])
+    def finish(self, total: list[LeafTallies]) -> UnbiasedSums:
+        settings, found, kept = self.settings, [], []
+        for own in total:
+            tree = Tree.decode(own.tree)
+            sums = np.empty((len(tree.feature), settings.scale.lanes))
+            fill_sums(tree.feature, own.sums.astype(np.float64), sums)
+            inputs = tree.feature.take(tree.splits).astype(np.uint16)
+            tallies, earned = np.empty((len(inputs), 2, 2)), np.zeros(settings.inputs)
+            values = tree.centred_values(settings.scale, settings.mean)
+            tally_children(tree.feature, values, sums, tallies, earned)
+            size = sums[0].sum() if settings.scale.classes else sums[0, 0]
+            found.append(by_use(own.number, inputs, earned[:, None], np.array([size])))
+            if self.keep_tallies:
+                kept.append(ChildTallies(own.number, inputs, size, tallies))
+        return UnbiasedSums(joined_uses(["Unbiased"], found), kept)
 
 
 @dataclass(frozen=True)
 class _Tallies:
-    trees: list[ChildTallies]
+    trees: list[LeafTallies]
 
     def add(self, routed: RoutedTree) -> None:
-        inputs = routed.tree.feature.take(routed.tree.splits).astype(np.uint16)
-        tallies = np.empty((len(inputs), 2, 2))
-        tally_children(routed.centred_values, routed.sums, tallies)
-        self.trees.append(ChildTallies(routed.number, inputs, routed.sizes[HELD_OUT], tallies))
+        tree, sums = routed.tree, routed.sums
+        held_out = sums.reshape(-1, sums.shape[2]).take(2 * tree.leaves + HELD_OUT, axis=0)
+        self.trees.append(LeafTallies(routed.number, tree.encoded, _narrowed(held_out)))
 
-    def result(self) -> list[ChildTallies]:
+    def result(self) -> list[LeafTallies]:
         return self.trees

@@ -7,28 +7,37 @@ on it: to the contrast of the row's class, or to the contrast times its centred 
 from daskforest.arrays import Array
 from daskforest.kernels.hashing import BUCKET, draw_row, stream_key
 from daskforest.kernels.histogram import weight_of
+from daskforest.kernels.intrinsics import scalar
 from daskforest.kernels.jit import i64, kernel, u64
-from daskforest.kernels.layout import Rows
+from daskforest.kernels.layout import LEAF, Rows
 
 BUCKET_BITS = 10
 
 
 @kernel
-def tally_children(values: Array, sums: Array, tallies: Array) -> None:
+def tally_children(
+    feature: Array, values: Array, sums: Array, tallies: Array, earned: Array
+) -> None:
     """tallies[split, child]: the weight of its held-out rows, and the sum of their projections.
 
-    `sums` are those of losses.tally_leaves, for all nodes.
+    sums[node] are the held-out ones of losses.tally_leaves. Each split adds to earned[its input].
     """
-    classes = values.shape[1] > 1
-    for split in range(len(tallies)):
-        left = 2 * split + 1
+    classes, split = values.shape[1] > 1, 0
+    for node in range(len(feature)):
+        if feature[node] == LEAF:
+            continue
+        left, own = 2 * split + 1, tallies[split]
+        split += 1
         for child in range(2):
-            weight, projected = 0.0 if classes else sums[left + child, 1, 0], 0.0
+            weight, projected = 0.0 if classes else sums[left + child, 0], 0.0
             for output in range(values.shape[1]):
-                amount = sums[left + child, 1, output if classes else 1]
+                amount = scalar(sums[left + child, output if classes else 1])
                 weight += amount if classes else 0.0
                 projected += amount * (values[left, output] - values[left + 1, output])
-            tallies[split, child, 0], tallies[split, child, 1] = weight, projected
+            own[child, 0], own[child, 1] = weight, projected
+        if own[0, 0] and own[1, 0]:
+            balance = own[1, 0] * own[0, 1] - own[0, 0] * own[1, 1]
+            earned[u64(feature[node])] += balance / (own[0, 0] + own[1, 0])
 
 
 @kernel

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from daskforest.arrays import Array
+from daskforest.kernels.intrinsics import stack_array
 from daskforest.kernels.jit import i64, inline, kernel, routine, u64
 from daskforest.kernels.layout import Rows
 
@@ -14,6 +15,7 @@ BAG, ORDER, SAMPLE, PERMUTATION, BUCKET = range(5)
 DRAWS = 1 << 32
 MAX_BAG_COUNT = 15
 
+_COMMON = 7
 _STEP = np.uint64(0x9E3779B97F4A7C15)
 _FIRST = np.uint64(0xBF58476D1CE4E5B9)
 _SECOND = np.uint64(0x94D049BB133111EB)
@@ -60,14 +62,18 @@ def draw_row(key: int, block: Rows, row: int) -> Any:
 @routine
 def draw_rows(key: int, thresholds: Array, block: Rows, start: int, counts: Array) -> None:
     """How often each row from `start` on is drawn. Every bag and sample comes from here."""
-    first, second, third = thresholds[0, 0], thresholds[0, 1], thresholds[0, 2]
-    fourth, by_class = thresholds[0, 3], len(thresholds) > 1
+    common, by_class, most = stack_array(_COMMON, np.int64), len(thresholds) > 1, np.uint8(0)
+    for k in range(_COMMON):
+        common[k] = thresholds[0, k]
     for i in range(len(counts)):
-        value = draw_row(key, block, start + i)
-        counts[i] = i64(value >= first) + (value >= second) + (value >= third) + (value >= fourth)
-    # That loop runs in vectors. Counts above 4 are rare.
-    for i in range(len(counts) if by_class or fourth < DRAWS else 0):
-        if by_class or counts[i] == 4:
+        value, count = draw_row(key, block, start + i), 0
+        for k in range(_COMMON):
+            count += value >= common[k]
+        counts[i] = count
+        most = max(most, np.uint8(count))
+    # That loop runs in vectors. Higher counts are rare.
+    for i in range(len(counts) if by_class or most == _COMMON else 0):
+        if by_class or counts[i] == _COMMON:
             label = i64(block.target[start + i]) if by_class else 0
             value, count = draw_row(key, block, start + i), 0
             while value >= thresholds[label, count]:

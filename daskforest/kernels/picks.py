@@ -16,7 +16,6 @@ from daskforest.kernels.entries import entry_ahead, offset
 from daskforest.kernels.intrinsics import (
     flattened,
     ones,
-    prefetch,
     prefetch_far,
     scalar,
     stack_array,

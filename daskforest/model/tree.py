@@ -93,6 +93,10 @@ class Tree:
         fill_sums(self.feature, self.leaf_sums.astype(np.int64), sums)
         return sums
 
+    def centred_values(self, scale: SumScale, mean: float) -> Array:
+        """Means less the training `mean`, so that an offset costs their differences no digits."""
+        return self.values(scale) if scale.classes else scale.values(self.sums, mean)
+
     @cached_property
     def routes(self) -> Routes:
         nodes = np.empty(len(self.feature), np.int64)
@@ -143,6 +147,10 @@ class Tree:
         for array in (self.feature, self.rule.take(self.splits), self.subsets, values):
             digest.update(array.tobytes())
         return digest.digest()
+
+    @cached_property
+    def encoded(self) -> bytes:
+        return self.encode()
 
     def encode(self) -> bytes:
         largest = max(int(self.leaf_sums.max()), -int(self.leaf_sums.min()))
@@ -199,7 +207,7 @@ class Tree:
         rule[where] = rules
         leaf_sums = parts[3].view(f"<i{item}").reshape(splits + 1, lanes)
         tree = cls(feature, rule, parts[2].reshape(subsets, SUBSET_BYTES), leaf_sums)
-        vars(tree)["splits"] = where  # as its cached property would find them again
+        vars(tree).update(splits=where, encoded=data)  # as its cached properties would find them
         return tree
 
 

@@ -111,7 +111,10 @@ def _out_of_bag(
 ) -> tuple[fit.FitSums, list[list[InputSums]], Array | None]:
     """The fit, each importance's sums from every turn, and the buckets of the significance."""
     settings, asked = evaluator.settings, options.extra_importance
-    whole, unbiased = fit.Fit(settings), Unbiased(settings, "significance" in asked)
+    trees, weighted = evaluator.trees.trees, evaluator.table.counted.roles.weight is not None
+    tree_bytes = sum(trees.sizes) / sum(trees.leaves)
+    whole = fit.Fit(settings)
+    unbiased = Unbiased(settings, "significance" in asked, weighted, tree_bytes)
     importances: list[Importance] = [LossReduction(settings)]
     if methods := [name for name in asked if name in METHODS]:
         bin_counts = evaluator.table.profile.bin_counts

@@ -7,9 +7,8 @@ from scipy import stats
 
 import daskforest
 from daskforest.evaluation.statistic import EvaluationSettings
-from daskforest.evaluation.unbiased import ChildTallies, Unbiased
-from daskforest.kernels.contrasts import tally_children
-from daskforest.model.tree import SumScale
+from daskforest.evaluation.unbiased import LeafTallies, Unbiased
+from daskforest.model.tree import SumScale, Tree
 from daskforest.stages import evaluate
 from daskforest.stages.shared.passes import Evaluator
 from tests.designs import SIGNALS, by_input, design
@@ -22,12 +21,20 @@ SIGNIFICANCE = {"extra_importance": "significance"}
 
 def test_the_worked_value():
     """In the bag p = 0.2 and 0.6. Out of it, 1 of 4 rows and 3 of 6 are events."""
-    values, sums = np.array([[0.6, 0.4], [0.8, 0.2], [0.4, 0.6]]), np.zeros((3, 2, 2))
-    sums[1:, 1], tallies = [[3, 1], [3, 3]], np.empty((1, 2, 2))
-    tally_children(values, sums, tallies)
-    statistic = Unbiased(EvaluationSettings(SumScale(2, 1.0), 1, 0, np.ones(2), None), False)
-    found = statistic.finish([ChildTallies(0, np.zeros(1, np.uint16), 10, tallies)]).sums
+    nodes = np.array([0, -1, -1], np.int32), np.zeros(3, np.int32), np.empty((0, 32), np.uint8)
+    tree = Tree(*nodes, leaf_sums=np.array([[10, 2], [10, 6]]))
+    settings = EvaluationSettings(SumScale(2, 1.0), 1, 0, np.ones(2), None)
+    tallies = LeafTallies(0, tree.encode(), np.array([[3, 1], [3, 3]]))
+    found = Unbiased(settings, False, False, 0).finish([tallies]).sums
     assert (found.sums.item(), found.sizes.item()) == pytest.approx((0.48, 10))
+
+
+@pytest.mark.parametrize("count", [200, 40_000, 3_000_000_000, 0.25, -7])
+def test_tallies_add_up_beyond_the_type_that_held_each(count):
+    part = [LeafTallies(0, b"", np.array([[count, 1]], np.min_scalar_type(count)))]
+    settings = EvaluationSettings(SumScale(2, 1.0), 1, 0, np.ones(2), None)
+    [merged] = Unbiased(settings, False, False, 0).merge([part, part])
+    assert merged.sums.tolist() == [[2 * count, 2]]
 
 
 @pytest.mark.parametrize(

@@ -20,8 +20,8 @@ _TREE_FRACTION = 0.1
 _INPUT_BYTES = 3000  # of an input's bins, in the model file
 _DRIVER_BYTES = 384 << 20  # for one batch of trees
 _LEAVES_IN_DOUBT = 10_000  # A tiny tree may have been lucky, and says little about the next.
-# By default a third of the table, so that its top levels come from histograms, within these.
-_LOCAL_ROWS = (65_536, 524_288)
+# By default two thirds of the table, so that roots at least come from histograms, within these.
+_LOCAL_ROWS = (65_536, 2_097_152)
 _NODES_A_THREAD = 8  # or fewer small nodes would leave threads idle
 _FEWEST_PARTITION_ROWS = 4096
 _MOST_BLOCK_ROWS = min(1 << 19, MAX_BLOCK_ROWS)
@@ -180,7 +180,7 @@ def plan_growth(
     """`leaves` bounds a tree's size. Most have far fewer, so batches follow those already grown."""
     settings = growth.kernel
     rounds = _plan_rounds(budget, histogram_bytes(settings))
-    usual = min(budget.rows // 3, budget.rows * trees // (_NODES_A_THREAD * budget.threads))
+    usual = min(2 * budget.rows // 3, budget.rows * trees // (_NODES_A_THREAD * budget.threads))
     usual = min(max(usual, _LOCAL_ROWS[0]), _LOCAL_ROWS[1])
     most = budget.thread_bytes // (3 * budget.row_bytes + finishing_bytes(settings))
     local_rows = min(most, usual if options.local_rows is None else options.local_rows)
