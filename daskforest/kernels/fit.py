@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from daskforest.arrays import Array
-from daskforest.kernels.intrinsics import scalar, stack_array
+from daskforest.kernels.intrinsics import flattened, prefetch_far, scalar, stack_array
 from daskforest.kernels.jit import i64, kernel, routine, u64
 from daskforest.kernels.layout import Rows
 
@@ -89,11 +89,16 @@ def add_tree_to_fit(
 
     sums[all or OOB] receives WEIGHT, SQUARES, MISTAKES and LOG_LOSS.
     """
-    gathered = stack_array(_TILE, np.float64)
+    gathered, flat, outputs = stack_array(_TILE, np.float64), flattened(values), values.shape[1]
     for start in range(0, len(leaves), _STRIPE):
         for first in range(start, min(start + _STRIPE, len(leaves)), _TILE):
             reached, bagged = leaves[first : first + _TILE], bags[first : first + _TILE]
-            for column in range(values.shape[1]):
+            for column in range(outputs):
+                # The next tile's values come from afar, a share of them beside each column.
+                for later in range(first + _TILE + column, first + 2 * _TILE, outputs):
+                    at = scalar(u64(leaves[u64(min(later, len(leaves) - 1))] * outputs))
+                    prefetch_far(flat, at)
+                    prefetch_far(flat, at + u64(outputs - 1))
                 for i in range(len(reached)):
                     gathered[i] = values[scalar(u64(reached[i])), column]
                 every, oob = votes[0, column][first:], votes[1, column][first:]

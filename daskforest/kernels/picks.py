@@ -33,8 +33,8 @@ _LONGEST = 4 * SPAN  # of the rows that are shuffled
 _NONE = 0x80  # A shuffle gives 0 for this index.
 _LANES = VECTOR_BYTES // _WORD
 # For each mask of the lanes that go right: the lanes that go left, and then those.
-_PARTED = np.argsort(np.arange(1 << _LANES)[:, None] >> np.arange(_LANES) & 1, kind="stable")
-_PARTED = (2 * _PARTED[..., None] + [0, 1]).astype(np.uint8).ravel()  # in halves of lanes
+_ORDERS = np.argsort(np.arange(1 << _LANES)[:, None] >> np.arange(_LANES) & 1, kind="stable")
+_PARTED = (2 * _ORDERS[..., None] + [0, 1]).astype(np.uint8).ravel()  # in halves of lanes
 
 
 def pick_bytes(candidates: int) -> int:
