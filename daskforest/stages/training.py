@@ -1,9 +1,13 @@
 """A training run as a sequence of stages. Prefect makes each a task; the API calls them in turn."""
 
+import itertools
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from typing import Any, Self
+
+import pyarrow as pa
 
 from daskforest.bags.choice import bag_scheme
 from daskforest.cluster.connection import connect
@@ -13,7 +17,7 @@ from daskforest.errors import InputError, if_disk_is_full
 from daskforest.kernels.fit import add_tree_to_fit
 from daskforest.kernels.jit import is_cached
 from daskforest.model.packed_trees import PackedTrees
-from daskforest.monitor import Monitor, Stage
+from daskforest.monitor import Monitor, Stage, run_stages
 from daskforest.report.summary import Findings, Origin
 from daskforest.runs.checkpoint import Checkpoint
 from daskforest.runs.folder import RunFolder
@@ -145,6 +149,8 @@ class Training:
             )
         elif not all(cached):
             self._monitor.note("Compiling the kernels. Only the first run waits for this.")
+            if len(pool.workers) > 1:
+                pool.attempt("compiling", partial(_compile_together, pool))
 
     def _prepare(self) -> None:
         self._prepared, self._setup = prepare(
@@ -179,6 +185,19 @@ class Training:
         assert self._folder is not None
         self._cluster.close()  # Writing the page needs the memory more.
         self._folder.write(self.run)
+
+
+def _compile_together(pool: Pool) -> None:
+    """In a run all workers would wait for the same kernel, so half start with each way to grow."""
+    ways = zip(pool.workers, itertools.cycle([None, 0]))
+    pool.gather([pool.submit(worker.name, _compile, local_rows) for worker, local_rows in ways])
+
+
+def _compile(local_rows: int | None) -> None:
+    options = TrainOptions(target="y", n_estimators=1, threads=1, local_rows=local_rows)
+    table = pa.table({"x": [row / 7 for row in range(40)], "y": [True, False] * 20})
+    with Training(options, Monitor(), table) as training:
+        run_stages(training.stages)
 
 
 def _has_kernels() -> bool | None:
