@@ -9,6 +9,7 @@ import pytest
 from hypothesis import settings
 
 os.environ["DO_NOT_TRACK"] = "1"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["PREFECT_SERVER_ANALYTICS_ENABLED"] = "false"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)

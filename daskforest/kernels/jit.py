@@ -1,16 +1,15 @@
 """The decorators that compile kernels."""
 
 import functools
-import hashlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
 import numpy as np
-from filelock import FileLock
 
 from daskforest.arrays import Array
+from daskforest.kernels.cache import DIGEST, KernelCache, one_at_a_time
+from daskforest.kernels.cache import is_cached as is_cached
 from daskforest.kernels.linking import COMPILER
 from daskforest.monitor import log
 
@@ -31,35 +30,21 @@ _FLAGS = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrappe
 _CALLEE = {**_FLAGS, "no_cpython_wrapper": True, "pipeline_class": COMPILER}
 
 
-def _source_digest() -> str:
-    digest = hashlib.sha256(repr(numba.config.BOUNDSCHECK).encode())
-    for path in sorted(Path(__file__).parent.glob("*.py")):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()[:12]
-
-
-SOURCE_DIGEST = _source_digest()
-_cache_folders: set[str] = set()
-
-
 def kernel(function: Callable[P, R]) -> Callable[P, R]:
     """Compile a function that Python calls, and cache it on disk."""
-    # Numba's cache misses an edit to a callee in another file, so the key covers all of them.
-    function.__qualname__ += f"_{SOURCE_DIGEST}"
+    function.__qualname__ += f"_{DIGEST}"  # which names its files
+    compiled = numba.njit(**_FLAGS)(function)
     try:
-        compiled = numba.njit(cache=True, **_FLAGS)(function)
-        _cache_folders.add(compiled.stats.cache_path)
+        compiled._cache = KernelCache(function)
     except RuntimeError as error:
         log.warning("No folder can keep the compiled kernel: %s", error)
-        compiled = numba.njit(**_FLAGS)(function)
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
         copies: list[tuple[Array, Array]] = []
         values = [_normalised(value, copies) for value in arguments]
         if not compiled.overloads and is_cached(function.__name__) is False:
-            # One process of a machine compiles, and the others then load its work.
-            with FileLock(Path(compiled.stats.cache_path, f"{function.__name__}.lock")):
+            with one_at_a_time(compiled.stats.cache_path, function.__name__):
                 compiled.compile(tuple(map(numba.typeof, values)))
         result = compiled(*values)
         for array, copy in copies:
@@ -89,11 +74,3 @@ def _normalised(value: Any, copies: list[tuple[Array, Array]]) -> Any:
     if isinstance(value, tuple):
         return type(value)(*(_normalised(item, copies) for item in value))
     return value
-
-
-def is_cached(name: str) -> bool | None:
-    """Whether this machine has compiled the named kernel before; None if it cannot keep any."""
-    if not _cache_folders:
-        return None
-    pattern = f"*.{name}_{SOURCE_DIGEST}*.nbi"
-    return any(any(Path(folder).glob(pattern)) for folder in _cache_folders)
