@@ -4,7 +4,7 @@ import re
 import shlex
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -15,16 +15,19 @@ from daskforest.binning import repeats
 from daskforest.binning.profile import Profile
 from daskforest.binning.roles import Roles
 from daskforest.binning.sample import Sample
-from daskforest.binning.schema import CategoricalInput, Schema
+from daskforest.binning.schema import CategoricalInput, NumericInput, Schema, Target
 from daskforest.errors import InputError
 from daskforest.kernels.layout import MISSING
-from daskforest.sources.columns import INSTANTS, Column, Kind
+from daskforest.sources.cell_format import NUMBERS
+from daskforest.sources.columns import ID_NAME, INSTANTS, Column, Kind
 from daskforest.sources.fragments import Fragment
 
 _MOST_LISTED = 10
 _FEWEST_FOR_ID = 30
 _FEW_GROUPS = 10
-_ID_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|key))$|[a-z](?:Id|ID)$")
+_MANY_CLASSES = 20
+_DATE_NAME = re.compile(r"(?i:date(?:time)?|datum|fecha|(?<![a-z])(?:day|dt|dob))(?![a-z])")
+_SERIALS = (10_000, 60_000)  # the years 1927 to 2064 in a spreadsheet
 
 
 def listed(names: Sequence[str]) -> str:
@@ -51,7 +54,7 @@ def reading_warnings(fragments: Sequence[Fragment], used: Sequence[Column]) -> I
     yield from _capped([column.warning for column in used if column.warning])
     filled, wanted = (
         [fragment for fragment in fragments if fragment.rows],
-        {column.name for column in used},
+        {column.stored_name for column in used},
     )
     unstored: dict[int, set[str]] = {}
     lacking: dict[str, list[str]] = {}
@@ -91,7 +94,7 @@ def _counts_rows(column: Column, numbers: Array, rows: int) -> bool:
     numbers = numbers[np.abs(numbers) < 1e30]
     if len(numbers) < _FEWEST_FOR_ID or (numbers != np.floor(numbers)).any():
         return False
-    return bool(_ID_NAME.search(column.name) or np.ptp(numbers) < 2 * rows)
+    return bool(ID_NAME.search(column.name) or np.ptp(numbers) < 2 * rows)
 
 
 def id_warnings(names: Sequence[str]) -> Iterator[str]:
@@ -99,6 +102,36 @@ def id_warnings(names: Sequence[str]) -> Iterator[str]:
         yield (
             f"{_columns(names, 'looks like an id', 'look like ids')}: nearly every row has a "
             "value of its own. Pass --id or --drop for such a column."
+        )
+
+
+def serial_warnings(schema: Schema, typical: Mapping[str, Array]) -> Iterator[str]:
+    """`typical` has some values of each numeric input."""
+    names = []
+    for column in schema.inputs:
+        number = isinstance(column, NumericInput) and column.kind == Kind.NUMBER
+        if number and _DATE_NAME.search(column.name):
+            days = typical[column.name][~np.isnan(typical[column.name])]
+            if len(days) and (days == np.clip(np.floor(days), *_SERIALS)).all():
+                names.append(column.name)
+    if names:
+        yield (
+            f"{_columns(names, 'is', 'are')} read as numbers, but may hold a spreadsheet's serial "
+            "numbers of dates. If so, format the cells as dates and save the file again, so that "
+            "filters, option time and later files can use dates."
+        )
+
+
+def text_target_warnings(target: Target) -> Iterator[str]:
+    """For a target whose task was not chosen."""
+    labels = (target.labels or ()) if target.kind == Kind.TEXT else ()
+    number = re.compile(f"{NUMBERS['point']}|{NUMBERS['comma']}")
+    numbers = sum(bool(number.fullmatch(label.strip())) for label in labels)
+    if numbers > _MANY_CLASSES and numbers >= 0.9 * len(labels):
+        yield (
+            f'The target "{target.name}" holds numbers that are stored as text, so each of its '
+            f"{len(labels):,} values is a class. To predict an amount, convert it to numbers, as "
+            "with pandas.to_numeric. If they are classes, pass --task classification."
         )
 
 

@@ -1,18 +1,25 @@
 """Which column plays which role."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from daskforest.bags.by_row import ByRow
 from daskforest.bags.choice import bag_scheme
 from daskforest.bags.scheme import BagScheme
-from daskforest.binning.schema import Schema, Target
+from daskforest.binning.schema import Input, NumericInput, Schema, Target
 from daskforest.config import TrainOptions, required
 from daskforest.errors import InputError
 from daskforest.kernels.routing import MAX_INPUTS
 from daskforest.monitor import Monitor
+from daskforest.sources.cell_format import Spelling
 from daskforest.sources.columns import INSTANTS, Column, Kind, find_column
-from daskforest.sources.inference import as_id, as_known_category, as_known_number
+from daskforest.sources.inference import (
+    as_empty,
+    as_id,
+    as_known_category,
+    as_known_number,
+    spelling_of,
+)
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,10 @@ class Roles:
     def columns(self) -> tuple[Column, ...]:
         return tuple({column.name: column for column in self.beside + self.inputs}.values())
 
+    @property
+    def spellings(self) -> dict[str, Spelling]:
+        return {c.name: spelling for c in self.columns if (spelling := spelling_of(c))}
+
 
 def is_used(name: str, options: TrainOptions) -> bool:
     """Whether training may read a column of that name."""
@@ -48,32 +59,69 @@ def is_used(name: str, options: TrainOptions) -> bool:
     return name not in options.drop and (name in options.features or not options.features)
 
 
+def check_input_count(options: TrainOptions, names: Sequence[str]) -> None:
+    """Of a text file's header, in which every column can be an input."""
+    others = {options.target, options.weight, options.group, *options.id, *options.drop}
+    _check_count(len(set(options.features or names) - others))
+
+
+def _check_count(inputs: int) -> None:
+    if inputs > MAX_INPUTS:
+        raise InputError(
+            f"There are {inputs:,} inputs, and the limit is {MAX_INPUTS:,}. Choose among them "
+            "with --features or --drop."
+        )
+
+
+def _known_column(columns: Mapping[str, Column], name: str, role: str, source_name: str) -> Column:
+    """Spaces around a name are no part of it in a text file, but pandas keeps them."""
+    alike = () if name in columns else [other for other in columns if other.strip() == name.strip()]
+    if len(alike) == 1:
+        return replace(columns[alike[0]], name=name, stored_as=alike[0])
+    return find_column(columns, name, role, source_name)
+
+
+def input_column(wanted: Input, column: Column, source_name: str) -> Column:
+    """Another table's column, as it is read for that input."""
+    seen, stored_as = column.cell_summary, column.stored_as
+    if isinstance(wanted, NumericInput) and column.kind == Kind.TEXT and seen and not seen.values:
+        column = as_empty(column.name, seen)
+    column = wanted.source_column(column, source_name)
+    return column if stored_as is None else replace(column, stored_as=stored_as)
+
+
 def input_columns(
     schema: Schema, columns: Mapping[str, Column], source_name: str
 ) -> tuple[Column, ...]:
     """The columns of another table that serve as a model's inputs."""
+    role = "an input of the model"
     return tuple(
-        wanted.source_column(
-            find_column(columns, wanted.name, "an input of the model", source_name), source_name
-        )
+        input_column(wanted, _known_column(columns, wanted.name, role, source_name), source_name)
         for wanted in schema.inputs
     )
 
 
-def assign_roles(columns: Mapping[str, Column], options: TrainOptions, monitor: Monitor) -> Roles:
-    target = find_column(columns, required(options.target, "target"), "option target").checked()
-    weight = None
+def assign_roles(
+    columns: Mapping[str, Column], options: TrainOptions, monitor: Monitor, source_name: str
+) -> Roles:
+    name = required(options.target, "target")
+    target, weight = find_column(columns, name, "option target", source_name).checked(), None
     if options.weight is not None:
-        weight = find_column(columns, options.weight, "option weight").checked()
+        weight = find_column(columns, options.weight, "option weight", source_name).checked()
         if weight.kind != Kind.NUMBER or weight == target:
             raise InputError(f'The weight "{weight.name}" must be a numeric column of its own.')
     for option in ("features", "drop", "categorical", "id"):
         for name in getattr(options, option):
-            find_column(columns, name, f"option {option}")
+            find_column(columns, name, f"option {option}", source_name)
     if target.kind not in (Kind.NUMBER, Kind.BOOLEAN, Kind.TEXT, Kind.EMPTY):
         raise InputError(
             f'The target "{target.name}" has type {target.type}. '
             "It must hold numbers, text or booleans."
+            + (
+                " To take its values for classes, list it in categorical."
+                if target.cell_format
+                else ""
+            )
         )
     bags, time = bag_scheme(options), _time_column(columns, options)
     bag_columns = tuple(group_column(columns, name, "option group") for name in bags.columns)
@@ -104,8 +152,7 @@ def assign_roles(columns: Mapping[str, Column], options: TrainOptions, monitor: 
             monitor.warn(f'Column "{name}" has type {columns[name].type} and is left out.')
     if not inputs:
         raise InputError(f'No column is left as an input to predict "{target.name}" from.')
-    if len(inputs) > MAX_INPUTS:
-        raise InputError(f"There are {len(inputs):,} inputs, and the limit is {MAX_INPUTS:,}.")
+    _check_count(len(inputs))
     categorical = tuple(
         column.dictionary
         or column.kind in (Kind.TEXT, Kind.BOOLEAN)
@@ -156,17 +203,18 @@ def target_column(
     target: Target, columns: Mapping[str, Column], source_name: str, missing: Sequence[str] | None
 ) -> Column:
     """Another table's target. `missing` is what training took for missing, if it read text."""
-    column = find_column(columns, target.name, "the target", source_name)
-    if target.labels and column.cell_summary and target.kind == Kind.TEXT:
-        return as_known_category(column, target.labels, missing)
-    column = as_known_number(column).checked()
+    found = _known_column(columns, target.name, "the target", source_name)
+    if target.labels and found.cell_summary and target.kind == Kind.TEXT:
+        return replace(as_known_category(found, target.labels, missing), stored_as=found.stored_as)
+    column = replace(as_known_number(found).checked(), stored_as=found.stored_as)
     if column.kind == Kind.UNSUPPORTED or (target.labels is None and column.kind == Kind.TEXT):
         raise InputError(f'{source_name}: the target "{target.name}" is {column.kind} here.')
     return column
 
 
 def weight_column(name: str, columns: Mapping[str, Column], source_name: str) -> Column:
-    column = find_column(columns, name, "the weight", source_name).checked()
+    found = _known_column(columns, name, "the weight", source_name)
+    column = replace(as_known_number(found).checked(), stored_as=found.stored_as)
     if column.kind != Kind.NUMBER:
         raise InputError(f'{source_name}: the weight "{name}" is {column.kind} here.')
     return column

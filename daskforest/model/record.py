@@ -11,10 +11,12 @@ from daskforest.binning.schema import NumericInput, Schema
 from daskforest.config import ReadOptions
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.model.tree import SumScale
+from daskforest.sources.cell_format import Spelling
+from daskforest.sources.reading import ModelReading
 
 
 class Remembered(BaseModel):
-    """The options that scoring and evaluation take over from training."""
+    """What scoring and evaluation take over from training."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
@@ -24,12 +26,19 @@ class Remembered(BaseModel):
     group: str | None = None
     time: str | None = None
     weight: str | None = None
+    spellings: dict[str, Spelling] | None = None  # of the columns that came from text files
 
-    def reading(self, options: ReadOptions) -> ReadOptions:
+    def reading(self, options: ReadOptions) -> ModelReading:
         """How other files are read for the model, unless the options say otherwise."""
         own = options.missing_values
-        update = {"missing_values": self.missing_values if own is None else own}
-        return options.only(ReadOptions).model_copy(update=update)
+        return ModelReading(
+            filters=options.filters,
+            encoding=options.encoding,
+            missing_values=self.missing_values if own is None else own,
+            spellings=self.spellings or {},
+            # A model of format 1 learnt -999.0 as a number, in spite of the code -999.
+            by_value=self.spellings is not None or own is not None,
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False)

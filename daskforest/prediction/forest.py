@@ -8,18 +8,23 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from daskforest.arrays import Array
 from daskforest.binning.advice import unseen_warnings
 from daskforest.binning.roles import input_columns
+from daskforest.binning.schema import NumericInput
+from daskforest.config import ReadOptions
 from daskforest.errors import InputError
 from daskforest.kernels.jit import THREADS
 from daskforest.model.ready_trees import ReadyTrees
 from daskforest.model.record import Model
 from daskforest.prediction.mappings import RowBinner, as_frame, as_rows
+from daskforest.sources.columns import Column
 from daskforest.sources.fragments import Segment
 from daskforest.sources.frames import as_table, inspect_frame, is_dask_frame
-from daskforest.sources.selection import Selection, read_segment
+from daskforest.sources.reading import ModelReading
+from daskforest.sources.selection import Selection, read_segment, table_columns
 
 _ROWS_A_THREAD = 50_000  # or fewer would not repay the waits between turns
 _BATCH_ROWS = 1 << 16  # that are binned together, in cache
@@ -66,25 +71,38 @@ class Forest(Model):
 
     @cached_property
     def _row_binner(self) -> RowBinner:
-        return RowBinner(self.schema)
+        return RowBinner(self.schema, self._reading)
+
+    @cached_property
+    def _reading(self) -> ModelReading:
+        return self.remembered.reading(ReadOptions())
 
     def _votes(self, data: Any) -> Array:
         rows = as_rows(data)
         if rows is None:
-            votes, unseen = self._frame_votes(data, "The frame")
+            votes, doubts = self._frame_votes(data, "The frame")
         elif binned := self._row_binner.bin(rows):
-            votes, unseen = self._ready.votes(binned[0]), binned[1]
+            votes, doubts = self._ready.votes(binned[0]), unseen_warnings(binned[1])
         else:
             name = "The list of rows" if rows is data else "The row"
-            votes, unseen = self._frame_votes(as_frame(rows, self.schema.names), name)
-        for message in unseen_warnings(unseen):
+            votes, doubts = self._frame_votes(as_frame(rows, self.schema.names), name)
+        for message in doubts:
             warnings.warn(message, stacklevel=3)
         return votes
 
-    def _frame_votes(self, frame: Any, name: str) -> tuple[Array, Counter[str]]:
-        table = as_table(frame, self.schema.names)
-        columns = {column.name: column for column in inspect_frame(table, name).columns}
-        selection = Selection(input_columns(self.schema, columns, name), (), _BATCH_ROWS)
+    def _inputs(self, frame: Any, name: str) -> tuple[pa.Table, tuple[Column, ...]]:
+        wanted = {name.strip() for name in self.schema.names}
+        names = map(str, frame.columns if hasattr(frame, "iloc") and frame.ndim == 2 else ())
+        table = as_table(frame, [name for name in names if name.strip() in wanted])
+        numeric = {c.name.strip() for c in self.schema.inputs if isinstance(c, NumericInput)}
+        skipped = set(map(str.strip, table.column_names)) - numeric
+        fragment = self._reading.frame(inspect_frame(table, name), table, skipped)
+        return table, input_columns(self.schema, table_columns([fragment]), name)
+
+    def _frame_votes(self, frame: Any, name: str) -> tuple[Array, list[str]]:
+        """With the warnings."""
+        table, inputs = self._inputs(frame, name)
+        selection = Selection(inputs, (), _BATCH_ROWS)
         bins = self.schema.empty_bins(len(table))
 
         def fill(start: int, stop: int) -> Counter[str]:
@@ -104,7 +122,8 @@ class Forest(Model):
             with ThreadPoolExecutor(count) as threads:
                 unseen = sum(threads.map(fill, cuts, cuts[1:]), Counter[str]())
                 votes = self._ready.votes_on_threads(bins, threads, count)
-        return votes, Counter({name: unseen[name] for name in self.schema.names if name in unseen})
+        unseen = Counter({name: unseen[name] for name in self.schema.names if name in unseen})
+        return votes, [*(c.warning for c in inputs if c.warning), *unseen_warnings(unseen)]
 
     def _series(self, frame: Any) -> Any:
         import pandas as pd

@@ -14,10 +14,13 @@ from typing import Any
 import numpy as np
 
 from daskforest.arrays import Array
-from daskforest.binning.schema import CategoricalInput, NumericInput, Schema, padded_width
+from daskforest.binning.schema import CategoricalInput, Input, NumericInput, Schema, padded_width
 from daskforest.errors import InputError
 from daskforest.kernels.layout import MISSING
+from daskforest.sources.cell_format import MARKERS, numeric_codes
 from daskforest.sources.columns import INSTANTS, MAX_COLUMNS, Kind
+from daskforest.sources.levels import Levels
+from daskforest.sources.reading import ModelReading, chosen_markers
 
 Row = Mapping[Any, Any]
 
@@ -90,6 +93,46 @@ class _Categories:
         return MISSING if label is None else self._codes.get(label, self._other)
 
 
+class _CodedNumbers(_Numbers):
+    """Of a text file in which some numbers meant missing."""
+
+    def __init__(self, column: NumericInput, codes: Sequence[float]) -> None:
+        super().__init__(column)
+        self._codes = frozenset([*codes, *(float(np.float32(code)) for code in codes)])
+
+    def bin(self, value: Any) -> int:
+        found = super().bin(value)
+        if found != MISSING and self._takes_numbers and float(value) in self._codes:
+            raise _NotPlainError
+        return found
+
+
+class _SpeltCategories(_Categories):
+    """Of a text file, whose reader knows other spellings of missing and of the levels."""
+
+    def __init__(self, column: CategoricalInput, markers: Sequence[str]) -> None:
+        super().__init__(column)
+        self._known, self._levels = frozenset(column.levels), Levels(column.levels)
+        self._missing = {"", *markers, *numeric_codes(markers)}
+
+    def bin(self, value: Any) -> int:
+        label = _label(value)
+        if label is not None and label not in self._known:
+            spellings = (label.strip(), *numeric_codes([label.strip()]))
+            if not self._missing.isdisjoint(spellings) or self._levels.find(label, True) != label:
+                raise _NotPlainError
+        return MISSING if label is None else self._codes.get(label, self._other)
+
+
+def _binner(column: Input, reading: ModelReading) -> _Numbers | _Categories:
+    spelt, markers = column.name in reading.spellings, chosen_markers(reading)
+    if isinstance(column, CategoricalInput):
+        markers = MARKERS if markers is None else markers
+        return _SpeltCategories(column, markers) if spelt else _Categories(column)
+    codes = numeric_codes(markers or ()) if spelt else ()
+    return _CodedNumbers(column, codes) if codes else _Numbers(column)
+
+
 def _is_missing(value: Any) -> bool:
     return value is None or (type(value) is float and value != value)
 
@@ -146,13 +189,9 @@ def _check_one_type(values: Sequence[Any]) -> None:
 
 
 class RowBinner:
-    def __init__(self, schema: Schema) -> None:
-        self._columns = {
-            column.name: _Numbers(column)
-            if isinstance(column, NumericInput)
-            else _Categories(column)
-            for column in schema.inputs
-        }
+    def __init__(self, schema: Schema, reading: ModelReading | None = None) -> None:
+        reading = reading or ModelReading()
+        self._columns = {column.name: _binner(column, reading) for column in schema.inputs}
         self._padding = [0] * (padded_width(len(schema.inputs)) - len(schema.inputs))
 
     def bin(self, rows: Sequence[Row]) -> tuple[Array, Counter[str]] | None:

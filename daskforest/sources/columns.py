@@ -1,5 +1,6 @@
 """What the columns of a table are, across all of its files."""
 
+import re
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,6 +14,11 @@ from daskforest.sources.cell_format import CellFormat
 from daskforest.sources.cell_summary import CellSummary
 
 MAX_COLUMNS = 100_000
+ID_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|key))$|[a-z](?:Id|ID)$")
+NO_HEADER = (
+    "The header seems to be missing, since the first row holds numbers. If so, add a line of "
+    "column names above it."
+)
 # The names under which pandas and Dask store an index that has none.
 _NAMELESS_INDEX = ("__index_level_", "__null_dask_index__")
 
@@ -43,10 +49,16 @@ class Column:
     # An error and a warning, which matter only if the column is used.
     error: str | None = None
     warning: str | None = None
-    # For text files and hive keys: what the cells look like, and how they are read.
+    # For text files, hive keys and the frames that a model reads: what the cells look like, and
+    # how they are read.
     cell_summary: CellSummary | None = None
     cell_format: CellFormat | None = None
     levels: tuple[str, ...] = ()  # of the model, for other spellings of them to be recognised
+    stored_as: str | None = None  # its name in the table, if the model's is another
+
+    @property
+    def stored_name(self) -> str:
+        return self.name if self.stored_as is None else self.stored_as
 
     def checked(self) -> "Column":
         if self.error:
@@ -86,12 +98,21 @@ def check_names(source_name: str, names: Sequence[str]) -> None:
 def find_column(
     columns: Mapping[str, Column], name: str, role: str, source_name: str = ""
 ) -> Column:
-    if name not in columns:
+    if name in columns:
+        return columns[name]
+    if f"/{name}=" in f"/{source_name}":
+        glob = re.sub(f"(?<![^/])({re.escape(name)})=", r"\1[=]", source_name)
+        hint = (
+            " It is a key in the path given, and only the folders below that path give columns. "
+            f"Give the folder above it, or the glob {shlex.quote(glob)}."
+        )
+    elif any(column.cell_summary and column.cell_summary.headless for column in columns.values()):
+        hint = f" {NO_HEADER}"
+    else:
         listed = ", ".join(list(columns)[:20]) + (", …" if len(columns) > 20 else "")
         hint = suggest(name, columns) or f" The columns are: {listed}."
-        lacks = f"{source_name} has" if source_name else "There is"
-        raise InputError(f'{lacks} no column "{name}" ({role}).{hint}')
-    return columns[name]
+    lacks = f"{source_name} has" if source_name else "There is"
+    raise InputError(f'{lacks} no column "{name}" ({role}).{hint}')
 
 
 def stored_index(schema: pa.Schema) -> list[str]:

@@ -1,6 +1,6 @@
 """The fragments of a table, each a file or a frame in memory."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -11,6 +11,8 @@ from daskforest.sources.files import File
 
 # Batches are planned in rows, and cut short where long text would make them larger than this.
 BATCH_BYTES = 16 << 20
+# Takes the names in a header, and may refuse them before the whole file is read.
+NameCheck = Callable[[Sequence[str]], None]
 
 
 class FormatReader(Protocol):

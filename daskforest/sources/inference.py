@@ -7,26 +7,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskforest.errors import InputError
-from daskforest.sources.cell_format import DATES, CellFormat, parse
+from daskforest.sources.cell_format import DATES, CellFormat, Spelling, numeric_codes, parse
 from daskforest.sources.cell_summary import CellSummary, observe
-from daskforest.sources.columns import Column, Kind, describe, or_leave_out
+from daskforest.sources.columns import ID_NAME, Column, Kind, describe, or_leave_out
 from daskforest.sources.files import File
+from daskforest.sources.spelling import MARKS, Choice, choose_dates, choose_numbers, other_unit
 
 # With this share of numbers, the rest is more likely dirt than a sign of categories.
 _NEARLY_ALL = 0.9
-_MARKS = frozenset({"point", "comma"})
+_ROWS_A_LEVEL = 3  # or the values are few only because the rows are
 _TYPES = {"text": pa.string(), "boolean": pa.bool_(), "integer": pa.int64()}
 _TYPES["time"] = pa.time64("us")
 _KEY_FORMS = frozenset({"integer", "whole", "point", "year first", "boolean"})
 
 
 def infer_columns(seen: Mapping[str, CellSummary], as_text: Sequence[str]) -> dict[str, Column]:
-    shown = {e.fits & _MARKS for e in seen.values() if not e.coded and len(e.fits & _MARKS) == 1}
-    decimal_mark = min(shown.pop()) if len(shown) == 1 else None
-    return {
-        name: _infer(name, replace(cell_summary, decimal_mark=decimal_mark), name in as_text)
-        for name, cell_summary in seen.items()
-    }
+    return {name: _infer(name, summary, name in as_text) for name, summary in seen.items()}
 
 
 def key_columns(files: Sequence[File]) -> dict[str, Column]:
@@ -58,68 +54,57 @@ def _as(name: str, seen: CellSummary, form: str, missing: Iterable[str] | None =
         # Among country codes, NA is Namibia.
         codes = form == "text" and seen.capitals and seen.values and seen.chosen_markers is None
         missing = (marker for marker in seen.missing if not (codes and marker == "NA"))
-    return replace(
-        describe(name, type), cell_format=CellFormat(form, tuple(missing)), cell_summary=seen
-    )
+    cell_format = CellFormat(form, tuple(missing), _codes(seen))
+    return replace(describe(name, type), cell_format=cell_format, cell_summary=seen)
+
+
+def _codes(seen: CellSummary) -> tuple[float, ...]:
+    return numeric_codes(seen.chosen_markers or ()) if seen.by_value else ()
+
+
+def as_empty(name: str, seen: CellSummary) -> Column:
+    return replace(_as(name, seen, "text"), kind=Kind.EMPTY, type=pa.null())
 
 
 def _infer(name: str, seen: CellSummary, category: bool) -> Column:
     if not seen.values:
-        return replace(_as(name, seen, "text"), kind=Kind.EMPTY, type=pa.null())
-    if "boolean" in seen.fits:
-        return _as(name, seen, "boolean")
-    if "time" in seen.fits and not category:
-        return _as(name, seen, "time")
-    if seen.fits & _MARKS and not seen.coded:
-        if not category or seen.fits & {"integer", "whole"}:
-            return _numbers(name, seen)
-    elif seen.fits & DATES.keys() and not category:
-        return _dates(name, seen)
-    return _text(name, seen, settled=category or seen.coded)
+        return as_empty(name, seen)
+    if seen.coded or (category and seen.fits.isdisjoint({"boolean", "integer", "whole"})):
+        return _text(name, seen, settled=True)
+    return _typed(name, seen) or _text(name, seen, settled=False)
 
 
-def _numbers(name: str, seen: CellSummary) -> Column:
-    assert seen.example is not None
-    file, value = seen.example
-    marks = seen.fits & _MARKS
-    if "integer" in seen.fits:
-        return _as(name, seen, "integer")
-    if len(marks) == 1 or seen.decimal_mark:
-        return _as(name, seen, min(marks) if len(marks) == 1 else str(seen.decimal_mark))
-    column = _as(name, seen, "comma" if "," in value else "point")
-    warning = f'{file}: in column "{name}", the mark in "{value}" could also set off thousands.'
-    if seen.semicolons and ("," in value or "." in value):
-        return replace(column, warning=f"{warning} It is read as a decimal mark.")
-    if "," in value:
-        remedy = "Write the numbers with a decimal point and no other marks."
-        return replace(column, error=f"{warning}\n{remedy}")
-    return column
+def _typed(name: str, seen: CellSummary) -> Column | None:
+    """None if the cells are only text."""
+    if plain := seen.fits & {"boolean", "time"}:
+        choice = Choice(min(plain))
+    elif seen.fits & MARKS:
+        choice = choose_numbers(name, seen)
+    elif seen.fits & DATES.keys():
+        choice = choose_dates(name, seen)
+    else:
+        return None
+    return replace(_as(name, seen, choice.form), error=choice.error, warning=choice.warning)
 
 
-def _dates(name: str, seen: CellSummary) -> Column:
-    assert seen.example is not None
-    forms = seen.fits & DATES.keys()
-    column = _as(name, seen, min(forms))
-    if len(forms) == 1:
-        return column
-    return replace(
-        column,
-        error=f'{seen.example[0]}: column "{name}" holds dates such as "{seen.example[1]}", which '
-        "could have the day or the month first. Write them as year-month-day.",
-    )
+def _are_labels(name: str, seen: CellSummary) -> bool:
+    """Whether a little text among numbers is as it should be, as in 0, 1, 2, 3+."""
+    few = seen.distinct is not None and seen.values >= _ROWS_A_LEVEL * len(seen.distinct)
+    return bool(seen.misfit and (few or seen.quoted or seen.serials or ID_NAME.search(name)))
 
 
 def _text(name: str, seen: CellSummary, settled: bool) -> Column:
     column = _as(name, seen, "text")
     assert column.cell_format is not None and seen.example is not None
-    if not settled and seen.numbers >= _NEARLY_ALL * seen.values:
+    if not settled and seen.numbers >= _NEARLY_ALL * seen.values and not _are_labels(name, seen):
         return replace(column, error=f"{_misfit(name, seen)}\n{or_leave_out(name)}")
     warnings = []
     if not settled and seen.with_units > seen.values / 2:
         file, value = seen.misfit or seen.example
         warnings.append(
             f'{file}: column "{name}" is read as categories, because "{_short(value)}" is no '
-            "plain number or date. If it holds amounts, write them as plain numbers."
+            "plain number or date. If it holds amounts, write them as plain numbers, or list "
+            "that value with --missing-values."
         )
     if seen.chosen_markers is None and (found := seen.markers & set(column.cell_format.missing)):
         listed = " and ".join(f'"{marker}"' for marker in sorted(found))
@@ -147,6 +132,17 @@ def _short(value: str) -> str:
     return value if len(value) <= 60 else f"{value[:60]}…"
 
 
+def spelling_of(column: Column) -> Spelling | None:
+    """What a model keeps of a column that was text in a file or in the name of a folder."""
+    seen = column.cell_summary
+    if seen is None or column.cell_format is None:
+        return None
+    form = column.cell_format.form
+    if form in ("integer", "point") and seen.fits >= MARKS:
+        form = seen.decimal_mark or "number"
+    return Spelling(form, seen.unit if column.kind == Kind.NUMBER else "")
+
+
 def as_known_category(
     column: Column, levels: Sequence[str], missing: Sequence[str] | None
 ) -> Column:
@@ -155,7 +151,7 @@ def as_known_category(
     `missing` is what training took for missing in it, or None if training read no text.
     """
     seen = column.cell_summary
-    if seen is None:
+    if seen is None or (seen.in_frame and seen.trained is None):
         return column if column.kind == Kind.UNSUPPORTED else replace(column, error=None)
     if seen.chosen_markers is not None:
         missing = seen.chosen_markers
@@ -167,12 +163,16 @@ def as_known_category(
 def as_known_number(column: Column) -> Column:
     """The column as the numbers, dates or times that a model expects, leading zeros or not."""
     seen = column.cell_summary
-    if seen is None or column.kind != Kind.TEXT:
+    if seen is None:
         return column
-    if seen.fits & _MARKS:
-        return _numbers(column.name, seen)
-    if seen.fits & DATES.keys():
-        return _dates(column.name, seen)
+    if not seen.values:
+        coded = column.kind == Kind.NUMBER and seen.trained and _codes(seen)
+        return replace(column, cell_format=CellFormat("point", (), coded)) if coded else column
+    if typed := _typed(column.name, seen):
+        warnings = filter(None, (typed.warning, other_unit(column.name, seen)))
+        return replace(typed, warning=" ".join(warnings) or None)
+    if seen.in_frame:
+        return column
     raise InputError(_misfit(column.name, seen))
 
 

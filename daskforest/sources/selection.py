@@ -16,7 +16,9 @@ from daskforest.sources.files import File
 from daskforest.sources.fragments import Fragment, Segment, in_batches
 from daskforest.sources.frames import as_table
 from daskforest.sources.inference import infer_columns, key_columns
-from daskforest.sources.values import in_known_spelling
+from daskforest.sources.levels import in_known_spelling
+from daskforest.sources.reading import frame_values
+from daskforest.sources.spelling import with_decimal_marks
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,12 @@ class Selection:
     @cached_property
     def names(self) -> list[str]:
         return list(self.aliases or (column.name for column in self.columns))
+
+    @cached_property
+    def stored(self) -> list[Column]:
+        """The columns and then the tested ones, under the names that the table has for them."""
+        columns = (*self.columns, *(condition.column for condition in self.conditions))
+        return [c if c.stored_as is None else replace(c, name=c.stored_as) for c in columns]
 
     @cached_property
     def schema(self) -> pa.Schema | None:
@@ -63,7 +71,14 @@ def table_columns(
             if column.cell_summary is not None:
                 known = seen.get(column.name)
                 seen[column.name] = known + column.cell_summary if known else column.cell_summary
-    columns = infer_columns(seen, as_text) if seen else merge_columns(described)
+    seen = with_decimal_marks(seen)
+    if seen and fragments[0].file is not None:
+        columns = infer_columns(seen, as_text)
+    else:
+        columns = merge_columns(described)
+        for name, summary in seen.items():
+            if columns[name].cell_summary is not None:
+                columns[name] = replace(columns[name], cell_summary=summary)
     for name in columns.keys() & {*as_text, *ignored}:
         if columns[name].kind == Kind.TEXT:
             columns[name] = replace(columns[name], error=None)
@@ -89,8 +104,8 @@ def read_segment(segment: Segment, selection: Selection, frame: Any = None) -> I
 
     Every asked column is there, in the type that its file has.
     """
-    tested = [condition.column for condition in selection.conditions]
-    columns = [*selection.columns, *tested]
+    columns, tested = selection.stored, len(selection.conditions)
+    respelt = segment.file is None and any(column.cell_format for column in columns)
     span = (segment.start, segment.stop, selection.batch_rows)
     if segment.file is None or segment.format_reader is None:
         stream = in_batches(as_table(frame, [column.name for column in columns]), *span)
@@ -98,7 +113,7 @@ def read_segment(segment: Segment, selection: Selection, frame: Any = None) -> I
         stream = segment.format_reader.tables(segment.file, columns, *span)
     keys = dict(segment.file.keys) if segment.file else {}
     for table in stream:
-        if selection.schema is not None and table.schema.equals(selection.schema):
+        if not respelt and selection.schema is not None and table.schema.equals(selection.schema):
             yield table
             continue
         # Text that is asked for twice comes twice, each time in its own spelling.
@@ -106,9 +121,12 @@ def read_segment(segment: Segment, selection: Selection, frame: Any = None) -> I
         for name, array in zip(table.column_names, table.columns, strict=True):
             stored.setdefault(name, []).append(array)
         arrays = [_array(stored, keys, column, len(table)) for column in columns]
+        for at, column in enumerate(columns if respelt else ()):
+            if column.cell_format is not None and arrays[at].null_count < len(table):
+                arrays[at] = frame_values(arrays[at], column)
         table = pa.table(arrays[: len(selection.columns)], names=selection.names)
         if tested:
-            tests = zip(selection.conditions, arrays[-len(tested) :], strict=True)
+            tests = zip(selection.conditions, arrays[-tested:], strict=True)
             table = table.filter(np.logical_and.reduce([c.met(array) for c, array in tests]))
         if len(table):
             yield table

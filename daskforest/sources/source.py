@@ -1,5 +1,6 @@
 """A table as the driver knows it: its fragments and its filters, but none of its rows."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
@@ -8,15 +9,16 @@ from typing import Any, Protocol, TypeVar
 
 from daskforest.config import ReadOptions
 from daskforest.errors import InputError
-from daskforest.sources.columns import MAX_COLUMNS, find_column, merge_columns
+from daskforest.sources.cell_format import DATES
+from daskforest.sources.columns import MAX_COLUMNS, Column, find_column, merge_columns
 from daskforest.sources.conditions import Condition
 from daskforest.sources.files import File, list_files
 from daskforest.sources.filters import Filter, parse_filter
 from daskforest.sources.formats.decoding import check_encoding
 from daskforest.sources.formats.inspection import check_one_format, inspect_files, named_format
 from daskforest.sources.formats.parquet import ParquetFormatReader, mark_blanks
-from daskforest.sources.fragments import Fragment
-from daskforest.sources.inference import key_columns
+from daskforest.sources.fragments import Fragment, NameCheck
+from daskforest.sources.inference import as_known_category, key_columns
 from daskforest.sources.partitions import Batch, Partition, read_partition
 from daskforest.sources.selection import Selection, distinct_columns, file_passes, table_columns
 
@@ -79,13 +81,26 @@ def filtered(source: Source, filters: Sequence[Filter]) -> Source:
         return source
     columns = table_columns(source.fragments, ignored=[found.name for found in filters])
     conditions = (
-        Condition.of(f, find_column(columns, f.name, f'filter "{f.text}"')) for f in filters
+        _condition(f, find_column(columns, f.name, f'filter "{f.text}"', source.name))
+        for f in filters
     )
     return replace(source, conditions=tuple(conditions))
 
 
+def _condition(filter: Filter, column: Column) -> Condition:
+    """Against such as 2024-01, a column of months compares as it is written."""
+    form, month = column.cell_format and column.cell_format.form, "year and month"
+    if form == month and all(re.fullmatch(DATES[month], value.text) for value in filter.values):
+        column = as_known_category(column, (), None)
+    return Condition.of(filter, column)
+
+
 def file_fragments(
-    location: str, filters: Sequence[Filter], options: ReadOptions, inspector: Inspector
+    location: str,
+    filters: Sequence[Filter],
+    options: ReadOptions,
+    inspector: Inspector,
+    check: NameCheck | None = None,
 ) -> list[Fragment]:
     """Those of the location's files that the filters may pass."""
     check_encoding(options.encoding)
@@ -100,19 +115,22 @@ def file_fragments(
         by_key, passing = [], files
     if not passing:
         raise InputError(f"{location}: no file passes the filters. The last is {files[-1].name}.")
-    fragments = _inspect(passing, options, inspector)
+    task = partial(inspect_files, options=options.only(ReadOptions), check=check)
+    fragments = _inspect(passing, task, inspector)
     if len(passing) < len(files):
         # A stored column outranks a key of its name, such as date=2024-01 above whole dates.
         columns = table_columns(fragments)
         stored = {column.name for column in fragments[0].columns}
         keyed = [c.column for c in by_key if c.column.name in stored]
         if any(columns[key.name].kind != key.kind for key in keyed):
-            return _inspect(files, options, inspector)
+            return _inspect(files, task, inspector)
     return fragments
 
 
-def _inspect(files: list[File], options: ReadOptions, inspector: Inspector) -> list[Fragment]:
-    fragments = inspector(partial(inspect_files, options=options), files)
+def _inspect(
+    files: list[File], task: Callable[[list[File]], list[Fragment]], inspector: Inspector
+) -> list[Fragment]:
+    fragments = inspector(task, files)
     check_one_format([(fragment.name, type(fragment.format_reader)) for fragment in fragments])
     if isinstance(fragments[0].format_reader, ParquetFormatReader):
         merged = merge_columns(distinct_columns(fragments))

@@ -7,7 +7,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskforest.arrays import Array
-from daskforest.sources.cell_format import FORMS, is_among, matches, only_where
 
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _DAY = 86_400
@@ -21,14 +20,14 @@ def _single(column: Any) -> pa.Array:
     return column
 
 
-def _plain(column: Any) -> pa.Array:
+def plain_array(column: Any) -> pa.Array:
     array = _single(column)
     return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
 
 
 def as_numbers(column: Any) -> Array:
     """float64 with NaN for missing. Dates, times and durations are in seconds."""
-    array = _plain(column)
+    array = plain_array(column)
     if pa.types.is_temporal(array.type):
         return _seconds(array)
     if pa.types.is_decimal(array.type):
@@ -51,7 +50,7 @@ def _seconds(array: pa.Array) -> Array:
 
 def as_labels(column: Any) -> pa.Array:
     """Text with null for missing, such that 3, 3.0 and "3" are one label."""
-    array = _plain(column)
+    array = plain_array(column)
     if pa.types.is_timestamp(array.type) or pa.types.is_time(array.type):
         return _time_labels(array)
     if pa.types.is_duration(array.type):
@@ -91,18 +90,7 @@ def label_codes(column: Any, known: pa.Array, unknown: int, missing: int) -> Arr
     return table[indices]
 
 
-def in_known_spelling(text: pa.Array, levels: tuple[str, ...]) -> pa.Array:
-    """Text in which 3.0 and TRUE become 3 and true, where only the latter are levels."""
-    known = is_among(text, levels)
-    if known.true_count + text.null_count == len(text):
-        return text
-    numeric = only_where(matches(text, r"-?(?:0|[1-9]\d{0,14})\.\d+"), text)
-    boolean = only_where(matches(text, FORMS["boolean"]), pc.utf8_lower(text))
-    plain = pc.coalesce(as_labels(numeric.cast(pa.float64())).cast(text.type), boolean)
-    return pc.if_else(pc.and_not(is_among(plain, levels), known), plain, text)
-
-
 def is_present(column: Any) -> Array:
-    missing = _plain(column).is_null(nan_is_null=True)
+    missing = plain_array(column).is_null(nan_is_null=True)
     present: Array = ~missing.to_numpy(zero_copy_only=False)
     return present

@@ -19,12 +19,12 @@ from daskforest.binning.blocks import (
     row_bytes,
     with_outcome,
 )
-from daskforest.binning.roles import Roles
+from daskforest.binning.roles import Roles, input_column
 from daskforest.binning.row_counts import check_classes, count_partition, used_rows
 from daskforest.binning.schema import Input, Schema, Target
 from daskforest.cluster.pool import Local, Pool
 from daskforest.cluster.store import Key, Store
-from daskforest.config import ClusterOptions
+from daskforest.config import EvaluateOptions
 from daskforest.evaluation.comparison import (
     RowErrors,
     SegmentSums,
@@ -81,14 +81,20 @@ def compare(
     columns: ComparedColumns,
     models: Sequence[Model],
     target: Target,
-    options: ClusterOptions,
+    options: EvaluateOptions,
     progress: Callable[[float], None],
 ) -> Compared:
     """`target` has the classes of all the models."""
     budget = Budget(tuple(pool.workers), row_bytes(len(columns.inputs), numbers=3), source.rows)
     stored = {column.name for column in columns.inputs.values()}
     table, total = PartitionedTable.of(source, budget, options, len(stored)), Compared()
-    work = _Comparing.of(table, columns, models, target)
+    inputs = dict(columns.inputs)
+    for number, model in enumerate(models[1:], 1):  # The source was opened for the first.
+        reading = model.remembered.reading(options)
+        for wanted in model.schema.inputs:
+            name = alias(wanted.name, number)
+            inputs[name] = input_column(wanted, reading.column(inputs[name]), source.name)
+    work = _Comparing.of(table, replace(columns, inputs=inputs), models, target)
     with ExitStack() as stack:
         shared = [stack.enter_context(shared_trees(pool, m, budget, growing=False)) for m in models]
 

@@ -2,8 +2,10 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -14,7 +16,7 @@ from daskforest.binning import advice
 from daskforest.binning.blocks import row_bytes
 from daskforest.binning.profile import lone_predictors
 from daskforest.binning.repeats import twins_by_chance
-from daskforest.binning.roles import assign_roles, is_used, validation_roles
+from daskforest.binning.roles import assign_roles, check_input_count, is_used, validation_roles
 from daskforest.binning.row_counts import check_classes, check_rows, decide_target
 from daskforest.binning.sample import Rate, Sample, fix_inputs, merge_samples, take_sample
 from daskforest.binning.schema import CategoricalInput, Input, Schema
@@ -27,8 +29,10 @@ from daskforest.errors import InputError, counted
 from daskforest.growth.settings import check_options, growth_settings
 from daskforest.monitor import Harm, Monitor, Progress
 from daskforest.prediction.outputs import check_names, prediction_fields
-from daskforest.sources.columns import Kind
+from daskforest.runs.reading import read_summary
+from daskforest.sources.columns import Column, Kind
 from daskforest.sources.selection import table_columns
+from daskforest.sources.source import Source
 from daskforest.stages.shared.blocks import BinnedTable
 from daskforest.stages.shared.counting import CountedTable
 from daskforest.stages.shared.plan import Budget, GrowthPlan
@@ -47,9 +51,9 @@ def prepare(
     schema, typical, deviation, twins = _fix_schema(pool, training, options, monitor)
     check_names(options.id, prediction_fields(schema.target))
     growth = growth_settings(options, schema, training.roles, training.counts, deviation)
-    setup = Setup(options, schema, growth, training.counts.mean)
+    setup = Setup(options, schema, growth, training.counts.mean, training.roles.spellings)
     if validation is not None:
-        other = _count_validation(pool, validation, options, training, schema, monitor)
+        other = _count_validation(pool, validation, setup, training, monitor)
     if other is not None:
         check_classes(other.counts, schema.target, other.table.source.name)
         budget = replace(budget, validation_rows=other.counts.rows_used)
@@ -109,8 +113,9 @@ def _advise(prepared: Prepared, options: TrainOptions, monitor: Monitor) -> None
 def _count_training(pool: Pool, data: Any, options: TrainOptions, monitor: Monitor) -> CountedTable:
     monitor.progress(Progress("Reading", 0, "footers"))
     reading = options.only(ReadOptions)
-    source = open_source(pool, data, reading, "The frame", lambda name: is_used(name, options))
-    roles = assign_roles(table_columns(source.fragments, options.categorical), options, monitor)
+    used, check = partial(is_used, options=options), partial(check_input_count, options)
+    source = open_source(pool, data, reading, "The frame", used, check)
+    roles = assign_roles(_training_columns(source, options), options, monitor, source.name)
     monitor.warn_all(advice.reading_warnings(source.fragments, roles.columns))
     classes = roles.target.kind != Kind.NUMBER or options.task == "classification"
     numbers = len(roles.outcome[1:] + roles.bag_columns[:1])
@@ -126,16 +131,21 @@ def _count_training(pool: Pool, data: Any, options: TrainOptions, monitor: Monit
     return found
 
 
+def _training_columns(source: Source, options: TrainOptions) -> dict[str, Column]:
+    """To take more trees, a model that has dates or amounts as categories must get them so."""
+    as_text = list(options.categorical)
+    if options.warm_start and options.out is not None:
+        with suppress(InputError):
+            as_text += [c["name"] for c in read_summary(options.out)["inputs"] if "levels" in c]
+    return table_columns(source.fragments, as_text)
+
+
 def _count_validation(
-    pool: Pool,
-    data: Any,
-    options: TrainOptions,
-    training: CountedTable,
-    schema: Schema,
-    monitor: Monitor,
+    pool: Pool, data: Any, setup: Setup, training: CountedTable, monitor: Monitor
 ) -> CountedTable:
+    options, schema = setup.options, setup.schema
     # Filters choose the training rows. Validation rows are usually those that they leave out.
-    reading = options.only(ReadOptions).model_copy(update={"filters": []})
+    reading = setup.remembered.reading(options).model_copy(update={"filters": []})
     used = {column.name for column in training.roles.outcome + training.roles.inputs}
     source = open_source(pool, data, reading, "The validation frame", used.__contains__)
     columns = table_columns(source.fragments, options.categorical)
@@ -203,6 +213,9 @@ def _fix_schema(
     )
     schema = Schema(inputs, target)
     monitor.warn_all([*advice.id_warnings(ids), *advice.twin_warnings(schema)])
+    monitor.warn_all(advice.serial_warnings(schema, typical))
+    if options.task is None and target.name not in options.categorical:
+        monitor.warn_all(advice.text_target_warnings(target))
     if target.labels is None and len(counts.labels or ()) == 1:
         monitor.warn(f'The target "{target.name}" is constant, so there is nothing to learn.')
     return schema, typical, deviation, twins

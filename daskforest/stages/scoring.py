@@ -101,7 +101,7 @@ class ScoringRun:
         known = {column.name: column for column in inputs}
         usual = [name for name in self._forest.remembered.id if name in columns]
         ids = tuple(
-            known.get(name) or as_id(find_column(columns, name, "option id")).checked()
+            known.get(name) or as_id(find_column(columns, name, "option id", source.name)).checked()
             for name in dict.fromkeys(self._options.id or usual)
         )
         self._monitor.warn_all(advice.reading_warnings(source.fragments, inputs + ids))

@@ -55,12 +55,12 @@ def _encoding(head: bytes, chosen: str | None) -> str:
 class Text:
     """Reads forwards only. Positions count the bytes of the UTF-8."""
 
-    def __init__(self, raw: IO[bytes], chosen: str | None) -> None:
+    def __init__(self, raw: IO[bytes], chosen: str | None, found: str | None) -> None:
         compression = _compression(raw.read(10))
         raw.seek(0)
         # Arrow cannot rewind, and a stream that is dropped closes the file, so this one is kept.
         self._head = pa.input_stream(raw, compression=compression)
-        self.encoding = _encoding(self._head.read(_HEAD_BYTES + 2), chosen)
+        self.encoding = found or _encoding(self._head.read(_HEAD_BYTES + 2), chosen)
         raw.seek(0)
         stream = pa.input_stream(raw, compression=compression)
         self._stream = pa.transcoding_input_stream(stream, self.encoding, "utf-8")
@@ -81,10 +81,11 @@ class Text:
 
 
 @contextmanager
-def open_text(file: File, encoding: str | None) -> Iterator[Text]:
+def open_text(file: File, encoding: str | None, found: str | None = None) -> Iterator[Text]:
+    """`encoding` is the user's choice, and `found` what an earlier reading made of it."""
     try:
         with file.open() as raw:
-            yield Text(raw, encoding)
+            yield Text(raw, encoding, found)
         check_unchanged(file)
     except UnicodeDecodeError as error:
         near = error.object[max(error.start - 20, 0) : error.end + 10].decode("ascii", "replace")

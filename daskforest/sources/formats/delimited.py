@@ -18,12 +18,14 @@ from daskforest.config import ReadOptions
 from daskforest.errors import InputError
 from daskforest.sources.cell_format import MARKERS, is_among, read_cells
 from daskforest.sources.cell_summary import CellSummary, observe
-from daskforest.sources.columns import Column, describe
+from daskforest.sources.columns import NO_HEADER, Column, describe
 from daskforest.sources.files import File
 from daskforest.sources.formats.decoding import PASS_ENCODING, Text, open_text
 from daskforest.sources.formats.dialect import MAX_LINE_BYTES, Dialect, sniff
-from daskforest.sources.fragments import FormatReader, Fragment, in_batches, rows_only
-from daskforest.sources.values import in_known_spelling
+from daskforest.sources.formats.footer import FOOTER_BYTES, footer_start
+from daskforest.sources.fragments import FormatReader, Fragment, NameCheck, in_batches, rows_only
+from daskforest.sources.levels import in_known_spelling
+from daskforest.sources.reading import chosen_markers
 
 CHUNK_BYTES = 1 << 21
 _HEAD_BYTES = 1 << 20
@@ -108,7 +110,7 @@ def _filled_cells(
 @dataclass(frozen=True)
 class TextFormatReader(FormatReader):
     dialect: Dialect
-    encoding: str | None
+    encoding: str
     quotes: bool  # whether quotes tell text from a marker of missing
     chunks: tuple[_Chunk, ...]
 
@@ -126,7 +128,7 @@ class TextFormatReader(FormatReader):
             yield from in_batches(rows_only(stop), start, stop, batch_rows)
             return
         wanted = [places[column.name] for column in columns]
-        with open_text(file, self.encoding) as text:
+        with open_text(file, None, self.encoding) as text:
             for chunk in self.within(start, stop).chunks:
                 text.skip_to(chunk.start)
                 cells = self._chunk(file, text.read(chunk.size) + b"\n", wanted, chunk.rows)
@@ -181,12 +183,21 @@ def _head(text: Text, file: File) -> bytes:
     return head
 
 
-def _chunks(text: Text, head: bytes, dialect: Dialect, file: File) -> Iterator[tuple[bytes, int]]:
-    """Runs of whole rows, each with the number of its first line."""
+def _chunks(
+    text: Text, head: bytes, dialect: Dialect, file: File, notes: list[str]
+) -> Iterator[tuple[bytes, int]]:
+    """Runs of whole rows, each with the number of its first line. Lines below go to `notes`."""
     size = min(max(CHUNK_BYTES, _BYTES_A_COLUMN * len(dialect.names)), MAX_LINE_BYTES)
     pending, line = head[dialect.start :], _lines(head[: dialect.start]) + 1
-    reach = size
-    while pending := pending + text.read(max(reach - len(pending), 0)):
+    reach, ended = size, False
+    while True:
+        pending += text.read(max(reach + FOOTER_BYTES - len(pending), 0))
+        if not ended and (ended := len(pending) < reach + FOOTER_BYTES):
+            end = footer_start(pending, dialect)
+            notes += pending[end:].decode().splitlines()
+            pending = pending[:end]
+        if not pending:
+            return
         last = len(pending) < reach
         if end := dialect.rows_end(pending + b"\n" if last else pending[:reach]):
             data, pending, reach = pending[:end], pending[end:], size
@@ -203,17 +214,19 @@ def _chunks(text: Text, head: bytes, dialect: Dialect, file: File) -> Iterator[t
             reach = min(4 * reach, MAX_LINE_BYTES)
 
 
-def inspect(file: File, options: ReadOptions) -> Fragment:
-    chosen = options.missing_values
-    markers = None if chosen is None else tuple(marker.strip() for marker in chosen)
+def inspect(file: File, options: ReadOptions, check: NameCheck | None = None) -> Fragment:
+    markers, notes = chosen_markers(options), list[str]()
     with open_text(file, options.encoding) as text:
         head = _head(text, file)
         dialect = sniff(head if len(head) == _HEAD_BYTES else head + b"\n", file.name)
         head[: dialect.start].decode()
+        if check is not None:
+            check([name for name in dialect.names if name])
         quotes = markers is None and not dialect.all_quoted
-        seen = [CellSummary(markers, dialect.separator == b";")] * len(dialect.names)
+        shared = markers, dialect.separator == b";", dialect.headless
+        seen = [CellSummary(*shared, i in dialect.quoted) for i in range(len(dialect.names))]
         chunks, start, count, blank, total = [], dialect.start, 0, 0, None
-        for data, line in _chunks(text, head, dialect, file):
+        for data, line in _chunks(text, head, dialect, file, notes):
             data.decode()
             try:
                 columns, dropped = _filled_cells(data + b"\n", dialect, quotes)
@@ -225,6 +238,11 @@ def inspect(file: File, options: ReadOptions) -> Fragment:
                 total = _total(columns[0][0])
             start, count, blank = start + len(data), count + rows, blank + dropped
     warnings = _warnings(file, dialect, seen, blank)
+    if notes:
+        warnings.append(
+            f"{file.name}: the lines from {notes[0][:60]!r} on are taken for notes below the "
+            "table, and are skipped."
+        )
     if total:
         warnings.append(
             f'{file.name}: the last row starts with "{total}", and is read as data. '
@@ -237,7 +255,7 @@ def inspect(file: File, options: ReadOptions) -> Fragment:
         for name, cell_summary in zip(dialect.names, seen, strict=True)
         if name
     )
-    reader = TextFormatReader(dialect, options.encoding, quotes, tuple(chunks))
+    reader = TextFormatReader(dialect, text.encoding, quotes, tuple(chunks))
     # Without seeking, a chunk is reached only by decoding all before it.
     groups = tuple(chunk.rows for chunk in chunks) if text.seekable else (count,)
     return Fragment(file.name, described, groups, file, reader, tuple(warnings))
@@ -272,6 +290,8 @@ def _warnings(file: File, dialect: Dialect, seen: Sequence[CellSummary], blank: 
         for place, name in enumerate(dialect.names)
         if not name and seen[place].values
     ]
+    if dialect.headless:
+        warnings.append(f"{file.name}: {NO_HEADER}")
     if dialect.title_lines:
         warnings.append(
             f"{file.name}: the header is taken to be the row that starts with "

@@ -3,10 +3,12 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 
 from daskforest.errors import InputError
-from daskforest.sources.columns import MAX_COLUMNS, check_names
+from daskforest.sources.cell_format import MARKERS
+from daskforest.sources.columns import MAX_COLUMNS, NO_HEADER, check_names
 
 MAX_LINE_BYTES = 16 << 20
 # In order of preference: commas also occur in numbers and in prose.
@@ -14,7 +16,9 @@ _SEPARATORS = (b"\t", b";", b",", b"|")
 _SAMPLE_ROWS = 100
 _SAMPLE_CELLS = 20_000
 _QUOTED = rb'"(?:[^"]++|"")*+"'
-_NUMBER = re.compile(r"[-+]?\d[\d.,]*")
+_NUMBER = re.compile(r"[-+]?\.?\d[\d.,]*(?:[eE][-+]?\d+)?")
+_YEAR = re.compile(r"(?:19|20)\d\d")
+_BLANK = frozenset({"", *MARKERS})
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,8 @@ class Dialect:
     names: tuple[str, ...] = ()  # one for each cell of a row; some may be empty
     title_lines: int = 0
     start: int = 0  # of the rows below the header
+    headless: bool = False  # the header seems to be a row of data
+    quoted: frozenset[int] = frozenset()  # the columns that the writer marks as text
 
     @property
     def _quoted_cell(self) -> bytes:
@@ -43,6 +49,10 @@ class Dialect:
         whole = re.match(b"(?:" + row + b")*+", data)
         return whole.end() if whole else 0
 
+    def cells(self, line: bytes) -> list[str]:
+        """None of a blank line."""
+        return [cell for row in _rows(line + b"\n", 0, self.separator) for cell in row.cells]
+
     def without_padding(self, data: bytes) -> bytes:
         if not self.padded:
             return data
@@ -57,7 +67,7 @@ class _Row:
     start: int
     end: int
 
-    @property
+    @cached_property
     def cells(self) -> list[str]:
         return [_unquoted(cell.strip()).decode(errors="replace").strip() for cell in self.raw]
 
@@ -103,6 +113,7 @@ def sniff(head: bytes, name: str) -> Dialect:
     separators: tuple[bytes, ...] = _SEPARATORS
     if declared := re.compile(rb"sep=([\t -~])[\r\n]+").match(head, start):  # Excel's hint
         separators, start = (declared[1],), declared.end()
+    separators = tuple(s for s in separators if s in head or s == b",") or separators
     samples = {separator: _rows(head, start, separator) for separator in separators}
 
     def merit(separator: bytes) -> tuple[float, bool]:
@@ -113,9 +124,12 @@ def sniff(head: bytes, name: str) -> Dialect:
     separator = max(separators, key=merit)
     if not (rows := samples[separator]):
         raise InputError(f"{name} is empty: it has no header. Write it again, or remove it.")
-    at, names = _header(rows, name)
+    at, names = _header(rows, separator, name)
     header, body = rows[at], rows[at + 1 :]
-    check_names(name, [cell for cell in names if cell])
+    headless, named = bool(body) and _is_data(names, body[0].cells), list(filter(None, names))
+    if headless and len(set(named)) < len(named):
+        raise InputError(f"{name}: {NO_HEADER}")
+    check_names(name, named)
     later = [cell for row in rows[at : at + 2] for cell in row.raw[1:] if cell]
     return Dialect(
         separator,
@@ -125,10 +139,43 @@ def sniff(head: bytes, name: str) -> Dialect:
         names=tuple(names),
         title_lines=at,
         start=header.end,
+        headless=headless,
+        quoted=_quoted_columns([row for row in body if len(row.raw) == len(names)], separator),
     )
 
 
-def _header(rows: list[_Row], name: str) -> tuple[int, list[str]]:
+def _is_data(names: list[str], below: list[str]) -> bool:
+    """Whether numbers head all columns of numbers, and are no years or other series."""
+    pairs = zip(names, below, strict=False)
+    heads = [name for name, cell in pairs if name not in _BLANK and _NUMBER.fullmatch(cell)]
+    if not all(map(_NUMBER.fullmatch, heads)) or all(map(_YEAR.fullmatch, heads)):
+        return False
+    counted = (list(map(str, range(first, first + len(heads)))) for first in (0, 1))
+    rising = len(heads) > 5 and heads == sorted(set(heads), key=lambda head: (len(head), head))
+    return not rising and (len(heads) == 1 or heads not in counted)
+
+
+def _quoted_columns(body: list[_Row], separator: bytes) -> frozenset[int]:
+    """Those in quotes that they do not need, in a file that has numbers without."""
+    quoted = set()
+    for place, cells in enumerate(zip(*(row.raw for row in body), strict=True)):
+        bare = (cell.decode(errors="replace").strip() for cell in cells if cell[:1] != b'"')
+        needless = (cell[:1] == b'"' and separator not in cell for cell in cells)
+        if _BLANK.issuperset(bare) and any(needless):
+            quoted.add(place)
+    cells_of = (cell.decode(errors="replace") for row in body for cell in row.raw)
+    return frozenset(quoted if quoted and any(map(_NUMBER.fullmatch, cells_of)) else ())
+
+
+def _has_row_names(header: _Row, body: list[_Row], separator: bytes) -> bool:
+    """R gives them no cell in the header. After bare commas, one more is likelier a stray."""
+    rows = [row for row in body if len(row.raw) == len(header.raw) + 1]
+    quoted = all(row.raw[0].startswith(b'"') for row in (header, *rows))
+    distinct = len({row.raw[0] for row in rows}) == len(rows) > len(body) / 2
+    return distinct and (quoted or separator == b"\t")
+
+
+def _header(rows: list[_Row], separator: bytes, name: str) -> tuple[int, list[str]]:
     """The first row that names most of the columns in use, and its names."""
     if (widest := max(len(row.raw) for row in rows)) > MAX_COLUMNS:
         raise InputError(f"{name} has more than {widest - 1:,} columns, which is the limit.")
@@ -145,6 +192,8 @@ def _header(rows: list[_Row], name: str) -> tuple[int, list[str]]:
             return at, (cells + [""] * width)[:width]
         below = next((cells for cells in table[at + 1 :] if len(cells) == width), [])
         if any(map(_NUMBER.fullmatch, below)):
+            if _has_row_names(rows[at], rows[at + 1 :], separator):
+                return at, ["", *cells]
             return at, cells  # No title but a header, and reading names the first misfit row.
     return 0, table[0]
 

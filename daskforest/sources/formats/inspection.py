@@ -7,7 +7,7 @@ from daskforest.config import ReadOptions
 from daskforest.errors import InputError
 from daskforest.sources.files import PARQUET_SUFFIXES, File, portable_errors
 from daskforest.sources.formats import parquet, sas
-from daskforest.sources.fragments import Fragment
+from daskforest.sources.fragments import Fragment, NameCheck
 
 _SUFFIXES = {
     **dict.fromkeys(PARQUET_SUFFIXES, "Parquet"),
@@ -59,7 +59,9 @@ def check_one_format(formats: Sequence[tuple[str, object]]) -> None:
 
 
 @portable_errors()
-def inspect_files(files: Sequence[File], options: ReadOptions) -> list[Fragment]:
+def inspect_files(
+    files: Sequence[File], options: ReadOptions, check: NameCheck | None = None
+) -> list[Fragment]:
     footers, fragments = parquet.Footers(), []
     for file in files:
         format = _format(file)
@@ -70,7 +72,7 @@ def inspect_files(files: Sequence[File], options: ReadOptions) -> list[Fragment]
         elif format == "text":
             from daskforest.sources.formats import delimited
 
-            fragments.append(delimited.inspect(file, options))
+            fragments.append(delimited.inspect(file, options, check))
         else:
             raise InputError(
                 f"{file.name} is {format}, which is not read. Save it as Parquet or CSV, or move "

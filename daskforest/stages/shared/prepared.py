@@ -1,7 +1,7 @@
 """What the prepare stage leaves for the others."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 
 from daskforest.arrays import Array
@@ -13,6 +13,7 @@ from daskforest.model.packed_trees import PackedTrees
 from daskforest.model.record import Remembered
 from daskforest.prediction.forest import Forest
 from daskforest.report.summary import Origin
+from daskforest.sources.cell_format import Spelling
 from daskforest.stages.shared.blocks import BinnedTable
 from daskforest.stages.shared.counting import CountedTable
 from daskforest.stages.shared.plan import Budget, GrowthPlan, plan_growth
@@ -40,6 +41,12 @@ class Setup:
     schema: Schema
     growth: GrowthSettings
     mean: float  # of the training target
+    spellings: dict[str, Spelling] = field(default_factory=dict)
+
+    @property
+    def remembered(self) -> Remembered:
+        options = self.options.model_dump(include=set(Remembered.model_fields))
+        return Remembered(**options, spellings=self.spellings)
 
     def plan(self, budget: Budget, counted: CountedTable, largest: int | None = None) -> GrowthPlan:
         """`largest` counts the leaves of the largest tree so far, before pruning."""
@@ -49,8 +56,7 @@ class Setup:
         )
 
     def forest(self, trees: PackedTrees) -> Forest:
-        remembered = Remembered(**self.options.model_dump(include=set(Remembered.model_fields)))
-        return Forest(self.schema, self.growth.scale, trees, remembered)
+        return Forest(self.schema, self.growth.scale, trees, self.remembered)
 
     def evaluation(self, validation: bool) -> EvaluationSettings:
         growth, inputs = self.growth, len(self.schema.inputs)

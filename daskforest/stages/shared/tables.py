@@ -1,7 +1,7 @@
 """A source table, opened with the workers' help and cut into partitions for them."""
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeAlias
@@ -12,9 +12,10 @@ from daskforest.cluster.pool import Handle, Pool, T
 from daskforest.cluster.store import Store
 from daskforest.config import ClusterOptions, ReadOptions
 from daskforest.sources.columns import Column, describe
-from daskforest.sources.fragments import Fragment
+from daskforest.sources.fragments import Fragment, NameCheck
 from daskforest.sources.frames import as_table, inspect_frame, is_dask_frame
 from daskforest.sources.partitions import Partition, plan_partitions
+from daskforest.sources.reading import ModelReading
 from daskforest.sources.selection import Selection
 from daskforest.sources.source import Reader, Source, file_fragments, filtered, read_filters
 from daskforest.stages.shared.plan import Budget
@@ -39,18 +40,32 @@ def open_source(
     options: ReadOptions,
     name: str,
     used: Callable[[str], bool] = lambda _: True,
+    check: NameCheck | None = None,
 ) -> Source:
     """Look at a location, a frame or an Arrow table. A Dask frame computes only `used` columns."""
     filters = read_filters(options)
     if isinstance(data, str):
-        source = Source(data, file_fragments(data, filters, options, partial(_inspect, pool)))
+        fragments = file_fragments(data, filters, options, partial(_inspect, pool), check)
+        if isinstance(options, ModelReading):
+            fragments = list(map(options.file, fragments))
+        source = Source(data, fragments)
     elif is_partitioned(data):
         tested = {found.name for found in filters}
-        source = _open_dask_frame(pool, data, name, lambda c: c in tested or used(c))
+        source = _open_dask_frame(
+            pool, data, name, options, lambda c: c in tested or used(c) or used(c.strip())
+        )
     else:
         table = as_table(data)
-        source = Source(name, [inspect_frame(table, name)], [table])
+        unused = {c.strip() for c in table.column_names if not (used(c) or used(c.strip()))}
+        source = Source(name, [_inspect_frame(table, name, options, unused)], [table])
     return filtered(source, filters)
+
+
+def _inspect_frame(
+    frame: Any, name: str, options: ReadOptions, unused: Container[str] = ()
+) -> Fragment:
+    fragment = inspect_frame(table := as_table(frame), name)
+    return options.frame(fragment, table, unused) if isinstance(options, ModelReading) else fragment
 
 
 def _inspect(
@@ -61,7 +76,9 @@ def _inspect(
     return [fragment for run in pool.map("reading footers", task, runs) for fragment in run]
 
 
-def _open_dask_frame(pool: Pool, data: Any, name: str, used: Callable[[str], bool]) -> Source:
+def _open_dask_frame(
+    pool: Pool, data: Any, name: str, options: ReadOptions, used: Callable[[str], bool]
+) -> Source:
     unused = (
         [column for column in data.columns if not used(str(column))] if is_dask_frame(data) else []
     )
@@ -72,8 +89,8 @@ def _open_dask_frame(pool: Pool, data: Any, name: str, used: Callable[[str], boo
         turns = zip(frames, itertools.cycle(pool.threads))
         return pool.gather(
             [
-                pool.submit(worker, inspect_frame, frame.computed, f"{name}, partition {index}")
-                for index, (frame, worker) in enumerate(turns)
+                pool.submit(w, _inspect_frame, frame.computed, f"{name}, partition {i}", options)
+                for i, (frame, w) in enumerate(turns)
             ]
         )
 

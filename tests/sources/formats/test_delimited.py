@@ -38,6 +38,13 @@ SAVED = {
     "a last separator": PLAIN.replace("\n", ",\n"),
     "one below the header only": PLAIN.replace("\n", ",\n").replace("n,\n", "n\n", 1),
     "a pandas index": pd.DataFrame(VALUES).to_csv(),
+    "R's row names": '"town","size","n"\n"1","São Paulo",1.5,1\n"2","Oslo",NA,2\n'
+    '"7","Bern",-20.25,3\n',
+    "bare row names": "town\tsize\tn\na\tSão Paulo\t1.5\t1\nb\tOslo\t\t2\nc\tBern\t-20.25\t3\n",
+    "a source line": PLAIN + "Source: a census\n",
+    "a source as wide as the table": PLAIN + "\nSource: census, towns, 2024",
+    "padded notes": PLAIN + ",,\nAll sizes are estimates,,\nProvisional,,\n,,\n",
+    "a count of rows": PLAIN.replace("\n", "\r\n") + "(3 rows)\r\n",
     "all quoted": pd.DataFrame(VALUES).to_csv(index=False, quoting=csv.QUOTE_ALL, na_rep="NA"),
     **{f"missing as {word}": PLAIN.replace(",,", f",{word},") for word in ("NA", "NULL", ".")},
 }
@@ -78,6 +85,27 @@ def test_the_ways_of_saving_one_table(read, write, content):
         (["01.02.2024"], [date(2024, 2, 1)]),
         (["05MAR2021:13:00:01"], [datetime(2021, 3, 5, 13, 0, 1)]),
         (["2024-01-01T00:00:00.25+05:30"], [datetime(2023, 12, 31, 18, 30, 0, 250_000)]),
+        (["07MAR19", "31dec99:23:00"], [datetime(2019, 3, 7), datetime(1999, 12, 31, 23)]),
+        (["07-Mar-19", "NA"], [date(2019, 3, 7), None]),
+        (["3/7/19", "3/17/19"], [date(2019, 3, 7), date(2019, 3, 17)]),
+        (["17/03/19"], [date(2019, 3, 17)]),
+        (["99-03-17"], [date(1999, 3, 17)]),
+        (["2019-03", "2020-12"], [date(2019, 3, 1), date(2020, 12, 1)]),
+        (["3/2019", "12/2020"], [date(2019, 3, 1), date(2020, 12, 1)]),
+        (["February-2005", "SEP2006"], [date(2005, 2, 1), date(2006, 9, 1)]),
+        (["2005-Feb", "2006 Sep 03"], [date(2005, 2, 1), date(2006, 9, 3)]),
+        (['"Sept. 3rd, 2006"', "May 4 2007"], [date(2006, 9, 3), date(2007, 5, 4)]),
+        (['"Thu, 07 Mar 2019 08:00:00 GMT"'], [datetime(2019, 3, 7, 8)]),
+        (
+            ["20190307T081500", "20190308T0000Z"],
+            [datetime(2019, 3, 7, 8, 15), datetime(2019, 3, 8)],
+        ),
+        (["1996-97", "2011-12"], ["1996-97", "2011-12"]),
+        (["20-45-67", "40-47-84"], ["20-45-67", "40-47-84"]),
+        (['"$1,234.50 "', "-$2", "$-3", "($4.25)", "$ -", "6"], [1234.5, -2, -3, -4.25, 0, 6]),
+        (['"£12,000"', "£7"], [12000, 7]),
+        (['"1.234,50 €"', "3€"], [1234.5, 3]),
+        (["12.5%", "-3 %", ""], [12.5, -3, None]),
         (["9:30", "23:59:59"], [time(9, 30), time(23, 59, 59)]),
         (["male", "NA", '"NA"', "None"], ["male", None, "NA", "None"]),
         (["US", "NA", "NULL"], ["US", "NA", None]),
@@ -99,6 +127,84 @@ def test_missing_values_replaces_the_usual_spellings(read, write):
     assert read(path, missing_values=["?", "-999"]) == expected
 
 
+def test_a_numeric_code_matches_by_value(read, write):
+    path = write("a;b;c\n-99,0;-99.00;099\n1,5;x;-9.9e1\n-99;-99;99\n")
+    expected = {"a": [None, 1.5, None], "b": [None, "x", None], "c": ["099", None, None]}
+    assert read(path, missing_values=["-99", "99.0"]) == expected
+
+
+@pytest.mark.parametrize("chunk", [90, 700, 1 << 20])
+def test_chunks_change_no_reading(read, write, monkeypatch, chunk):
+    monkeypatch.setattr(delimited, "CHUNK_BYTES", chunk)
+    monkeypatch.setattr(delimited, "_BYTES_A_COLUMN", 0)
+    counts, notes = list(range(600)), "\nMade by hand\n" + "with care\n" * 40
+    assert read(write(column(*counts, "$7.50") + notes))["x"] == [*counts, 7.5]
+    assert read(write(column(*"ab" * 300, '"c\nSource: d"')))["x"][-1] == "c\nSource: d"
+    with pytest.raises(InputError, match='"1,234" could also set off thousands'):
+        read(write(column(*counts, '"1,234"')))
+
+
+LABELS = {
+    "top-coded": ("x", [*"012" * 20, "3+"]),
+    "invoices": ("x", [*range(700_100, 700_160), "C700161"]),
+    "ZIP+4": ("x", [*range(60_601, 60_661), "60661-1234"]),
+    "marked as text": ("x", [*(f'"{n}"' for n in range(60)), '"7b"']),
+    "named like an id": ("shop_id", [*range(60), "web"]),
+}
+
+
+@pytest.mark.parametrize(("name", "cells"), LABELS.values(), ids=LABELS)
+def test_labels_that_are_mostly_numbers(read, write, name, cells):
+    path = write(column(*cells).replace("x", name, 1))
+    assert read(path)[name] == [str(cell).strip('"') for cell in cells]
+
+
+def test_dirt_stops_a_run_only_in_an_input(fit, write):
+    path = write("x,z,y\n" + "".join(f"{i / 4 or 'dirt'},{i},{i % 2}\n" for i in range(15)))
+    with pytest.raises(InputError, match=r'"x" should hold numbers.*"dirt"'):
+        fit(path)
+    for option in ("drop", "id"):
+        assert fit(path, **{option: "x"}).forest.schema.names == ["z"]
+
+
+WARNED = {
+    "a note": ([1, 2], "\nSource: a census\n", "'Source: a census' on are taken for notes"),
+    "top-coded": ([*"012" * 9, "3+"], "", 'categories, because "3+"'),
+    "a short year": (["17/03/19", "18/03/19"], "", "last number is taken for the year"),
+    "a century": (["07MAR45", "07MAR19"], "", "from 1940 to 2039"),
+    "serials": ([45_000, 45_100], "", "serial numbers of dates"),
+}
+
+
+@pytest.mark.parametrize(("cells", "below", "warning"), WARNED.values(), ids=WARNED)
+def test_what_is_assumed_is_said(fit, write, cells, below, warning):
+    rows = "".join(f"{cell},{i % 2}\n" for i, cell in enumerate(cells * 4))
+    assert warning in " ".join(fit(write(f"SaleDate,y\n{rows}{below}")).summary["warnings"])
+
+
+def test_a_missing_header(fit, write):
+    rows = "2.5e0,7,a\n1.5e0,8,b\n" * 5
+    with pytest.raises(InputError, match=r'no column "y".*header seems to be missing'):
+        fit(write(rows))
+    for header, warned in [("", True), ("0,1,a\n", False), ("2020,2010,a\n", False)]:
+        found = " ".join(fit(write(header + rows), "a").summary["warnings"])
+        assert ("header seems" in found) == warned
+
+
+def test_too_many_inputs_are_refused_from_the_header(fit, write):
+    header = ",".join(["y", *(f"x{i}" for i in range(65_536))])
+    # The rows would be refused too, if they were read.
+    path = write(f'{header}\n{"1," * 65_536}"open\n')
+    with pytest.raises(InputError, match="65,536 inputs, and the limit is 65,535"):
+        fit(path)
+
+
+def test_a_filter_on_months(read, write):
+    path = write(column("2019-11", "2019-12", "2020-01"))
+    for filter in ("x >= 2019-12", "x > 2019-11-15"):
+        assert read(path, filters=filter)["x"] == [date(2019, 12, 1), date(2020, 1, 1)]
+
+
 def test_a_type_that_changes_late(read, write, monkeypatch):
     monkeypatch.setattr(delimited, "CHUNK_BYTES", 1)
     counts = list(range(3000))
@@ -113,6 +219,14 @@ def test_a_type_that_changes_late(read, write, monkeypatch):
 REFUSED = {
     "a short row": (PLAIN + "Rome,2\n", r"line 5: the row 'Rome,2' has 2 cells"),
     "a short header": ("a,b\n1,2,3\n4,5,6\n", "line 2: .* header has 2"),
+    "a cut-off row": (PLAIN + "New Yo", "line 5: the row 'New Yo' has 1 cells"),
+    "one among blank lines": (PLAIN.replace("\n", "\n\n") + "New York,2", "'New York,2' has 2"),
+    "one above a note": (PLAIN + "Rome,2\n\nSource: a census\n", "'Rome,2' has 2"),
+    "no header": ("0,0,1.5\n1,0,2.5\n", "header seems to be missing"),
+    "two currencies": (column("$1", "€2"), r'"x" mixes € and \$\. '),
+    "some percentages": (column("50%", "0.5"), '"x" mixes % and plain numbers'),
+    "any order": (column("01/02/03"), '"x".*day or the month or the year first'),
+    "day or year": (column("21-03-15"), '"x".*day or the year first'),
     "an open quote": (PLAIN + '"Rome,2,4\nBonn,3,5\n', "line 5: a quote"),
     "a stray quote": (PLAIN + '"Rome,2,4\n"Bonn",3,5\n', "line 5: a quote"),
     "a repeated name": ("a,b,a \n1,2,3\n", 'two columns are named "a"'),
