@@ -3,8 +3,10 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # Workers import a great deal at start-up, which is several times slower without bytecode.
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable
+OTHER := $(abspath $(VENV))/other-python
 
 export DO_NOT_TRACK = 1
+export ORT_DISABLE_TELEMETRY = 1
 
 .PHONY: demo test drills simulations lint options wheel bench clean
 
@@ -14,7 +16,8 @@ demo: $(VENV)/.installed
 # The tests start many processes, and none should have to compile the package again.
 # A file's tests stay in one process, so that they share its servers. Files keep their order, or
 # those with one long test would all come last.
-test: $(VENV)/.installed-dev
+test: export DASKFOREST_OTHER_PYTHON = $(OTHER)/bin/python
+test: $(VENV)/.installed-dev $(OTHER)/.installed
 	$(BIN)/python -m compileall -q daskforest
 	$(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
@@ -49,6 +52,10 @@ clean:
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet uv
+
+# Dask on another minor version of Python, if this machine has one.
+$(OTHER)/.installed: $(VENV)/.installed-dev
+	UV=$(abspath $(BIN))/uv PYTHON=$(abspath $(BIN))/python .ci/other-python $(OTHER)
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/uv
 	$(INSTALL) .

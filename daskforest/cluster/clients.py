@@ -30,7 +30,11 @@ _LESS_WATCHING = {
 }
 
 _CLOSE_SECONDS = 5
-_TLS_HINT = " TLS needs Dask's settings distributed.comm.tls.ca-file, client.cert and client.key."
+_HINTS = {
+    "tls": " TLS needs Dask's settings distributed.comm.tls.ca-file, client.cert and client.key.",
+    "gateway": " A Dask Gateway cluster needs its own client: in Python, call its get_client(), "
+    "and then daskforest without this option.",
+}
 
 
 @contextmanager
@@ -62,7 +66,7 @@ def stepping_aside() -> AbstractContextManager[object]:
 
 @contextmanager
 def _remote_client(address: str, timeout: float) -> Iterator[Client]:
-    hint = _TLS_HINT if address.startswith("tls://") else ""
+    hint = _HINTS.get(address.partition("://")[0], "")
     try:
         client = Client(address, timeout=timeout, set_as_default=False)
     except (ValueError, TypeError, RuntimeError) as error:

@@ -6,6 +6,7 @@ from contextlib import contextmanager, nullcontext
 
 from dask.system import CPU_COUNT
 
+from daskforest.cluster.memory import available_memory, most_threads
 from daskforest.cluster.pool import Pool
 from daskforest.cluster.threads import thread_pool
 from daskforest.config import ClusterOptions
@@ -28,7 +29,9 @@ def connect(
             if getattr(options, name) is not None:
                 monitor.note(f"Option {name} is ignored: it only shapes a local cluster.")
     if alone or (in_memory and not (borrowed or options.workers or options.memory_limit)):
-        threads = options.threads or (1 if alone else CPU_COUNT)
+        # A small container may see all the cores of a large machine.
+        cores = 1 if alone else min(CPU_COUNT, most_threads(available_memory()))
+        threads = options.threads or cores
         with thread_pool(threads, options.scratch) as pool:
             yield pool
         return

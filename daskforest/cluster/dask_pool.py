@@ -21,10 +21,10 @@ from daskforest.cluster.lease import Lease, end_leases, run_task
 from daskforest.cluster.members import Members, start
 from daskforest.cluster.pool import Divisible, Handle, Pool, RemoteResults, Reporter, T, Worker
 from daskforest.cluster.store import NotHeldError, WorkLostError
+from daskforest.cluster.versions import probe, python_fault, version_fault, workers_versions
 from daskforest.config import ClusterOptions
 from daskforest.errors import InputError, RunError
 from daskforest.monitor import Monitor, log
-from daskforest.version import __version__
 
 _POLL_SECONDS = 0.25
 _CLOSE_SECONDS = 5
@@ -49,9 +49,10 @@ class DaskPool(Pool):
 
     def check_scheduler(self) -> None:
         """The scheduler unpickles every task, so it needs daskforest too."""
-        found, _ = self._wait(lambda: self._client.run_on_scheduler(_probe()))
-        if found != __version__:
-            raise InputError(_version_fault("The scheduler", found))
+        if not (fault := python_fault(self._wait(lambda: self._client.scheduler.versions()))):
+            fault = version_fault(self._wait(lambda: self._client.run_on_scheduler(probe()))[0])
+        if fault:
+            raise InputError(f"The scheduler {fault}")
 
     def roll_call(self) -> tuple[Worker, ...]:
         self._members.current(fresh=True)
@@ -98,24 +99,29 @@ class DaskPool(Pool):
             self.workers.append(Worker(name, member["nthreads"], memory))
 
     def _fit_for_work(self, names: list[str]) -> list[str]:
-        probe, fit = _probe(), []
+        versions = self._wait(lambda: self._client.run_on_scheduler(workers_versions))
+        asked = [n for n in names if n in versions and self._passes(n, python_fault(versions[n]))]
         answers = self._wait(
-            lambda: self._client.run(probe, workers=names, on_error="return"), watched=names
+            lambda: self._client.run(probe(), workers=asked, on_error="return"), watched=asked
         )
+        fit = []
         for name, answer in answers.items():
             if isinstance(answer, BaseException):
                 self._unanswered = f" Worker {name} could not be asked its version: {answer!r}."
                 log.warning(self._unanswered.strip(), exc_info=answer)
                 if not isinstance(answer, OSError):  # A worker that is out of reach may return.
                     self._leave_out(name, f"it could not be asked its version ({answer!r}).")
-            elif answer[0] == __version__:
+            elif self._passes(name, version_fault(answer[0])):
                 self._machine_memory[name] = answer[1]
                 fit.append(name)
-            elif self._begun:
-                self._leave_out(name, _version_fault("it", answer[0]))
-            else:
-                raise InputError(_version_fault(f"Worker {name}", answer[0]))
         return fit
+
+    def _passes(self, name: str, fault: str | None) -> bool:
+        if fault and not self._begun:
+            raise InputError(f"Worker {name} {fault}")
+        if fault:
+            self._leave_out(name, f"it {fault}")
+        return not fault
 
     def _leave_out(self, name: str, why: str) -> None:
         self._unfit.add(name)
@@ -219,7 +225,8 @@ class DaskPool(Pool):
     def close(self) -> None:
         self._release(0)
         leases, self._leases = self._leases, {}
-        keys = [lease.key for lease, _ in leases.values()]
+        if not (keys := [lease.key for lease, _ in leases.values()]):
+            return
         # Workers that do not hear this notice that their leases have ended.
         try:
             self._members.check_connection()
@@ -260,23 +267,3 @@ class DaskPool(Pool):
         for name in (*watched, *(worker.name for worker in self.workers)):
             if name not in members:
                 raise WorkLostError(f"worker {name} was lost")
-
-
-def _probe() -> Callable[[], tuple[str | None, int]]:
-    # A nested function travels by value, so it also runs where daskforest is not installed.
-    def version_and_memory() -> tuple[str | None, int]:
-        memory = __import__("distributed.system").system.MEMORY_LIMIT
-        try:
-            return __import__("daskforest.version").version.__version__, memory
-        except ImportError:
-            return None, memory
-
-    return version_and_memory
-
-
-def _version_fault(who: str, found: str | None) -> str:
-    has = f"daskforest {found}" if found else "no daskforest"
-    return (
-        f"{who} has {has}, and this driver has {__version__}. "
-        "Install the same version on the scheduler and on every worker."
-    )

@@ -1,6 +1,9 @@
 """How much of a worker's memory a run can use."""
 
 import math
+from pathlib import Path
+
+import psutil
 
 from daskforest.errors import InputError, counted
 
@@ -8,6 +11,19 @@ from daskforest.errors import InputError, counted
 _USABLE_FRACTION = 0.72
 _LIBRARY_BYTES = 290 << 20
 _LEAST_THREAD_BYTES = 27 << 20
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def available_memory() -> int:
+    """For work in this process. Dask also reads a container's limit, but is slow to import."""
+    limits = (path.read_text().strip() for path in map(Path, _CONTAINER_LIMITS) if path.exists())
+    held = max(psutil.Process().memory_info().rss - _LIBRARY_BYTES, 0)  # such as the user's frames
+    left = [max(int(limit) - held, 0) for limit in limits if limit.isdecimal()]
+    return int(min([psutil.virtual_memory().available, *left]))
+
+
+def most_threads(memory: int) -> int:
+    return max(int(usable(memory) // _LEAST_THREAD_BYTES), 1)
 
 
 def size_text(size: float) -> str:

@@ -6,8 +6,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any, Generic, cast
 
-import psutil
-
+from daskforest.cluster.memory import available_memory
 from daskforest.cluster.pool import (
     Divisible,
     Handle,
@@ -26,7 +25,7 @@ class ThreadPool(Pool):
     def __init__(self, executor: ThreadPoolExecutor, store: Store, threads: int) -> None:
         super().__init__()
         self._executor, self._store = executor, store
-        self.workers = [Worker("this process", threads, psutil.virtual_memory().available)]
+        self.workers = [Worker("this process", threads, available_memory())]
         self.description = "threads of this process"
 
     def submit(

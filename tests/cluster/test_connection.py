@@ -1,0 +1,38 @@
+"""Pools in a container, and addresses that need more than an address."""
+
+import socket
+
+import psutil
+import pytest
+
+from daskforest import InputError
+from daskforest.cluster import connection, memory
+from daskforest.config import ClusterOptions
+from tests.rig import Log
+
+
+def worker_within(limit, tmp_path, monkeypatch):
+    """Of a pool of threads, in a process of 390 MiB on a machine with 64 cores and 100 GB free."""
+    (path := tmp_path / "memory.max").write_text(f"{limit}\n")
+    monkeypatch.setattr(memory, "_CONTAINER_LIMITS", [path, tmp_path / "absent"])
+    monkeypatch.setattr(connection, "CPU_COUNT", 64)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: type("", (), {"available": 10**11}))
+    monkeypatch.setattr(psutil.Process, "memory_info", lambda _: type("", (), {"rss": 390 << 20}))
+    with connection.connect(ClusterOptions(), Log(), in_memory=True) as pool:
+        return pool.workers[0]
+
+
+@pytest.mark.parametrize(
+    ("limit", "size", "threads"), [("max", 10**11, 64), (1100 << 20, 1000 << 20, 15)]
+)
+def test_threads_keep_within_a_containers_limit(tmp_path, monkeypatch, limit, size, threads):
+    worker = worker_within(limit, tmp_path, monkeypatch)
+    assert (worker.memory, worker.threads) == (size, threads)
+
+
+def test_a_gateway_address_is_refused_with_the_way_to_use_it():
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        options = ClusterOptions(scheduler=f"gateway://127.0.0.1:{unused.getsockname()[1]}/name")
+        with pytest.raises(InputError, match=r"get_client\(\)"), connection.connect(options, Log()):
+            pass
