@@ -3,6 +3,7 @@
 import os
 import shutil
 import stat
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -13,6 +14,31 @@ import fsspec
 
 from daskforest.errors import InputError, RunError
 from daskforest.urls import is_url, redacted
+
+_COPY_SECONDS = 600
+
+
+def locate(location: str) -> tuple[Any, str]:
+    """The file system of a path or URL, and the path within it."""
+    # Others write there too, so no listing is remembered. SFTP keeps none, and rejects the setting.
+    fresh = {} if location.startswith(("sftp://", "ssh://")) else {"use_listings_cache": False}
+    with store_errors():
+        try:
+            system, path = fsspec.core.url_to_fs(location, **fresh)
+        except (ImportError, ValueError) as error:
+            raise InputError(redacted(f"{location}: {error}")) from error
+    return system, path
+
+
+@contextmanager
+def store_errors() -> Iterator[None]:
+    """Each store's library has errors of its own, which this makes OSErrors."""
+    try:
+        yield
+    except (OSError, InputError, RunError):
+        raise
+    except Exception as error:
+        raise OSError(str(error) or type(error).__name__) from error
 
 
 @dataclass(frozen=True)
@@ -50,17 +76,8 @@ class StoragePath:
         if self.local:
             yield fsspec.filesystem("file"), str(self.local.absolute())
             return
-        try:
-            # Other processes write here too, so no listing is remembered.
-            system, path = fsspec.core.url_to_fs(self.location, use_listings_cache=False)
-        except (ImportError, ValueError) as error:
-            raise InputError(f"{self}: {redacted(str(error))}") from error
-        try:
-            yield system, path
-        except (OSError, InputError, RunError):
-            raise
-        except Exception as error:  # Each store's library has errors of its own.
-            raise OSError(str(error) or type(error).__name__) from error
+        with store_errors():
+            yield locate(self.location)
 
     def _kind(self) -> str | None:
         if self.local:
@@ -135,14 +152,18 @@ class StoragePath:
         with self._system() as (system, path), target._system() as (_, target_path):
             if _is_object_store(system):  # Its `mv` would read [ and * in names as patterns.
                 system.cp_file(path, target_path)
+                if "abfs" in _protocols(system):
+                    _await_copy(system, path, target_path)
                 system.rm_file(path)
             else:
                 system.mv(path, target_path)
 
     def remove(self) -> None:
         """Remove a file, or a folder with all in it, if it is there."""
+        if not (kind := self._kind()) and not self.local:  # FTP would answer with a plain refusal.
+            return
         with self._system() as (system, path), suppress(FileNotFoundError):
-            if not self.is_dir():
+            if kind != "directory":
                 system.rm_file(path)
             elif self.local:
                 shutil.rmtree(self.local)
@@ -153,10 +174,22 @@ class StoragePath:
                     system.rmdir(path)
 
 
+def _await_copy(system: Any, path: str, target: str) -> None:
+    """Azure only starts a copy, whose target is empty until it ends."""
+    size, deadline = system.size(path), time.monotonic() + _COPY_SECONDS
+    while system.size(target) != size:
+        if time.monotonic() > deadline:
+            raise OSError(f"the store did not finish copying to {target} in {_COPY_SECONDS} s")
+        time.sleep(0.2)
+
+
+def _protocols(system: Any) -> set[str]:
+    return {system.protocol} if isinstance(system.protocol, str) else set(system.protocol)
+
+
 def _is_object_store(system: Any) -> bool:
     """These have no folders, and take a request to make or remove one to mean the bucket."""
-    protocols = [system.protocol] if isinstance(system.protocol, str) else system.protocol
-    return not {"s3", "gs", "abfs"}.isdisjoint(protocols)
+    return not {"s3", "gs", "abfs"}.isdisjoint(_protocols(system))
 
 
 def cause(error: OSError) -> str:

@@ -9,6 +9,8 @@ from daskforest.urls import redacted, redacting
     [
         ("s3://KEY:se/cr+et@bucket/a", "s3://***@bucket/a"),
         ("at ftp://ann:p@ss@host:21/a: gone", "at ftp://***@host:21/a: gone"),
+        ("ftp://ann:two words@host/a", "ftp://***@host/a"),
+        ("zip://*.csv::ftp://ann:secret@host/a.zip", "zip://*.csv::ftp://***@host/a.zip"),
         ("https://token@host/a.parquet", "https://***@host/a.parquet"),
         ("https://host/a.parquet?sig=x&y=2: gone.", "https://host/a.parquet?***: gone."),
         ("ann:secret@host:21/a.parquet changed", "***@host:21/a.parquet changed"),
@@ -25,7 +27,10 @@ def test_credentials_are_hidden(text, shown):
         "s3://bucket/year=201?/month=1",
         "http://host:8080/ann@home/a",
         "abfs://container@account/a",
+        "zip://a.csv::/ann@home/a.zip",
         "tcp://127.0.0.1:8786",
+        "tcp://127.0.0.1:8786 is ann@home",
+        "s3://bucket: denied to ann@home",
         'The column "ann@home" is text',
     ],
 )

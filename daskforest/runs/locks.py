@@ -80,10 +80,15 @@ class RemoteLock:
             if now[1] is not None and now != first:
                 return False
         self._number = now[0] + 1
+        file = self._file(self._number)
         try:
-            self._file(self._number).write(self._token, only_new=True)
+            file.write(self._token, only_new=True)
         except FileExistsError:
             return False
+        except OSError:  # Some stores reject conditional writes. Any other fault comes again.
+            if file.exists():
+                return False
+            file.write(self._token)
         self._renewing.start()
         return True
 

@@ -11,20 +11,22 @@ from traceback import format_exception
 from typing import IO, Any
 from urllib.parse import unquote
 
-import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-from daskforest.errors import InputError
-from daskforest.urls import is_url, redacted
+from daskforest.errors import InputError, RunError
+from daskforest.place import cause, locate, store_errors
+from daskforest.sources import web
+from daskforest.sources.streams import download, open_url
+from daskforest.sources.table_logs import check_plain
+from daskforest.urls import is_url, redacted, redacting, url_of, without_cache
 
 PARQUET_SUFFIXES = ("parquet", "parq", "pq")
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
-# Table formats keep deleted and replaced rows in their files, and only their logs tell which.
-_LOGS = {"_delta_log": "a Delta", ".hoodie": "a Hudi"}
 # What stores call a file's tag or time. Schedules compare stamps, so add new names at the end.
 _VERSIONS = ["ETag", "mtime", "LastModified"]  # S3, local disks, Google, SFTP, SMB, HDFS
 _VERSIONS += ["last_modified", "Last-Modified", "modificationTime", "modify"]  # Azure, web, FTP
 _VERSIONS += ["Content-MD5", "Digest", "sha", "CRC"]  # web, GitHub, zip
+_QUICK_DOWNLOAD_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -34,8 +36,9 @@ class File:
     size: int
     stamp: str  # changes when the file does
     keys: tuple[tuple[str, str | None], ...] = ()
-    # About its whole table. Schedules compare the repr, which a warning must not change.
+    # About its whole table. Schedules compare the repr, which these must not change.
     warnings: tuple[str, ...] = field(default=(), repr=False)
+    has_ranges: bool = field(default=True, repr=False)  # whether its store serves parts of it
 
     @property
     def remote(self) -> bool:
@@ -43,9 +46,9 @@ class File:
 
     def open(self, in_order: bool = True) -> IO[bytes]:
         """A store reads far ahead, which is waste unless the file is read `in_order`."""
-        system, path = fsspec.core.url_to_fs(self.url)
-        stream: IO[bytes] = system.open(path, "rb", **{} if in_order else {"cache_type": "none"})
-        return stream
+        if self.remote:
+            return open_url(self.url, in_order, self.has_ranges)
+        return Path(self.url).open("rb")
 
 
 def natural_key(name: str) -> list[Any]:
@@ -66,9 +69,9 @@ def _info(url: str) -> dict[str, Any]:
     if not is_url(url):
         status = os.stat(url)  # noqa: PTH116 (called for every file in every pass)
         return {"size": status.st_size, "mtime": status.st_mtime}
-    system, path = fsspec.core.url_to_fs(url)
-    system.invalidate_cache(path)
-    return dict(system.info(path))
+    system, path = locate(url)
+    with store_errors():
+        return dict(system.info(path))
 
 
 def check_unchanged(file: File) -> None:
@@ -79,52 +82,94 @@ def check_unchanged(file: File) -> None:
             f"{file.name} is gone, or a worker cannot see it at {file.url}. "
             "Every worker must be able to read the data."
         ) from error
+    except OSError as error:
+        raise RunError(
+            f"A worker cannot reach {file.url}: {cause(error)}. Run again once it can."
+        ) from error
     if not unchanged:
         raise InputError(f"{file.name} changed during the run. Run again once it is complete.")
 
 
 @contextmanager
 def portable_errors() -> Iterator[None]:
-    """Dask sends an error as a plain Exception if a cause, such as aiohttp's, does not pickle."""
-    try:
-        yield
-    except InputError as error:
+    """Readies errors to leave a worker, which logs them.
+
+    Dask sends an error as a plain Exception if a cause, such as aiohttp's, does not pickle.
+    """
+    with redacting():
         try:
-            pickle.loads(pickle.dumps(_causes(error)))
-        except Exception:
-            text = "".join(format_exception(error.__cause__ or error.__context__))
-            error.__cause__, error.__context__ = Exception(text), None
-        raise
+            yield
+        except (InputError, RunError) as error:
+            try:
+                pickle.loads(pickle.dumps(_causes(error)))
+            except Exception:
+                text = "".join(format_exception(error.__cause__ or error.__context__))
+                error.__cause__, error.__context__ = Exception(redacted(text)), None
+            raise
 
 
 def _causes(error: BaseException) -> list[BaseException]:
     direct = filter(None, (error.__cause__, error.__context__))
-    return [found for cause in direct for found in (cause, *_causes(cause))]
+    return [found for nearest in direct for found in (nearest, *_causes(nearest))]
 
 
 def list_files(location: str) -> list[File]:
     """The data files of a file, folder, glob or URL, in natural order."""
-    system, path = _opened(location)
-    try:
-        system.invalidate_cache()  # A scheduled job lists the same folder again every night.
-        root, found, warnings = _search(system, path, location)
-        # A listing has the time of a link itself, not that of its file.
-        found |= {name: _info(name) for name, info in found.items() if _is_link(system, info)}
-    except OSError as error:
-        raise InputError(f"{location} cannot be listed: {error}") from error
+    with _listing(location):
+        return _files(without_cache(location))
+
+
+@contextmanager
+def _listing(location: str) -> Iterator[None]:
+    with redacting():
+        try:
+            with store_errors():
+                yield
+        except OSError as error:
+            raise InputError(f"{location} cannot be listed: {error}") from error
+
+
+def _files(location: str) -> list[File]:
+    system, path = locate(location)
+    root, found, warnings = _search(system, path, location)
+    # A listing has the time of a link itself, not that of its file.
+    found |= {name: _info(name) for name, info in found.items() if _is_link(system, info)}
     if not all(map(_version, found.values())):
         warnings += (
             f"{redacted(location)}: the store gives no time or tag for some files, so a rewrite "
             "of the same size goes unnoticed. Leave the files unchanged during the run.",
         )
-    folder = root.rstrip("/").rpartition("/")[2]
+    urls = {name: _url(system, location, name, info) for name, info in found.items()}
+    sizes = {name: _size(system, info) for name, info in found.items()}
+    largest = max(sizes, key=sizes.__getitem__)
+    has_ranges = not web.is_web(location) or web.serves_ranges(system, urls[largest])
+    if not has_ranges and sizes[largest] > _QUICK_DOWNLOAD_BYTES:
+        warnings += (
+            f"{redacted(location)}: the server takes no range requests, so every task downloads "
+            "a whole file. It is faster to copy the data first.",
+        )
+    # The top of an archive has no name but the archive's.
+    top = root or location.partition("::")[2]
+    folder = (redacted(top) if is_url(top) else top).rstrip("/").rpartition("/")[2]
     files = []
     for name in sorted(found, key=natural_key):
-        below = name.removeprefix(root).lstrip("/")
-        url = system.unstrip_protocol(name) if is_url(location) else name
-        size, stamp = found[name]["size"], stamp_of(found[name])
-        files.append(File(url, f"{folder}/{below}", size, stamp, _keys(below), warnings))
+        below, stamp = name.removeprefix(root).lstrip("/"), stamp_of(found[name])
+        shown, keys = f"{folder}/{below}", _keys(below)
+        files.append(File(urls[name], shown, sizes[name], stamp, keys, warnings, has_ranges))
     return files
+
+
+def _url(system: Any, location: str, name: str, info: dict[str, Any]) -> str:
+    if web.is_web(location):
+        return str(info["name"])
+    return url_of(system, name, location) if is_url(location) else name
+
+
+def _size(system: Any, info: dict[str, Any]) -> int:
+    if info["size"] is not None:
+        return int(info["size"])
+    with download(system, info["name"]) as copy:  # A server may tell none.
+        return copy.seek(0, os.SEEK_END)
 
 
 def check_apart(data: str, out: str) -> None:
@@ -145,40 +190,40 @@ def files_in(files: Iterable[File], folder: str) -> list[str]:
     if isinstance(system, LocalFileSystem):
         found = (os.path.realpath(file.url) for file in files if not file.remote)
     else:
-        found, path = (file.url for file in files), system.unstrip_protocol(path)
-    return [url.rpartition("/")[2] for url in found if url.rpartition("/")[0] == path]
-
-
-def _opened(location: str) -> tuple[Any, str]:
-    try:
-        system, path = fsspec.core.url_to_fs(location)
-    except (ImportError, ValueError) as error:
-        raise InputError(f"{location}: {error}") from error
-    return system, path
+        found = (system._strip_protocol(file.url) for file in files if file.remote)
+    return [name.rpartition("/")[2] for name in found if name.rpartition("/")[0] == path]
 
 
 def _resolved(location: str) -> tuple[Any, str]:
-    system, path = _opened(location)
+    with _listing(location):
+        system, path = locate(without_cache(location))
     local = isinstance(system, LocalFileSystem)
     return system, (os.path.realpath(path) if local else path).rstrip("/")
 
 
 def _search(system: Any, path: str, location: str) -> tuple[str, dict[str, Any], tuple[str, ...]]:
     """The folder from which names and keys count, the files below it, and warnings."""
-    if system.isfile(path):
-        return path.rpartition("/")[0], {path: system.info(path)}, ()
-    if system.isdir(path):
-        root, found = path, _below(system, path)
-    else:
-        root, found = re.split(r"[*?[]", path)[0].rpartition("/")[0], {}
-        for match, info in system.glob(path, detail=True).items():
-            found |= {match: info} if info["type"] == "file" else _below(system, match)
-        if not found:
-            raise InputError(f"{location}: no such file or folder.")
-    warnings = _check_plain(system, root, found, location)
+    root, found, single = (web.search if web.is_web(location) else _matches)(system, path)
+    if single:
+        return root, found, ()
+    if not found and root != path:
+        raise InputError(f"{location}: no such file or folder.")
+    warnings = check_plain(system, root, found, location)
     if not (found := _visible(found, root)):
         raise InputError(f"{location}: the folder holds no data files.")
     return root, found, warnings
+
+
+def _matches(system: Any, path: str) -> tuple[str, dict[str, Any], bool]:
+    """The folder from which names count, the files below it, and whether the path is a file."""
+    if system.isfile(path):
+        return path.rpartition("/")[0], {path: system.info(path)}, True
+    if system.isdir(path):
+        return path, _below(system, path), False
+    found: dict[str, Any] = {}
+    for match, info in system.glob(path, detail=True).items():
+        found |= {match: info} if info["type"] == "file" else _below(system, match)
+    return re.split(r"[*?[]", path)[0].rpartition("/")[0], found, False
 
 
 def _is_link(system: Any, info: dict[str, Any]) -> bool:
@@ -197,61 +242,6 @@ def _below(system: Any, folder: str) -> dict[str, Any]:
         else:
             found |= _below(system, name)  # `find` does not follow links.
     return found
-
-
-def _check_plain(system: Any, root: str, found: Iterable[str], location: str) -> tuple[str, ...]:
-    """Refuse the files of a table format. Returns a warning if the store will not tell."""
-    _refuse_logs(found, location)
-    # The location may be a glob in the table, or one of its partitions.
-    top = re.sub(r"(/[^/]*=[^/]*)*/?$", "", root, count=1)
-    iceberg = f"{top.removesuffix('/data')}/metadata"
-    names: list[str] = []
-    denied = []
-    for folder in [*(f"{top}/{log}" for log in _LOGS), iceberg]:
-        try:
-            system.info(folder)  # `exists` and `glob` would take any error for absence.
-            names += system.ls(folder, detail=False) if folder == iceberg else [f"{folder}/"]
-        except FileNotFoundError:
-            pass
-        except Exception as error:  # Each store's library has errors of its own.
-            if not _is_denial(error):
-                raise InputError(
-                    f"{location} may be in a Delta, Hudi or Iceberg table, but {folder} cannot be "
-                    f"checked: {str(error) or type(error).__name__}. Run again once it can."
-                ) from error
-            denied.append(folder)
-    _refuse_logs(names, location)
-    if not denied:
-        return ()
-    # A reader may be limited to one prefix, so this is no error.
-    warning = (
-        f"{location}: access to {denied[0]} is denied, so the files are read as plain data. In a "
-        "Delta, Hudi or Iceberg table they also hold deleted and replaced rows: export it first."
-    )
-    return (redacted(warning),)
-
-
-def _is_denial(error: Exception) -> bool:
-    """Azure's library gives a status, and Google's a plain OSError."""
-    return (
-        isinstance(error, PermissionError)
-        or getattr(error, "status_code", None) == 403
-        or str(error).startswith("Forbidden")
-    )
-
-
-def _refuse_logs(names: Iterable[str], location: str) -> None:
-    if kind := next(filter(None, map(_table_format, names)), None):
-        raise InputError(
-            f"{location} is in {kind} table, whose files also hold deleted and replaced rows. "
-            "Export the table to plain Parquet, or pass it to daskforest.train as a frame."
-        )
-
-
-def _table_format(name: str) -> str | None:
-    if "/metadata/" in name and name.endswith(".metadata.json"):
-        return "an Iceberg"
-    return next((kind for log, kind in _LOGS.items() if f"/{log}/" in name), None)
 
 
 def _visible(found: dict[str, Any], root: str) -> dict[str, Any]:

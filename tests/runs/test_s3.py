@@ -80,10 +80,13 @@ def names(s3, url):
 
 
 def test_data_run_and_scores_with_a_worker_killed(job, settings, s3, bucket, tmp_path):
-    s3.put(str(job.data), f"{bucket}/data", recursive=True)
+    s3.pipe_file(f"{bucket}/data/part.8.parquet", b"last night's")
     with closing(Cluster(tmp_path)) as cluster:
         cluster.add(2)
         cluster.client.run(use_settings, settings)
+        # An earlier job leaves its listing on the workers.
+        cluster.client.run(lambda: fsspec.filesystem("s3").ls(f"{bucket}/data"))
+        s3.put(f"{job.data}/", f"{bucket}/data", recursive=True)
         job.check_run(job.train(cluster, data=f"{bucket}/data", out=f"{bucket}/run"))
         places = {"data": f"{bucket}/data/*.parquet", "run": f"{bucket}/run", "partition_rows": 200}
         with before_steps({"scoring": lambda: cluster.doom(cluster.living[0])}):
@@ -133,6 +136,25 @@ def test_a_second_run_is_refused(job, s3, bucket, quick_locks):
     ):
         job.expected.save(bucket)
     assert not s3.find(bucket)
+
+
+def test_a_store_that_rejects_conditional_writes(job, bucket, quick_locks, monkeypatch):
+    from moto.server import DomainDispatcherApplication as Application
+
+    def rejecting(application, request, respond):
+        if "HTTP_IF_NONE_MATCH" not in request:
+            return answer(application, request, respond)
+        rejected.append(request["PATH_INFO"])
+        respond("501 Not Implemented", [("Content-Type", "application/xml")])
+        return [b"<Error><Code>NotImplemented</Code><Message>A header.</Message></Error>"]
+
+    answer, rejected = Application.__call__, []
+    monkeypatch.setattr(Application, "__call__", rejecting)
+    with RunFolder(bucket, False).claimed(), pytest.raises(daskforest.InputError, match="Another"):
+        job.expected.save(bucket)
+    job.expected.save(bucket)
+    assert rejected
+    assert daskforest.load(bucket).fingerprint == job.fingerprint
 
 
 def test_a_run_that_stood_still_is_superseded_and_writes_nothing(job, bucket, monkeypatch):
