@@ -1,12 +1,14 @@
 """The pages of runs and evaluations. Each is one file, with its data, style and chart library."""
 
+import base64
+import gzip
 import html
 import importlib.util
 import json
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jinja2
 import pandas as pd
@@ -14,22 +16,17 @@ import pandas as pd
 from daskforest.binning.profile import InputRecord
 from daskforest.binning.schema import Schema
 from daskforest.config import ModelOptions
-from daskforest.evaluation.curves import FitFigures, Measure
 from daskforest.evaluation.importance import ranking_measure
-from daskforest.report import figures, tables
+from daskforest.report import cards, effects, figures, markup, tables
 from daskforest.report.glossary import MEANINGS
+from daskforest.report.labels import short_labels
+from daskforest.report.plotting import HEIGHT
 from daskforest.report.summary import Summary
 from daskforest.version import __version__
 
 _ASSETS = Path(__file__).with_name("assets")
 # Users' text is escaped, so only the template can hold this.
 _LIBRARY_PLACE = b"<!-- plotly.js -->"
-
-
-class _Card(NamedTuple):
-    title: str
-    value: str
-    against: list[str]
 
 
 def render_page(
@@ -39,23 +36,24 @@ def render_page(
     fit: pd.DataFrame,
     by_tree: pd.DataFrame,
 ) -> bytes:
-    fits, classes = tables.held_out(summary), summary["classes"]
+    fits, classes = tables.held_out(summary), summary["classes"] or []
     measure = ranking_measure(importance)
     top = importance.head(figures.TOP_INPUTS)
     names = top["Variable"].tolist()
     used = set(top["Variable"][top["NRules"] > 0])
-    effects = [record for record in summary["partial_dependence"] if record["name"] in used]
+    records = [record for record in summary["partial_dependence"] if record["name"] in used]
+    series = effects.series(schema.target, records)
+    few = len(classes) <= figures.CLASSES_WITH_COUNTS
     charts = {
         "importance": figures.importance_bars(top, measure),
         "spread": len(fit) > 1 and figures.importance_spread(by_tree, names, measure),
         "errors": figures.error_by_trees(fit, summary["baseline"]),
         "curves": figures.event_curves(fits),
-        "confusion": {rows: figures.confusion(classes, f) for rows, f in fits.items() if classes},
+        "confusion": {rows: figures.confusion(classes, f) for rows, f in fits.items() if not few},
         "pruning": "pruning" in summary and figures.alpha_path(summary["pruning"]),
-        "dependence": figures.dependence(schema, effects),
+        "dependence": effects.charts(schema, records, series),
     }
-    headline = summary["validation"] or summary["oob"]
-    baseline = summary["validation_baseline"] or summary["baseline"]
+    counted = fits if classes and few else {}
     # An input whose error bar reaches zero may lead by chance.
     clear = top[measure] > 2 * top["UnbiasedSE"].fillna(0)
     if "QValue" in top:
@@ -63,15 +61,14 @@ def render_page(
     return _render(
         "report.html",
         summary=summary,
+        headline=cards.headline(summary),
         charts=charts,
+        series=series,
+        matrices={rows: figures.confusion_cells(f["confusion"]) for rows, f in counted.items()},
         importance=importance,
         measure=measure,
         shown=len(top),
         leaders=top["Variable"][clear].tolist()[:3],
-        cards=headline and _cards(headline, baseline, summary),
-        saving=headline and _saving(headline, baseline),
-        most_classes=figures.MOST_CLASSES,
-        most_lines=len(figures.CLASS_COLOURS),
         inputs=_inputs(summary["inputs"]),
         options=_options(summary["options"]),
     )
@@ -86,7 +83,7 @@ def render_evaluation(
 
 
 def _render(template: str, **content: Any) -> bytes:
-    common = {"tables": tables, "meanings": MEANINGS, "version": __version__}
+    common = {"tables": tables, "meanings": MEANINGS, "version": __version__, "height": HEIGHT}
     page = _environment().get_template(template).render(common | content)
     before, after = page.encode().split(_LIBRARY_PLACE)
     return b"".join([before, b"<script>", _plotly(), b"</script>", after])
@@ -94,7 +91,7 @@ def _render(template: str, **content: Any) -> bytes:
 
 def in_frame(page: bytes) -> str:
     """The page for a notebook. The sandbox keeps its styles and scripts to itself."""
-    source = html.escape(page.decode())
+    source = html.escape(page.replace(_plotly(), _packed_plotly()).decode())
     return (
         '<iframe title="daskforest report" sandbox="allow-scripts allow-downloads" '
         f'style="width: 100%; height: 720px; border: 1px solid #dde2e9" srcdoc="{source}"></iframe>'
@@ -110,7 +107,13 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"cell": tables.cell_text, "rows": _rows, "asset": _asset}
+    environment.filters |= {
+        "asset": _asset,
+        "cell": tables.cell_text,
+        "panels": markup.panels,
+        "rows": markup.rows,
+        "short_labels": short_labels,
+    }
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment
 
@@ -127,54 +130,11 @@ def _plotly() -> bytes:
     return (Path(spec.origin).parent / "package_data" / "plotly.min.js").read_bytes()
 
 
-def _rows(frame: pd.DataFrame) -> str:
-    """Escaped table rows. A loop in the template is too slow for thousands of inputs."""
-    columns = [
-        [html.escape(tables.cell_text(value)) for value in cells.tolist()]
-        if cells.dtype.kind == "O"
-        else map(tables.cell_text, cells.tolist())
-        for _, cells in frame.items()
-    ]
-    return "\n".join("<tr><td>" + "<td>".join(row) + "</tr>" for row in zip(*columns, strict=True))
-
-
-def _cards(fit: FitFigures, baseline: FitFigures, summary: Summary) -> list[_Card]:
-    chance: FitFigures = {"auc": 0.5, "rmse": baseline["average_square_error"] ** 0.5, **baseline}
-    if not summary["validation"]:  # On other rows the training mean scores below zero.
-        chance["r2"] = 0.0
-    order: tuple[Measure, ...] = (
-        "auc",
-        "r2",
-        "rmse",
-        "misclassification",
-        "average_square_error",
-        "log_loss",
-    )
-    others = {"baseline": chance}
-    if summary["oob"] and summary["validation"]:
-        others["out of bag"] = summary["oob"]
-
-    def against(key: Measure) -> list[str]:
-        known = ((name, figures.get(key)) for name, figures in others.items())
-        return [f"{name} {_short(key, value)}" for name, value in known if value is not None]
-
-    return [
-        _Card(tables.MEASURES[key], _short(key, value), against(key))
-        for key in order
-        if (value := fit.get(key)) is not None
-    ]
-
-
-def _short(key: str, value: float) -> str:
-    if key == "misclassification":
-        return f"{100 * value:.3g}%"
-    return f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value:#.3g}" if value else "0"
-
-
-def _saving(fit: FitFigures, baseline: FitFigures) -> float | None:
-    """The share of the baseline's average square error that the forest removes."""
-    plain = baseline["average_square_error"]
-    return 1 - fit["average_square_error"] / plain if plain else None
+@cache
+def _packed_plotly() -> bytes:
+    """A script that unpacks the library, since a notebook keeps a copy for each display."""
+    packed = base64.b64encode(gzip.compress(_plotly(), mtime=0)).decode()
+    return f'{_asset("unpack.js")}window.unpacked = unpack("{packed}");'.encode()
 
 
 def _inputs(records: list[InputRecord]) -> pd.DataFrame:
@@ -189,7 +149,7 @@ def _inputs(records: list[InputRecord]) -> pd.DataFrame:
         )
         for record in records
     ]
-    titles = ["Input", "Kind", "Missing", "Levels", "Pooled rows", "Bins"]
+    titles = ["Input", "Kind", "Missing", "Levels kept", "Pooled rows", "Bins"]
     return pd.DataFrame(rows, columns=titles, dtype=object)
 
 
@@ -202,6 +162,6 @@ def _options(options: Mapping[str, Any]) -> pd.DataFrame:
     rows = [
         (name, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
         for name in (*ModelOptions.model_fields, "filters", "group", "time", "holdout")
-        if (value := options[name]) not in (None, [])
+        if (value := options.get(name)) not in (None, [])
     ]
     return pd.DataFrame(rows, columns=["Option", "Value"])

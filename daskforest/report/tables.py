@@ -39,13 +39,21 @@ def alpha_text(alpha: float) -> str:
 
 
 def aligned(frame: pd.DataFrame) -> pd.DataFrame:
-    """Columns of large numbers as text with equal decimals, so that they can be compared."""
-    texts = {}
-    for name, cells in frame.select_dtypes(float).items():
-        if 1000 <= (largest := cells.abs().max()) < 1e15:
-            form = f"{{:z,.{max(0, 6 - int(math.log10(largest)))}f}}"
-            texts[name] = cells.map(form.format, na_action="ignore")
+    """Each column of fractions as text in one form, so that its numbers can be compared."""
+    texts = {
+        name: cells.map(_form(cells.abs().max()).format, na_action="ignore")
+        for name, cells in frame.select_dtypes(float).items()
+    }
     return frame.assign(**texts)
+
+
+def _form(largest: float) -> str:
+    """Six decimals, or as many as give the largest number from three to seven digits."""
+    power = math.floor(math.log10(largest)) if 0 < largest < math.inf else 0
+    if not -10 <= power < 15:
+        return "{:z.3e}"
+    decimals = max(0, 6 - power) if power >= 3 else max(6, 2 - power)
+    return f"{{:z,.{decimals}f}}"
 
 
 def model_information(summary: Summary) -> pd.DataFrame:
@@ -81,15 +89,39 @@ def held_out(summary: Summary) -> dict[str, FitFigures]:
     return {title: fit for key, title in HELD_OUT.items() if (fit := summary[key])}
 
 
+def training_baseline(summary: Summary) -> FitFigures:
+    return _in_every_measure(summary["baseline"], summary, r2=0.0)
+
+
+def validation_baseline(summary: Summary) -> FitFigures | None:
+    fit, baseline = summary["validation"], summary.get("validation_baseline")
+    if not fit or not baseline:
+        return None
+    # On other rows the training mean scores below zero. The forest's R² tells their variance.
+    r2, error = fit.get("r2"), fit["average_square_error"]
+    if r2 is None or not error:
+        return _in_every_measure(baseline, summary, r2=None)
+    r2 = min(0.0, 1 - (1 - r2) * baseline["average_square_error"] / error)
+    return _in_every_measure(baseline, summary, r2)
+
+
+def _in_every_measure(baseline: FitFigures, summary: Summary, r2: float | None) -> FitFigures:
+    if classes := summary["classes"]:
+        return {**baseline, "auc": 0.5} if len(classes) == 2 else baseline
+    error = baseline["average_square_error"]
+    return {**baseline, "rmse": math.sqrt(error), "r2": r2 if error else None}
+
+
 def headline_fit(summary: Summary) -> pd.DataFrame:
     sets = {
         HELD_OUT["validation"]: summary["validation"],
-        "Validation baseline": summary.get("validation_baseline"),
+        "Validation baseline": validation_baseline(summary),
         HELD_OUT["oob"]: summary["oob"],
-        "Baseline": summary["baseline"],
+        "Baseline": training_baseline(summary),
     }
     found = {title: figures for title, figures in sets.items() if figures}
-    shown = [name for name in MEASURES if any(name in figures for figures in found.values())]
+    measured = [summary["baseline"], *held_out(summary).values()]
+    shown = [name for name in MEASURES if any(name in figures for figures in measured)]
     columns = {title: [figures.get(name) for name in shown] for title, figures in found.items()}
     return pd.DataFrame({"Measure": [MEASURES[name] for name in shown], **columns})
 

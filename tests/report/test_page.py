@@ -1,9 +1,6 @@
 """report.html, as text and in a real browser."""
 
-import json
 import re
-import shutil
-from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
@@ -11,58 +8,15 @@ import pytest
 
 import daskforest
 from tests.helpers import make_table, run_python
+from tests.report.pages import chart, charts, column, opened
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
-    if path is None:
-        pytest.skip("there is no chromium on the PATH")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
-
-
-@contextmanager
-def opened(browser, path):
-    """The drawn report. It may make no request, and no script may fail or be refused anything."""
-    page, faults = browser.new_page(offline=True), []
-    page.set_default_timeout(120_000)
-    page.on("request", lambda request: request.url == path.as_uri() or faults.append(request.url))
-    page.on("pageerror", faults.append)
-    page.on("console", lambda message: message.type == "error" and faults.append(message.text))
-    page.goto(path.as_uri())
-    frame = page.frames[-1]
-    frame.wait_for_selector("body.drawn")
-    assert frame.locator(".chart:has(.main-svg)").count() == frame.locator("figure").count()
-    yield frame
-    page.close()
-    assert faults == []
-
-
-def column(page, table, place=1):
-    return page.locator(
-        f"#{table} tbody tr:not([hidden]) td:nth-child({place})"
-    ).all_text_contents()
-
-
-def chart(page, title):
-    return page.locator("figure").filter(has=page.get_by_role("heading", name=title, exact=True))
-
-
-def charts(folder):
-    """The figures of a saved page, by title. JSON that a browser would refuse is refused."""
-    page = (folder / "report.html").read_text(encoding="utf-8").split("</main>")[0]
-    found = re.findall(r'<figcaption><h3>(.*?)</h3>.*?application/json">(.*?)</script>', page, re.S)
-    return {title: json.loads(text, parse_constant=pytest.fail) for title, text in found}
 
 
 def test_two_classes_in_a_notebook(browser, tmp_path):
     frame = make_table(600)
     run = daskforest.train(frame[:400], "y", validation=frame[400:], n_estimators=10)
+    assert len(run._repr_html_()) < 2_500_000
     notebook = tmp_path / "notebook.html"
     notebook.write_text(f"<meta charset=utf-8>{run._repr_html_()}", encoding="utf-8")
     with opened(browser, notebook) as page:
@@ -95,8 +49,9 @@ def test_users_text_stays_text(browser, awkward_run, awkward_names):
         assert sorted(column(page, "importance-table")) == sorted(awkward_names)
         assert column(page, "inputs-table") == awkward_names
         assert shows(chart(page, "Importance").locator(".ytick"), awkward_names)
-        for title in ("Confusion matrix, out of bag", "a|b"):
-            assert shows(chart(page, title).locator(".xtick"), awkward_names[:8])
+        assert shows(chart(page, "a|b").locator(".ytick"), awkward_names[:8])
+        assert shows(page.locator(".matrix th"), awkward_names[:8])
+        assert page.locator("#classes label").all_text_contents() == sorted(awkward_names[:8])
         assert awkward_names[1] in page.text_content("#warnings")
         assert page.text_content("#changes h2") == "Changes since <i>[red]last night"
         assert column(page, "changed-importance") == ["<b>[bold]gone", "a|b"]
@@ -116,8 +71,10 @@ def test_2000_inputs_and_26_classes(browser, tmp_path):
         assert page.locator("#fit .chart").first.locator(".ytick").count() == 26
         assert page.evaluate("document.body.scrollHeight") < 7000
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-        page.fill("[data-table=importance-table]", "UT 1999")
+        page.fill("[data-table=importance-table]", " UT 1999 ")
         assert column(page, "importance-table") == ["input 1999"]
+        page.fill("[data-table=importance-table]", "output")
+        assert page.text_content("#importance output") == "No input matches."
 
 
 def test_every_level_has_a_label_of_its_own(browser, tmp_path):
@@ -126,7 +83,7 @@ def test_every_level_has_a_label_of_its_own(browser, tmp_path):
     frame["y"] = frame["status"] > "N"
     daskforest.train(frame, "y", n_estimators=5, out=tmp_path)
     with opened(browser, tmp_path / "report.html") as page:
-        ticks = chart(page, "status").locator(".xtick text")
+        ticks = chart(page, "status").locator(".ytick text")
         assert len(set(ticks.all_text_contents())) == len(levels)
         assert all(ticks.evaluate_all("all => all.map(t => t.checkVisibility({checkOpacity: 1}))"))
 
@@ -161,13 +118,6 @@ def test_the_charts_of_a_regression_hold_the_numbers_of_the_run(tmp_path):
     (record,) = [r for r in run.summary["partial_dependence"] if r["name"] == "gappy"]
     present, missing = found["gappy"]["data"]
     assert present["y"] + missing["y"] == np.ravel(record["predictions"]).tolist()
-
-
-def test_of_many_classes_each_input_shows_those_that_it_moves(tmp_path):
-    random = np.random.default_rng(0)
-    frame = pd.DataFrame(random.normal(size=(1000, 6)), columns=list("abcdef"))
-    daskforest.train(frame.assign(y=frame.idxmax(axis=1)), "y", n_estimators=5, out=tmp_path)
-    assert [charts(tmp_path)[name]["data"][0]["name"] for name in frame] == list(frame)
 
 
 ODD_RUNS = {
@@ -221,9 +171,10 @@ def test_the_headline_names_its_rows_and_the_gravest_warning_comes_first(browser
             'The leading figures are of 100 held-out rows: the latest, with "day" from 2031-05-16 '
             "00:00:00 to 2031-08-23 00:00:00. The model has not learnt from them."
         )
-        first, *others = page.locator("#headline #warnings li").all_text_contents()
-        assert "no better than the baseline" in first
-        assert any("constant" in text for text in others)
+        assert "no better than the baseline" in page.text_content("#gravest")
+        assert "constant" in page.text_content("#warnings")
+        assert "The model is no better than guessing." in page.text_content(".lead")
+        assert page.locator(".cards .poor").count() == 4
 
 
 def test_the_page_of_an_evaluation(browser, tmp_path, awkward_names):

@@ -1,32 +1,5 @@
 "use strict";
 
-const axis = {
-  automargin: true,
-  fixedrange: true,
-  gridcolor: "#e9edf2",
-  zerolinecolor: "#b8c0cc",
-  exponentformat: "power",
-  minexponent: 6,
-  separatethousands: true,
-  ticklabelstandoff: 4,
-  title: { standoff: 8 },
-};
-const template = {
-  layout: {
-    font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: "#39434f" },
-    margin: { l: 10, r: 22, t: 12, b: 10 },
-    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", font: { size: 11 } },
-    xaxis: axis,
-    yaxis: axis,
-  },
-};
-const config = {
-  responsive: true,
-  displaylogo: false,
-  typesetMath: false,
-  modeBarButtons: [["toImage"]],
-};
-
 function sortBy(heading) {
   const body = heading.closest("table").tBodies[0];
   const cells = Array.from(body.rows, (row) => row.cells[heading.cellIndex]);
@@ -50,12 +23,36 @@ for (const button of document.querySelectorAll("th button")) {
 
 for (const box of document.querySelectorAll("input[data-table]")) {
   box.addEventListener("input", () => {
-    const wanted = box.value.toLowerCase();
-    for (const row of document.getElementById(box.dataset.table).tBodies[0].rows) {
-      row.hidden = !row.cells[0].textContent.toLowerCase().includes(wanted);
-    }
+    const wanted = box.value.trim().toLowerCase();
+    const rows = Array.from(document.getElementById(box.dataset.table).tBodies[0].rows);
+    for (const row of rows) row.hidden = !row.cells[0].textContent.toLowerCase().includes(wanted);
+    const found = rows.filter((row) => !row.hidden).length;
+    const outcome = found ? `${found.toLocaleString("en")} found` : "No input matches.";
+    box.nextElementSibling.value = wanted ? outcome : "";
   });
 }
+
+// Scrolling sideways in a small box would cut figures, so there each row becomes a block.
+const SMALL_BOX = 780;
+function stackIfTooWide(box) {
+  const table = box.firstElementChild;
+  box.classList.remove("stacked");
+  if (!table.tHead || box.clientWidth > SMALL_BOX || table.offsetWidth <= box.clientWidth) return;
+  const headings = Array.from(table.tHead.rows[0].cells, (cell) => cell.textContent);
+  for (const row of table.tBodies[0].rows) {
+    headings.forEach((heading, place) => (row.cells[place].dataset.heading = heading));
+  }
+  box.classList.add("stacked");
+}
+
+let fittedWidth;
+function fitTables() {
+  if (fittedWidth === innerWidth) return; // A phone also resizes as it scrolls.
+  fittedWidth = innerWidth;
+  document.querySelectorAll(".scroll").forEach(stackIfTooWide);
+}
+addEventListener("resize", fitTables);
+fitTables();
 
 // In a notebook's frame, following "#…" would load the notebook's own address.
 for (const link of document.querySelectorAll("nav a")) {
@@ -64,14 +61,3 @@ for (const link of document.querySelectorAll("nav a")) {
     document.querySelector(link.getAttribute("href")).scrollIntoView();
   });
 }
-
-async function drawCharts() {
-  for (const chart of document.querySelectorAll(".chart")) {
-    const { data, layout } = JSON.parse(chart.nextElementSibling.textContent);
-    // The box has the height already, and a chart that sets its own stops following the width.
-    await Plotly.newPlot(chart, data, { ...layout, height: undefined, template }, config);
-    await new Promise((resume) => setTimeout(resume)); // The page can be read meanwhile.
-  }
-  document.body.classList.add("drawn");
-}
-drawCharts();

@@ -1,0 +1,69 @@
+"""The leading figures of a page, each with what a reader needs to judge it."""
+
+from typing import NamedTuple
+
+from daskforest.evaluation.curves import FitFigures, Measure
+from daskforest.report import doubts, tables
+from daskforest.report.summary import Summary
+
+_MEANINGS: dict[Measure, str] = {
+    "auc": "The chance that a row with the event scores above one without.",
+    "r2": "The share of the target's variance that is explained.",
+    "rmse": "The typical error, in the target's own units.",
+    "misclassification": "The share of rows that are given the wrong class.",
+    "average_square_error": "The mean square of the gap between prediction and truth.",
+    "log_loss": "An error of probabilities that punishes confident mistakes most.",
+}
+_HIGHER_IS_BETTER = ("auc", "r2")
+
+
+class Card(NamedTuple):
+    title: str
+    value: str
+    against: list[str]
+    fault: str  # empty if the figure beats the baseline
+    meaning: str
+
+
+class Headline(NamedTuple):
+    cards: list[Card]
+    saving: float | None  # the share of the baseline's average square error that the forest removes
+    guesses: bool
+
+
+def headline(summary: Summary) -> Headline | None:
+    """Of the validation rows, or else of those out of bag."""
+    if not (fit := summary["validation"] or summary["oob"]):
+        return None
+    baseline = tables.validation_baseline(summary) or tables.training_baseline(summary)
+    others = {"baseline": baseline}
+    if summary["oob"] and summary["validation"]:
+        others["out of bag"] = summary["oob"]
+    guesses = any(doubts.no_skill(summary))
+    cards = [
+        _card(key, value, others, guesses)
+        for key in _MEANINGS
+        if (value := fit.get(key)) is not None
+    ]
+    plain = baseline["average_square_error"]
+    return Headline(cards, 1 - fit["average_square_error"] / plain if plain else None, guesses)
+
+
+def _card(key: Measure, value: float, others: dict[str, FitFigures], guesses: bool) -> Card:
+    known = {name: figure for name, fit in others.items() if (figure := fit.get(key)) is not None}
+    higher, text = key in _HIGHER_IS_BETTER, _short(key, value)
+    fault = "No better than guessing" if guesses else ""
+    if (plain := known.get("baseline")) is not None:
+        if text == _short(key, plain):
+            fault = "No better than guessing"
+        elif (value > plain) != higher:
+            fault = "Worse than guessing"
+    against = [f"{name} {_short(key, figure)}" for name, figure in known.items()]
+    meaning = f"{'Higher' if higher else 'Lower'} is better. {_MEANINGS[key]}"
+    return Card(tables.MEASURES[key], text, against, fault, meaning)
+
+
+def _short(key: str, value: float) -> str:
+    if key == "misclassification":
+        return f"{100 * value:.3g}%"
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value:#.3g}" if value else "0"
