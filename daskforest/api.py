@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 
 from daskforest.config import EvaluateOptions, Group, TrainOptions, with_absolute_paths
-from daskforest.errors import InputError
+from daskforest.errors import InputError, one_line
 from daskforest.monitor import Monitor, Progress, run_stages
 from daskforest.prediction.forest import Forest
 from daskforest.report.notebook import NotebookMonitor, in_notebook
@@ -98,4 +98,4 @@ class _PythonWarnings(Monitor):
         # The line to blame is the one that called the outermost of our functions.
         modules = [frame.f_globals.get("__name__", "") for frame, _ in walk_stack(sys._getframe())]
         ours = [level for level, name in enumerate(modules, 1) if name.startswith("daskforest.")]
-        warnings.warn(message, stacklevel=ours[-1] + 1)
+        warnings.warn(one_line(message), stacklevel=ours[-1] + 1)

@@ -4,7 +4,7 @@ import json
 import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -17,6 +17,7 @@ from pydantic import (
     Field,
     TypeAdapter,
     ValidationError,
+    field_serializer,
     field_validator,
 )
 
@@ -182,11 +183,17 @@ class ModelOptions(Options):
     )
     random_state: int = Field(default=0, ge=0, lt=2**63, description="Seed of bags and splits.")
 
-    @field_validator("max_features")
+    @field_validator("max_features", mode="wrap")
     @classmethod
-    def _count_or_fraction(cls, value: str | float) -> str | float:
+    def _count_or_fraction(cls, given: Any, check: Callable[[Any], str | float]) -> str | float:
+        value = check(given)
         if isinstance(value, float) and value > 1 and not value.is_integer():
             raise ValueError("should be a whole number or a fraction below 1")
+        # 1 stays apart from 1.0, which means all inputs to scikit-learn and so draws a warning.
+        return 1 if value == 1 and "." not in str(given) else value
+
+    @field_serializer("max_features")
+    def _as_given(self, value: str | float) -> Any:
         return value
 
     @field_validator("max_depth", mode="before")

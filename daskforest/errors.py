@@ -2,13 +2,27 @@
 
 import difflib
 import errno
+import re
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def one_line(text: str) -> str:
+    """Users' text, with anything that would steer a terminal or begin a line spelt out."""
+    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+
 
 class InputError(ValueError):
-    """A fault in the user's data, options or files. The message names the cause and a remedy."""
+    """A fault in the user's data, options or files. The message names the cause and a remedy.
+
+    It quotes names and values, so it is shown as one line.
+    """
+
+    def __str__(self) -> str:
+        return one_line(super().__str__())
 
 
 class RunError(RuntimeError):

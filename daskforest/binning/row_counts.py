@@ -14,7 +14,7 @@ from daskforest.arrays import Array
 from daskforest.binning.exact import exact_sum, exact_sums
 from daskforest.binning.roles import Roles
 from daskforest.binning.schema import MAX_CLASSES, Target
-from daskforest.errors import InputError
+from daskforest.errors import InputError, suggest
 from daskforest.sources.columns import Column, Kind
 from daskforest.sources.partitions import Batch
 from daskforest.sources.values import as_numbers, encode_labels, is_present
@@ -204,9 +204,11 @@ def check_classes(counts: RowCounts, target: Target, location: str) -> None:
     """Of rows that a model is judged on."""
     found = ["…"] if counts.labels is None else counts.labels
     if target.labels and (unknown := sorted(set(found) - set(target.labels))):
+        near = suggest(unknown[0], target.labels) if target.kind != Kind.NUMBER else ""
+        remedy = f"{near} Then spell it alike in both tables. If not, remove" if near else " Remove"
         raise InputError(
             f'{location}: the target "{target.name}" has the class "{unknown[0]}", which the '
-            "training rows lack. Remove its rows, or add some to the training data."
+            f"training rows lack.{remedy} its rows, or add some to the training data."
         )
 
 

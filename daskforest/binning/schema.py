@@ -1,6 +1,5 @@
 """The inputs and target of a model, and how raw values become bins. It travels with the model."""
 
-import re
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,18 +9,18 @@ import numpy as np
 import pyarrow as pa
 
 from daskforest.arrays import Array
+from daskforest.binning.level_codes import are_numbers, level_codes
 from daskforest.errors import InputError
 from daskforest.kernels.binning import add_hashes, bin_numbers
 from daskforest.kernels.layout import BINS, MISSING
 from daskforest.sources.columns import INSTANTS, Column, Kind
+from daskforest.sources.formats.sas_dates import as_sas_number
 from daskforest.sources.inference import as_known_category, as_known_number
-from daskforest.sources.values import SPARE_ZEROS, as_numbers, label_codes
+from daskforest.sources.values import as_numbers, label_codes
 
 MAX_CLASSES = 1000
 MAX_LEVELS = 255
 _UNSEEN = -1
-_TRUTHS = dict.fromkeys(("false", "False", "FALSE", "0"), False)
-_TRUTHS |= dict.fromkeys(("true", "True", "TRUE", "1"), True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +39,8 @@ class NumericInput:
         """Another table's column, as it is read for this input."""
         if self.kind == Kind.EMPTY or column.kind == Kind.EMPTY or column.blank:
             return column
+        if self.kind == Kind.NUMBER:
+            column = as_sas_number(column)
         column = as_known_number(column).checked()
         kinds = {column.kind, self.kind}
         if kinds not in ({self.kind}, INSTANTS, {Kind.NUMBER, Kind.BOOLEAN}):
@@ -62,12 +63,8 @@ class CategoricalInput:
 
     @cached_property
     def codes(self) -> dict[str, int]:
-        """The bin of each spelling. Libraries turn booleans into text or numbers unasked."""
-        codes = {level: code for code, level in enumerate(self.levels)}
-        truths = [_TRUTHS.get(level) for level in self.levels]
-        if self.pooled or None in truths or len(set(truths)) < len(truths):
-            return {t: code for level, code in codes.items() for t in _times(level)} | codes
-        return {text: truths.index(truth) for text, truth in _TRUTHS.items() if truth in truths}
+        """The bin of each spelling."""
+        return level_codes(self.levels, self.pooled)
 
     @cached_property
     def _known(self) -> tuple[pa.Array, Array]:
@@ -86,15 +83,9 @@ class CategoricalInput:
             raise InputError(
                 f'{source_name}: column "{self.name}" has type {column.type}, which is no input.'
             )
+        if are_numbers(self.levels):
+            column = as_sas_number(column)
         return as_known_category(column, self.levels, self.missing)
-
-
-def _times(level: str) -> list[str]:
-    """If the level is a date or a timestamp, its plainest spellings."""
-    if not re.fullmatch(r"\d{4}-\d\d-\d\d( \d\d:\d\d:\d\d(\.\d+)?)?", level):
-        return []
-    short = re.sub(SPARE_ZEROS, r"\1", level).removesuffix(" 00:00:00")
-    return [short] if " " in short else [short, f"{short} 00:00:00"]
 
 
 Input = NumericInput | CategoricalInput

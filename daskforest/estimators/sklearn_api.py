@@ -15,6 +15,7 @@ from daskforest.arrays import Array
 from daskforest.config import TrainOptions
 from daskforest.errors import InputError
 from daskforest.estimators.dask_input import computed, is_lazy, join_columns, map_rows, sample_of
+from daskforest.estimators.saving import as_files, from_files
 from daskforest.prediction.forest import Forest
 from daskforest.sources.frames import is_arrow_frame
 
@@ -173,6 +174,19 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _finish(self, y: Any, oob: Mapping[str, Any]) -> None:
         raise NotImplementedError
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        if "run_" in state:
+            state.pop("importance_", None)
+            state["run_files"] = as_files(state.pop("run_"))
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if files := self.__dict__.pop("run_files", None):
+            self.run_ = from_files(files)
+            self.importance_ = self.run_.importance
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "run_")

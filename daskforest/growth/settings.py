@@ -8,6 +8,7 @@ import numpy as np
 
 from daskforest.arrays import Array
 from daskforest.bags.scheme import Bags
+from daskforest.binning.level_codes import level_codes
 from daskforest.binning.roles import Roles
 from daskforest.binning.row_counts import LARGEST, RowCounts
 from daskforest.binning.schema import CategoricalInput, NumericInput, Schema, Target
@@ -70,11 +71,16 @@ def check_options(options: ModelOptions, target: Target, inputs: int, monitor: M
     if options.class_weight is not None and target.labels is None:
         raise InputError("Option class_weight does not apply to regression.")
     for label in options.class_weight if isinstance(options.class_weight, dict) else ():
-        if label not in (labels := target.labels or ()):
+        if label not in level_codes(labels := target.labels or ()):
             raise InputError(
                 f'Option class_weight names "{label}", which is no class of "{target.name}".'
                 + suggest(label, labels)
             )
+    if isinstance(options.max_features, float) and options.max_features == 1 < inputs:
+        monitor.warn(
+            f"Option max_features = 1.0 is a count, so each node tries one of the {inputs:,} "
+            'inputs. Write "all" for all of them, or 1 if one is meant.'
+        )
     if features_tried(options, inputs) > inputs:
         raise InputError(
             f"Option max_features = {options.max_features:g} is more than the {inputs} inputs."
@@ -144,7 +150,10 @@ def growth_settings(
 def _class_weights(options: ModelOptions, labels: tuple[str, ...], totals: list[Fraction]) -> Array:
     if options.class_weight == "balanced":
         return np.array([float(sum(totals) / (len(totals) * total)) for total in totals])
-    return np.array([(options.class_weight or {}).get(label, 1.0) for label in labels], float)
+    weights, codes = np.ones(len(labels)), level_codes(labels)
+    for label, weight in (options.class_weight or {}).items():
+        weights[codes[label]] = weight
+    return weights
 
 
 def _scale(total: Fraction | int) -> float:

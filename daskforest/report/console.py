@@ -1,45 +1,61 @@
 """Notes, warnings and progress on standard error."""
 
-import re
+import math
 import time
+from collections import deque
+from collections.abc import Callable
 from typing import Any, Self
 
 from rich import progress as bars
 from rich.console import Console
 from rich.text import Text
 
+from daskforest.errors import one_line
 from daskforest.monitor import Monitor, Progress
 
-_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _LOG_SECONDS = 10
+# A pace is trusted once it has held for this long, and over this much of a stage.
+_STEADY_SECONDS = 2
+_STEADY_FRACTION = 0.05
 
 
 def printable(text: str) -> str:
-    """Users' text, with anything that would steer a terminal spelt out."""
-    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+    """Several lines, with anything that would steer a terminal spelt out."""
+    return "\n".join(map(one_line, text.split("\n")))
 
 
 class Pace:
     """Follows the stages of a run, to say how long each has left and when a log line is due."""
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
         self._first = Progress("", 0)
-        self._since = self._logged = 0.0
+        self._marks: deque[tuple[float, float]] = deque()  # fractions, and when each was reached
+        self._logged = -math.inf
 
     def detail(self, progress: Progress) -> str:
-        now = time.monotonic()
         if progress.stage != self._first.stage:
-            self._first, self._since, self._logged = progress, now, now
-        done, left = progress.fraction - self._first.fraction, ""
-        if done > 0 and progress.fraction < 1:
-            seconds = round((now - self._since) * (1 - progress.fraction) / done)
-            left = f"{seconds // 3600}:{seconds // 60 % 60:02d}:{seconds % 60:02d} left"
-        return ", ".join(filter(None, [progress.detail, left]))
+            self._first, self._marks, self._logged = progress, deque(), -math.inf
+        return ", ".join(filter(None, [progress.detail, self._left(progress.fraction)]))
+
+    def _left(self, fraction: float) -> str:
+        """By the later half of what is done: a stage begins with compiling and shared work."""
+        now, marks = self._clock(), self._marks
+        if fraction > (marks[-1][0] if marks else self._first.fraction):
+            marks.append((fraction, now))
+        while len(marks) > 1 and marks[1][0] <= (self._first.fraction + fraction) / 2:
+            marks.popleft()
+        start, since = marks[0] if marks else (fraction, now)
+        if fraction >= 1 or fraction - start < _STEADY_FRACTION or now - since < _STEADY_SECONDS:
+            return ""
+        seconds = round((now - since) * (1 - fraction) / (fraction - start))
+        return f"{seconds // 3600}:{seconds // 60 % 60:02d}:{seconds % 60:02d} left"
 
     def line_is_due(self) -> bool:
-        due = time.monotonic() >= self._logged + _LOG_SECONDS
+        """As a stage begins, and then now and then."""
+        due = self._clock() >= self._logged + _LOG_SECONDS
         if due:
-            self._logged = time.monotonic()
+            self._logged = self._clock()
         return due
 
 
@@ -74,7 +90,7 @@ class ConsoleMonitor(Monitor):
         self._console.print(Text(printable(message)))
 
     def warn(self, message: str) -> None:
-        self._console.print(Text.assemble(("Warning: ", "yellow"), printable(message)))
+        self._console.print(Text.assemble(("Warning: ", "yellow"), one_line(message)))
 
     def progress(self, progress: Progress) -> None:
         detail = self._pace.detail(progress)
@@ -82,4 +98,4 @@ class ConsoleMonitor(Monitor):
             self._bar, description=progress.stage, completed=progress.fraction, detail=detail
         )
         if not self._live and self._pace.line_is_due():
-            self.note(f"{progress.stage}: {progress.fraction:.0%} {detail}")
+            self.note(f"{progress.stage}: {progress.fraction:.0%} {detail}".rstrip())

@@ -158,7 +158,7 @@ def merge_columns(files: Iterable[tuple[str, Sequence[Column]]]) -> dict[str, Co
                 merged[name] = replace(
                     nested[0] if nested else describe(name, pa.string()),
                     error=f'{file}: column "{name}" is {_kind(column)} here but {_kind(known)} in '
-                    f"{first_in[name]}.\n"
+                    f"{first_in[name]}. "
                     + (f"Pass --drop {shlex.quote(name)}." if nested else or_leave_out(name)),
                 )
     return merged

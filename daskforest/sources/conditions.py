@@ -3,7 +3,7 @@
 import operator
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -70,12 +70,28 @@ class Condition:
                     found |= numbers == value
         return np.asarray(present & (found if test in ("==", "in") else ~found))
 
+    def may_be_met(self, ends: pa.Array) -> bool:
+        """Whether any value from the first of the two ends to the second could meet it."""
+        test = self.filter.operator
+        if self.column.kind == Kind.TEXT and not all(isinstance(v, str) for v in self.values):
+            return True  # As text, 10 lies between 1 and 2.
+        if test in ("==", "in"):
+            return any(
+                self._with("<=", value).met(ends)[0] and self._with(">=", value).met(ends)[1]
+                for value in self.values
+            )
+        return bool(self.met(ends).any()) or (test in ("!=", "not in") and ends[0] != ends[1])
+
+    def _with(self, test: str, value: int | float | str) -> "Condition":
+        return replace(self, filter=replace(self.filter, operator=test), values=(value,))
+
     def _ordered(self, array: Any, compare: Callable[[Any, Any], Any], function: str) -> Any:
         (value,) = self.values
         if not isinstance(value, str):
             if self.column.kind == Kind.TEXT:
                 self._require(as_labels(array), _NUMBER, "number")
-            return compare(self._numbers(array), value)
+            with np.errstate(invalid="ignore"):  # NaN among long integers
+                return compare(self._numbers(array), value)
         labels = as_labels(array)
         if re.match(_DAY, value):
             self._require(labels, f"{_DAY}.*", "date of the form year-month-day")

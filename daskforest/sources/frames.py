@@ -93,7 +93,7 @@ def inspect_frame(frame: Any, name: str) -> Fragment:
     for column in describe_schema(name, table.schema):
         if table.schema.field(column.name).metadata == _MIXED:
             error = f'{name}: column "{column.name}" cannot be read as one type.'
-            column = replace(column, error=f"{error}\n{or_leave_out(column.name)}")
+            column = replace(column, error=f"{error} {or_leave_out(column.name)}")
         blank = table[column.name].null_count == len(table)
         columns.append(replace(column, blank=True) if blank else column)
     return Fragment(name, tuple(columns), (table.num_rows,))

@@ -97,7 +97,7 @@ def _text(name: str, seen: CellSummary, settled: bool) -> Column:
     column = _as(name, seen, "text")
     assert column.cell_format is not None and seen.example is not None
     if not settled and seen.numbers >= _NEARLY_ALL * seen.values and not _are_labels(name, seen):
-        return replace(column, error=f"{_misfit(name, seen)}\n{or_leave_out(name)}")
+        return replace(column, error=f"{_misfit(name, seen)} {or_leave_out(name)}")
     warnings = []
     if not settled and seen.with_units > seen.values / 2:
         file, value = seen.misfit or seen.example

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
 
 from daskforest.sources.files import portable_errors
+from daskforest.sources.formats.parquet import ParquetFormatReader
 from daskforest.sources.fragments import BATCH_BYTES, Fragment, Segment
 from daskforest.sources.selection import Selection, read_segment
 
@@ -78,8 +79,15 @@ def read_partition(
 ) -> Iterator[Batch]:
     with portable_errors():
         for segment in partition.segments:
-            for table in read_segment(segment, selection, frame):
+            for table in read_segment(_skipping(segment, selection), selection, frame):
                 yield Batch(segment.name, table)
+
+
+def _skipping(segment: Segment, selection: Selection) -> Segment:
+    """The segment with a reader that passes over what the conditions rule out, if it can."""
+    if not isinstance(reader := segment.format_reader, ParquetFormatReader):
+        return segment
+    return replace(segment, format_reader=replace(reader, conditions=selection.conditions))
 
 
 def coalesced(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:

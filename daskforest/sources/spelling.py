@@ -50,7 +50,7 @@ def choose_numbers(name: str, seen: CellSummary) -> Choice:
         units = " and ".join(unit or "plain numbers" for unit in sorted(seen.units, reverse=True))
         units = units if "%" in seen.units else units.removesuffix(" and plain numbers")
         mixed = f'{file}: column "{name}" mixes {units}. Write all of its values in one unit.'
-        return Choice(min(marks), error=f"{mixed}\n{or_leave_out(name)}")
+        return Choice(min(marks), error=f"{mixed} {or_leave_out(name)}")
     if "integer" in seen.fits:
         return Choice("integer")
     if len(marks) == 1:
@@ -71,7 +71,7 @@ def choose_numbers(name: str, seen: CellSummary) -> Choice:
     if seen.semicolons or (usual == "point" and seen.unit not in ("", "%")):
         return Choice(usual, f"{doubt} It is read as a decimal mark.")
     remedy = "Write the numbers with a decimal point and no other marks."
-    return Choice(usual, error=f"{doubt}\n{remedy}" if usual == "comma" else None)
+    return Choice(usual, error=f"{doubt} {remedy}" if usual == "comma" else None)
 
 
 def other_unit(name: str, seen: CellSummary) -> str | None:
@@ -100,7 +100,7 @@ def choose_dates(name: str, seen: CellSummary) -> Choice:
     if len(forms) > 1 and not year_last:
         parts = " or the ".join(sorted(order.split()[-2] for order in forms))
         doubt = f"{dates}, which could have the {parts} first. {_REWRITE}"
-        return Choice(form, error=f"{doubt}\n{or_leave_out(name)}")
+        return Choice(form, error=f"{doubt} {or_leave_out(name)}")
     assumed = []
     if year_last or (form == "short name first" and not settled):
         assumed.append("the last number is taken for the year, not the day")

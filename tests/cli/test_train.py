@@ -194,7 +194,8 @@ def test_a_fault_found_on_a_local_cluster_ends_quietly(frame):
     flags = ["--data", "bad.parquet", "--target", "y", "--out", "run", "--workers", 1]
     done = run_python("-m", "daskforest", "train", *flags, cwd=Path.cwd())
     assert done.returncode == 2
-    started, error = done.stderr.splitlines()
+    started, stage, error = done.stderr.splitlines()
+    assert stage == "Reading: 0% footers"
     assert started.startswith("Running on")
     assert "infinite" in error
 
@@ -210,7 +211,7 @@ def test_ctrl_c_ends_a_local_cluster_quietly():
         # Background jobs inherit an ignored SIGINT.
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
-        assert any(line.startswith("Plan:") for line in process.stderr)
+        assert any(line.startswith("Growing:") for line in process.stderr)
         os.killpg(process.pid, signal.SIGINT)
         assert process.stderr.read().split() == ["Aborted!"]
     assert process.returncode == 1

@@ -107,6 +107,21 @@ def test_feature_importances_are_scikit_learns_for_one_exact_tree():
 def test_max_features_is_read_as_scikit_learn_reads_it(given, tried):
     model = ForestClassifier(1, max_features=given).fit(*split(make_table(30)))
     assert model.run_.summary["inputs_tried"] == tried
+    assert "max_features" not in str(model.run_.summary["warnings"])
+
+
+@pytest.mark.parametrize(("kind", "classes"), KINDS)
+def test_skops_saves_and_loads_it(kind, classes, tmp_path):
+    skops = pytest.importorskip("skops.io")
+    X, y = split(make_table(classes=classes))
+    model = kind(3).fit(X, y)
+    expected = model.predict(X)
+    name = f"{kind.__module__}.{kind.__name__}"
+    restored = skops.loads(skops.dumps(model), trusted=[name])
+    np.testing.assert_array_equal(restored.predict(X), expected)
+    pd.testing.assert_frame_equal(restored.importance_, model.importance_)
+    restored.run_.save(tmp_path)
+    assert daskforest.load(tmp_path).fingerprint == fingerprint(model)
 
 
 def test_a_class_without_weight_keeps_its_column():

@@ -50,21 +50,37 @@ def test_a_long_value_that_is_drawn_less_often_than_short_ones_still_outranks_th
     assert LONG not in choose_levels(labels, None, longest=len(LONG))
 
 
-@pytest.mark.parametrize("texts", ["distinct", "repeated", "long only later"])
-def test_batches_are_cut_by_bytes(notes, texts, tmp_path, monkeypatch):
-    if texts == "repeated":
+@pytest.mark.parametrize(
+    ("texts", "writing"),
+    [
+        ("distinct", {}),
+        ("long only later", {}),
+        ("repeated", {}),
+        ("repeated", {"use_dictionary": False, "column_encoding": {"note": "DELTA_BYTE_ARRAY"}}),
+        ("repeated after nulls", {}),
+        ("repeated after nulls", {"row_group_size": 6000}),
+        ("repeated after nulls", {"max_rows_per_page": 100, "data_page_version": "2.0"}),
+        ("few and huge", {}),
+    ],
+)
+def test_batches_are_cut_by_bytes(notes, texts, writing, tmp_path, monkeypatch):
+    if texts.startswith("repeated"):
         notes["note"] = LONG
+    if texts == "repeated after nulls":
+        notes.loc[:7000, "note"] = None
+    if texts == "few and huge":
+        notes = notes[:1000].assign(note=LONG * 20)
     if texts == "long only later":
         notes.loc[:1000, "note"] = "short"
     for module in (parquet, partitions):
         monkeypatch.setattr(module, "BATCH_BYTES", 1_000_000)
-    notes.to_parquet(tmp_path / "notes.parquet")
+    notes.to_parquet(tmp_path / "notes.parquet", **writing)
     (file,) = list_files(str(tmp_path / "notes.parquet"))
     fragment = Footers().inspect(file)
     segment = Segment(fragment.name, file, 0, fragment.rows, fragment.format_reader)
     batches = read_segment(segment, Selection(fragment.columns[:1], (), fragment.rows))
     tables = list(partitions.coalesced(batches, fragment.rows))
-    assert [text for table in tables for text in table["note"].to_pylist()] == list(notes["note"])
+    assert pa.concat_tables(tables)["note"].to_pylist() == pa.array(notes["note"]).to_pylist()
     assert max(table.nbytes for table in tables) < 2_500_000
 
 

@@ -1,9 +1,11 @@
 """Streaming one Parquet file. Dataset readers are avoided: they misread drifting files silently."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import base64
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from itertools import islice
+from functools import partial
+from itertools import accumulate, islice
 from typing import Any
 
 import pyarrow as pa
@@ -12,14 +14,15 @@ import pyarrow.parquet as pq
 
 from daskforest.errors import InputError
 from daskforest.sources.columns import Column, Kind, describe_schema
+from daskforest.sources.conditions import Condition
 from daskforest.sources.files import File, check_unchanged, portable_errors
+from daskforest.sources.formats.parquet_statistics import passing_groups
 from daskforest.sources.fragments import BATCH_BYTES, FormatReader, Fragment, in_batches, rows_only
 
 # One read of a small file is quicker than one for each of its columns.
 _SMALL_BYTES = 1 << 18
 _BUFFER_BYTES = 1 << 16
 _FETCHED_BYTES = 48 << 20
-_FEW_ROWS = 4096  # too few to need cutting, whatever their text
 _GLANCE = 256
 _YEARS_1_TO_9999 = range(-62_135_596_800_000, 253_402_300_800_000)  # in milliseconds
 
@@ -27,8 +30,8 @@ _YEARS_1_TO_9999 = range(-62_135_596_800_000, 253_402_300_800_000)  # in millise
 @contextmanager
 def _opened(
     file: File, leaves: Sequence[int] = (), int96_unit: str = "us"
-) -> Iterator[pq.ParquetReader]:
-    """A reader that holds little more than a page of each of these leaf columns at a time."""
+) -> Iterator[Callable[..., pq.ParquetReader]]:
+    """Makes readers that hold little more than a page of each of these leaf columns at a time."""
 
     def reader_of(source: Any, **settings: Any) -> pq.ParquetReader:
         reader = pq.ParquetReader()
@@ -39,12 +42,14 @@ def _opened(
     try:
         with file.open(in_order=False) if file.remote else pa.OSFile(file.url) as source:
             if file.size <= _SMALL_BYTES:
-                yield reader_of(pa.BufferReader(source.read()))
+                yield partial(reader_of, pa.BufferReader(source.read()))
             elif file.remote and leaves:
                 metadata = reader_of(source).metadata
-                yield reader_of(source, metadata=metadata, **_few_requests(metadata, leaves))
+                yield partial(
+                    reader_of, source, metadata=metadata, **_few_requests(metadata, leaves)
+                )
             else:
-                yield reader_of(source, buffer_size=_BUFFER_BYTES)
+                yield partial(reader_of, source, buffer_size=_BUFFER_BYTES)
         check_unchanged(file)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError) as error:
         check_unchanged(file)
@@ -68,6 +73,7 @@ class ParquetFormatReader(FormatReader):
     leaves: dict[str, list[int]]  # by column, the numbers of the leaf columns that store it
     int96: frozenset[str]
     texts: frozenset[int]  # the leaves whose values may have any length
+    conditions: tuple[Condition, ...] = ()  # Row groups that cannot meet them are left out.
 
     def tables(
         self, file: File, columns: Sequence[Column], start: int, stop: int, batch_rows: int
@@ -87,39 +93,62 @@ class ParquetFormatReader(FormatReader):
         self, file: File, names: list[str], start: int, stop: int, batch_rows: int, unit: str
     ) -> Iterator[pa.Table]:
         leaves = [leaf for name in names for leaf in self.leaves[name]]
-        with _opened(file, leaves, unit) as reader:
-            metadata, end = reader.metadata, 0
-            batch_rows = _fitting_rows(reader, sorted(self.texts.intersection(leaves)), batch_rows)
-            if metadata.num_rows == stop - start <= batch_rows:
+        texts = sorted(self.texts.intersection(leaves))
+        with _opened(file, leaves, unit) as new_reader:
+            reader = new_reader()
+            metadata = reader.metadata
+            edges = [0, *accumulate(_group_rows(metadata))]
+            own = [i for i, at in enumerate(edges[:-1]) if max(at, start) < min(edges[i + 1], stop)]
+            batch_rows = min(batch_rows, edges[-1])
+            fitting = {
+                group: _fitting_rows(new_reader, metadata, group, texts, batch_rows)
+                for group in passing_groups(reader, own, self.conditions, self.leaves)
+            }
+            whole = len(fitting) == metadata.num_row_groups and edges[-1] == stop - start
+            if whole and metadata.num_rows == edges[-1] <= min(fitting.values(), default=0):
                 yield reader.read_all(leaves, use_threads=False)
                 return
-            for group in range(metadata.num_row_groups):
-                at, end = end, end + metadata.row_group(group).num_rows
-                if end <= start or at >= stop:
-                    continue
-                for batch in reader.iter_batches(batch_rows, [group], leaves, use_threads=False):
-                    table = pa.Table.from_batches([batch])
-                    yield from in_batches(table, start - at, stop - at, batch_rows)
+            for group, rows in fitting.items():
+                at = edges[group]
+                for batch in reader.iter_batches(rows, [group], leaves, use_threads=False):
+                    yield from in_batches(
+                        pa.Table.from_batches([batch]), start - at, stop - at, rows
+                    )
                     at += batch.num_rows
                     if at >= stop:
                         break
 
 
-def _fitting_rows(reader: pq.ParquetReader, texts: list[int], rows: int) -> int:
-    """Up to `rows`, as long as their text is likely to stay within BATCH_BYTES."""
-    metadata, widths = reader.metadata, [1.0]
-    if not texts or metadata.num_rows <= _FEW_ROWS:
+def _group_rows(metadata: pq.FileMetaData) -> tuple[int, ...]:
+    return tuple(metadata.row_group(i).num_rows for i in range(metadata.num_row_groups))
+
+
+def _fitting_rows(
+    new_reader: Callable[..., pq.ParquetReader],
+    metadata: pq.FileMetaData,
+    group: int,
+    texts: list[int],
+    rows: int,
+) -> int:
+    """Up to `rows` of a row group, as long as their text is likely to stay within BATCH_BYTES."""
+    stored = metadata.row_group(group)
+    size = sum(stored.column(leaf).total_uncompressed_size for leaf in texts)
+    if size * rows <= BATCH_BYTES:
         return rows
-    for group in map(metadata.row_group, range(metadata.num_row_groups)):
-        size = sum(group.column(leaf).total_uncompressed_size for leaf in texts)
-        if size > BATCH_BYTES:
-            widths.append(size / group.num_rows)
-    # The footer counts a repeated value once, so some rows are decoded too.
-    filled = [i for i in range(metadata.num_row_groups) if metadata.row_group(i).num_rows]
-    for first in islice(reader.iter_batches(_GLANCE, filled[:1], texts, use_threads=False), 1):
-        plain = (column for column in first.columns if not pa.types.is_dictionary(column.type))
-        widths.append(sum(column.nbytes for column in plain) / _GLANCE)
-    return min(rows, max(1, int(BATCH_BYTES / max(widths))))
+    rows = min(rows, max(1, BATCH_BYTES * stored.num_rows // size))
+    # The footer counts a repeated value once. Such values are in the group's dictionary, which
+    # comes whole with its first rows. Arrow makes no dictionary of delta encodings.
+    coded = [leaf for leaf in texts if "DELTA" not in str(stored.column(leaf).encodings)]
+    reader = new_reader(metadata=metadata, read_dictionary=coded)
+    first = islice(reader.iter_batches(min(rows, _GLANCE), [group], texts, use_threads=False), 1)
+    width = sum(_width(column) for batch in first for column in batch.columns)
+    return min(rows, max(1, BATCH_BYTES // max(width, 1)))
+
+
+def _width(column: pa.Array) -> int:
+    if pa.types.is_dictionary(column.type):
+        return int(pc.max(pc.binary_length(column.dictionary)).as_py() or 0)
+    return int(column.nbytes // len(column))
 
 
 def _with_valid_text(table: pa.Table, names: list[str], file: File) -> pa.Table:
@@ -153,9 +182,10 @@ class Footers:
         self._described: tuple[tuple[Column, ...], ParquetFormatReader]
 
     def inspect(self, file: File) -> Fragment:
-        with _opened(file) as reader:
+        with _opened(file) as new_reader:
+            reader = new_reader()
             metadata = reader.metadata
-            groups = tuple(metadata.row_group(i).num_rows for i in range(metadata.num_row_groups))
+            groups = _group_rows(metadata)
             schema, notes = metadata.schema, metadata.metadata
             if self._schema is None or notes != self._notes or not schema.equals(self._schema):
                 described = _describe(reader, file)
@@ -168,7 +198,11 @@ class Footers:
 def _describe(
     reader: pq.ParquetReader, file: File
 ) -> tuple[tuple[Column, ...], ParquetFormatReader]:
-    columns = describe_schema(file.name, reader.schema_arrow)
+    categories = _written_as_categories(reader)
+    columns = tuple(
+        replace(column, dictionary=True) if column.name in categories else column
+        for column in describe_schema(file.name, reader.schema_arrow)
+    )
     leaves: dict[str, list[int]] = {}
     for leaf, path in enumerate(reader.column_paths):
         leaves.setdefault(path[0], []).append(leaf)
@@ -181,6 +215,17 @@ def _describe(
     unbounded = (column.name for column in columns if column.kind in (Kind.TEXT, Kind.UNSUPPORTED))
     texts = frozenset(leaf for name in unbounded for leaf in leaves.get(name, ()))
     return columns, ParquetFormatReader(leaves, int96, texts)
+
+
+def _written_as_categories(reader: pq.ParquetReader) -> set[str]:
+    """By the writer's notes. Arrow itself restores only categories of text."""
+    with suppress(KeyError, TypeError, ValueError):
+        if written := (reader.metadata.metadata or {}).get(b"ARROW:schema"):
+            schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(written)))
+            return {field.name for field in schema if pa.types.is_dictionary(field.type)}
+        noted = reader.schema_arrow.pandas_metadata["columns"]
+        return {column["name"] for column in noted if column["pandas_type"] == "categorical"}
+    return set()
 
 
 @portable_errors()

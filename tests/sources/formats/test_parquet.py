@@ -143,6 +143,22 @@ def test_drift_gives_the_forest_of_the_clean_table(fit, tmp_path):
     assert any('"x" is absent from 1 of 3 files' in text for text in run.summary["warnings"])
 
 
+@pytest.mark.parametrize("notes", ["of both", "of Arrow", "of pandas"])
+def test_a_category_of_integers_stays_one(fit, tmp_path, notes):
+    frame = make_table().astype({"count": "category"})
+    table = pa.Table.from_pandas(frame)
+    written = table.replace_schema_metadata() if notes == "of Arrow" else table
+    with pq.ParquetWriter(
+        tmp_path / "t", written.schema, store_schema=notes != "of pandas"
+    ) as file:
+        file.write_table(written)
+        if notes == "of pandas":
+            file.add_key_value_metadata(table.schema.metadata)
+    forest = fit(tmp_path).forest
+    assert forest.schema.inputs[2].levels == ("0", "1", "2", "3", "4", "5")
+    assert forest.fingerprint == fit(frame).forest.fingerprint
+
+
 def test_a_number_here_and_text_there(fit, tmp_path):
     put(tmp_path / "a.parquet", zip=[7, 8], x=[1, 2], y=[0, 1])
     put(tmp_path / "b.parquet", zip=["007", "8"], x=[1, 2], y=[0, 1])
