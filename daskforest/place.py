@@ -16,6 +16,7 @@ from daskforest.errors import InputError, RunError
 from daskforest.urls import is_url, redacted
 
 _COPY_SECONDS = 600
+_NO_RANGES = "the server takes no range requests, which an archive needs. Download it first."
 
 
 def locate(location: str) -> tuple[Any, str]:
@@ -26,7 +27,9 @@ def locate(location: str) -> tuple[Any, str]:
         try:
             system, path = fsspec.core.url_to_fs(location, **fresh)
         except (ImportError, ValueError) as error:
-            raise InputError(redacted(f"{location}: {error}")) from error
+            # fsspec's advice on an archive behind such a server is for programmers.
+            fault = _NO_RANGES if "range requests" in str(error) else error
+            raise InputError(redacted(f"{location}: {fault}")) from error
     return system, path
 
 

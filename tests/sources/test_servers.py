@@ -158,3 +158,11 @@ def test_large_files_without_ranges_draw_a_warning(folder, monkeypatch, server, 
     with SERVERS[server](folder) as url:
         (file,) = list_files(f"{url}/whole.parquet")
     assert ("no range requests" in str(file.warnings)) == warned
+
+
+def test_an_archive_without_ranges_is_refused_with_a_remedy(folder):
+    with (
+        SERVERS["no ranges"](folder) as url,
+        pytest.raises(daskforest.InputError, match=r"no range requests.*Download it first"),
+    ):
+        list_files(f"zip::{url}/parquet.zip")
