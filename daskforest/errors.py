@@ -15,7 +15,18 @@ def one_line(text: str) -> str:
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 
-class InputError(ValueError):
+class _Advice(Exception):
+    """Messages name flags. Only a traceback shows notes, so the keywords go into one."""
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*args)
+        flags = dict.fromkeys(re.findall(r"(?<= )--([a-z]+(?:-[a-z]+)*)", str(self)))
+        if flags:
+            pairs = ", ".join(f"{flag.replace('-', '_')}= for --{flag}" for flag in flags)
+            self.add_note(f"In Python, write {pairs}.")
+
+
+class InputError(_Advice, ValueError):
     """A fault in the user's data, options or files. The message names the cause and a remedy.
 
     It quotes names and values, so it is shown as one line.
@@ -25,7 +36,7 @@ class InputError(ValueError):
         return one_line(super().__str__())
 
 
-class RunError(RuntimeError):
+class RunError(_Advice, RuntimeError):
     """The run could not finish, through no fault in its input: a lost cluster, a full disk."""
 
 
