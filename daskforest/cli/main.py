@@ -29,6 +29,7 @@ def commands(debug: bool) -> None:
     """A random forest for data that outgrows one machine."""
     if debug:
         log.addHandler(logging.StreamHandler())
+        log.setLevel(logging.DEBUG)
 
 
 for command in (demo, train, score, evaluate, report, tree, serve, export):
@@ -52,6 +53,7 @@ def main() -> None:
 def _fail(error: Exception, status: int) -> NoReturn:
     from daskforest.report.console import printable
 
-    log.error("%s", printable(redacted("".join(format_exception(error)))))
+    # At a higher level, Prefect's handler would print it without being asked.
+    log.debug("%s", printable(redacted("".join(format_exception(error)))))
     click.echo(f"Error: {printable(str(error))}", err=True)
     sys.exit(status)

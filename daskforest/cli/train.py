@@ -1,6 +1,7 @@
 """`daskforest train` and `daskforest demo`."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +49,15 @@ def demo(out: str) -> None:
     _train(TrainOptions.parse(values), prefect=True)
 
 
+@contextmanager
+def _resumable() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        click.echo("\nAborted! The same command resumes from the last batch of trees.", err=True)
+        raise click.exceptions.Exit(1) from None
+
+
 def _train(options: TrainOptions, prefect: bool | None) -> None:
     required(options.data, "data")
     required(options.target, "target")
@@ -56,6 +66,7 @@ def _train(options: TrainOptions, prefect: bool | None) -> None:
         start_importing()
 
     from daskforest.report.console import ConsoleMonitor
+    from daskforest.runs.files import REPORT
     from daskforest.runs.reading import follow_latest
     from daskforest.stages.training import Training, check_before_work
 
@@ -63,7 +74,7 @@ def _train(options: TrainOptions, prefect: bool | None) -> None:
     with suppress(OSError):
         if follow_latest(out) != out:
             raise InputError(f"{redacted(out)} holds scheduled runs. Pass another --out.")
-    with ConsoleMonitor() as monitor:
+    with _resumable(), ConsoleMonitor() as monitor:
         if runs_as_flow(prefect, monitor):
             from daskforest.flows.launch import run_training_flow
 
@@ -73,4 +84,4 @@ def _train(options: TrainOptions, prefect: bool | None) -> None:
             with Training(options, monitor) as training:
                 run_stages(training.stages)
     print_run(out)
-    monitor.note(f"The run is in {redacted(out)}")
+    monitor.note(f"The run is in {redacted(out)}, where {REPORT} has the full report.")

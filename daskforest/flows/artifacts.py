@@ -1,17 +1,20 @@
-"""The pages that a finished run shows in the Prefect UI, as Markdown."""
+"""The pages that a finished run shows in the Prefect UI."""
 
-import re
-import string
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
 
+from daskforest.binning.advice import listed
 from daskforest.config import ScoreOptions
+from daskforest.errors import counted
+from daskforest.evaluation.curves import Measure
+from daskforest.flows.markdown import card, escaped, markdown_table, wrapped
+from daskforest.place import StoragePath
 from daskforest.report.summary import Changes
 from daskforest.report.tables import (
+    HELD_OUT,
     MEASURES,
-    cell_text,
     changed_fit,
     changed_importance,
     evaluation_table,
@@ -23,12 +26,15 @@ from daskforest.report.tables import (
     some_tree_counts,
     verdicts,
 )
-from daskforest.runs.files import FIT_STATISTICS, IMPORTANCE
+from daskforest.report.terminal import unbiased_first
+from daskforest.runs.files import FIT_STATISTICS, IMPORTANCE, REPORT
+from daskforest.runs.history import PastRun
 from daskforest.runs.reading import read_file, read_summary
+from daskforest.stages.retraining import Retraining
 
-_PUNCTUATION = re.compile(f"[{re.escape(string.punctuation)}]")
-_MOST_ROWS = 200
-_PANEL_COLUMNS = 5
+_MOST_RUNS = 60
+_CARD_LINES = 3
+_SHORT_LIST = 5
 
 
 class Artifact(NamedTuple):
@@ -37,94 +43,134 @@ class Artifact(NamedTuple):
     markdown: str
 
 
-def escaped(value: Any) -> str:
-    """Artifacts render Markdown and HTML, so all punctuation is escaped."""
-    return _PUNCTUATION.sub(r"\\\g<0>", cell_text(value))
-
-
-def card(*lines: str) -> str:
-    """A description. Its card cuts lines short, and does not wrap them."""
-    return "  \n".join(filter(None, lines))
-
-
-def markdown_table(frame: pd.DataFrame) -> str:
-    """A wide table goes on below, since the UI would print it over the text beside it."""
-    first, *others = [
-        [escaped(cell) for cell in (name, *frame[name].head(_MOST_ROWS).tolist())] for name in frame
-    ]
-    panels = []
-    for start in range(0, len(others), _PANEL_COLUMNS):
-        columns = others[start : start + _PANEL_COLUMNS]
-        rows = list(zip(first, *columns, strict=True))
-        rows.insert(1, ("---", *["---:"] * len(columns)))
-        panels.append("\n".join(f"| {' | '.join(row)} |" for row in rows))
-    if len(frame) > _MOST_ROWS:
-        panels.append(f"These are the first {_MOST_ROWS} of {len(frame):,}.")
-    return "\n\n".join(panels)
-
-
 def _page(key: str, description: str, *parts: str | pd.DataFrame) -> Artifact:
     blocks = [part if isinstance(part, str) else markdown_table(part) for part in parts]
     return Artifact(key, description, "\n\n".join(filter(None, blocks)))
 
 
-def run_artifacts(folder: str, outcome: str) -> list[Artifact]:
+def report_place(folder: str) -> str:
+    return f"The full report is {StoragePath(folder) / REPORT}"
+
+
+def run_artifacts(folder: str, verdict: str = "Completed", message: str = "") -> list[Artifact]:
     # Matplotlib takes a second to import, which scoring and `serve` need not pay.
     from daskforest.flows.charts import fit_chart, importance_chart
 
     summary = read_summary(folder)
     importance, fit = read_file(folder, IMPORTANCE), read_file(folder, FIT_STATISTICS)
-    where = card(escaped(outcome), "Run folder:", escaped(folder))
+    where = [f"Open {REPORT} in", *wrapped(str(StoragePath(folder)))]
     warnings = [f"**Warning:** {escaped(warning)}" for warning in summary["warnings"]]
-    leaders = map(escaped, importance["Variable"].head(3))
+    leader, *others = importance["Variable"].head(_CARD_LINES)
     held_out = summary["validation"] or summary["oob"] or {}
     figures = [
         f"{title} {held_out[key]:.4g}"
         for key, title in MEASURES.items()
         if held_out.get(key) is not None
     ]
-    rows = "On validation rows" if summary["validation"] else "Out of bag"
-    pages = [
-        _page("run", where, *warnings, model_information(summary)),
+    rows = "on validation rows" if summary["validation"] else "out of bag"
+    return [
+        _page(
+            "run",
+            card(verdict, *wrapped(message), *where),
+            escaped(report_place(folder)),
+            *warnings,
+            model_information(summary),
+        ),
         _page(
             "importance",
-            card("Most important:", *leaders),
+            card(f"Most important: {leader}", *(f"then {name}" for name in others)),
             importance_chart(importance),
-            importance,
+            unbiased_first(importance),
             escaped(old_formula(summary)),
         ),
         _page(
             "fit",
-            card(f"{rows}:", *figures) if figures else "Fit statistics",
+            card(*figures, rows) if figures else "Fit statistics",
             fit_chart(fit),
             headline_fit(summary),
             escaped(headline_rows(summary)),
             some_tree_counts(fit),
         ),
     ]
-    if "changes" in summary:
-        pages.append(_changes(summary["changes"]))
-    return pages
 
 
-def _changes(changes: Changes) -> Artifact:
+def retraining_artifacts(run: Retraining, measure: Measure) -> list[Artifact]:
+    pages = run_artifacts(run.folder, run.verdict, run.message)
+    if run.changes:
+        pages.append(_changes(run.changes, run.changed_options))
+    elif run.reused:
+        same = f"Data and options are those of {StoragePath(run.folder).name}."
+        pages.append(_page("changes", "No change", escaped(f"{same} No tree was grown.")))
+    return [*pages, _history(run.history.past_runs(_MOST_RUNS), measure)]
+
+
+def _changes(changes: Changes, options: dict[str, tuple[Any, Any]]) -> Artifact:
     before, now = changes["rows"]
-    moved = [escaped(move["name"]) for move in changes["importance"]]
+    moved = changes["importance"]
+    lines = [f"{now - before:+,} rows", f"since {changes['previous']}"]
+    if options:
+        lines.append(f"{counted(len(options), 'option')} changed")
+    if "importance_rule" in changes:
+        lines.append(f"Moved most: {moved[0]['name']}" if moved else "No importance moved")
+    values = [(name, _value(old, new), _value(new, old)) for name, (old, new) in options.items()]
     return _page(
         "changes",
-        card(
-            f"Since {escaped(changes['previous'])}",
-            f"{now - before:+,} rows",
-            f"Moved most: {moved[0]}"
-            if moved
-            else "No importance moved"
-            if "importance_rule" in changes
-            else "",
-        ),
+        card(*lines),
+        "### Rows and fit",
         changed_fit(changes),
         escaped(changes.get("fit_rows")),
+        "### Options",
+        pd.DataFrame(values, columns=["Option", "Before", "Now"]) if values else "None changed.",
+        "### Moves in Unbiased",
         changed_importance(changes) if moved else "",
         escaped(moves_note(changes)),
+    )
+
+
+def _value(value: Any, other: Any) -> str:
+    """An option's value. Of a long list, only what the other lacks."""
+    if value is None or value == []:
+        return "not set"
+    if not isinstance(value, list):
+        return str(value)
+    if len(value) <= _SHORT_LIST:
+        return listed(value)
+    own = sorted(set(value) - set(other or ()))
+    return f"{len(value):,} values" + (f", with {listed(own)}" if own else "")
+
+
+def _history(runs: Sequence[PastRun], measure: Measure) -> Artifact:
+    from daskforest.flows.charts import history_chart
+
+    title, newest_first = MEASURES[measure], runs[::-1]
+    table = pd.DataFrame(
+        {
+            "Started (UTC)": f"{run.started:%Y-%m-%d %H:%M:%S}",
+            "Outcome": ", ".join(filter(None, [run.outcome, "current" if run.current else ""])),
+            "Target": run.target,
+            "Rows used": run.rows,
+            title: run.fit.get(measure),
+            "Measured on": HELD_OUT[run.held_out] if run.fit else "",
+        }
+        for run in newest_first
+    )
+    # The error of a trial with another target is on another scale.
+    model = next((run for run in runs if run.current), runs[-1])
+    alike = [
+        run
+        for run in runs
+        if (run.target, run.task) == (model.target, model.task) and measure in run.fit
+    ]
+    latest = [
+        f"{run.started:%m-%d}: {run.fit[measure]:.4g} {run.outcome}"
+        for run in alike[::-1][:_CARD_LINES]
+    ]
+    return _page(
+        "history",
+        card(f"Fit over {counted(len(runs), 'run')}", *latest),
+        history_chart(alike, measure) if alike else "",
+        table,
+        "Each error is of that run's own held-out rows. Runs that left no folder are not listed.",
     )
 
 

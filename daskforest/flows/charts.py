@@ -3,6 +3,7 @@
 import base64
 import io
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import matplotlib
@@ -10,12 +11,15 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from daskforest.evaluation.curves import Measure
 from daskforest.evaluation.importance import ranking_measure
-from daskforest.report.tables import cell_text
+from daskforest.report.tables import MEASURES, cell_text
+from daskforest.runs.history import PastRun
 
 _MOST_BARS = 20
 _LONGEST_LABEL = 32
 _LINES = {"All": "Training rows", "Oob": "Out of bag", "Valid": "Validation"}
+_MARKS = {"Completed": "oC0", "Rejected": "XC3", "Unpromoted": "sC1"}
 # Users' text is no formula, and is left to the browser, which has fonts for every script.
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,
@@ -23,6 +27,8 @@ _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
     "axes.spines.top": False,
     "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
+    "date.converter": "concise",
 }
 
 
@@ -52,6 +58,24 @@ def fit_chart(fit: pd.DataFrame) -> str:
         axes.set(xlabel="Trees", ylabel="Average square error")
         axes.legend(frameon=False)
         return _image(figure, "Error by number of trees")
+
+
+def history_chart(runs: Sequence[PastRun], measure: Measure) -> str:
+    table = pd.DataFrame(runs).assign(error=[run.fit[measure] for run in runs])
+    with matplotlib.rc_context(_STYLE):
+        figure = Figure(figsize=(7.5, 4), layout="constrained")
+        errors, rows = figure.subplots(2, sharex=True, height_ratios=[2, 1])
+        served = table[table["outcome"].isin(["Completed", ""])]
+        errors.plot(served["started"], served["error"], color="0.75")
+        for outcome, part in table.groupby("outcome"):
+            for axes, column in ((errors, "error"), (rows, "rows")):
+                mark = _MARKS.get(outcome, "oC7")
+                axes.plot(part["started"], part[column], mark, label=outcome or "Not recorded")
+        errors.set_ylabel(MEASURES[measure])
+        figure.legend(handles=rows.lines, frameon=False, loc="outside upper right", ncols=4)
+        rows.set(xlabel="Started (UTC)", ylabel="Rows used", ylim=(0, 1.2 * table["rows"].max()))
+        rows.yaxis.set_major_formatter("{x:,.0f}")
+        return _image(figure, "Error and rows by run")
 
 
 def _shortened(label: str) -> str:

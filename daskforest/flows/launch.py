@@ -7,9 +7,14 @@ from typing import TYPE_CHECKING, Any
 from daskforest.config import EvaluateOptions, ScoreOptions, TrainOptions
 from daskforest.errors import RunError
 from daskforest.flows.server import local_server
-from daskforest.flows.settings import refuse_credentials, server_is_configured, silence_telemetry
+from daskforest.flows.settings import (
+    check_parameter_size,
+    first_line,
+    refuse_credentials,
+    server_is_configured,
+    silence_telemetry,
+)
 from daskforest.monitor import Monitor
-from daskforest.urls import redacted
 
 if TYPE_CHECKING:
     from daskforest.stages.evaluating import Evaluating
@@ -75,8 +80,14 @@ def _prefect(monitor: Monitor) -> Iterator[list[Any]]:
         try:
             yield caller.results
         except HTTPError as error:
-            fault = redacted(f"The Prefect server did not record this run ({error}).")
+            check_parameter_size(error)
+            cause = first_line(error)
             if not caller.results:
-                # The cause quotes the server's URL, which may hold a password.
-                raise caller.error or RunError(fault) from None
-            monitor.warn(f"{fault} Its files are complete.")
+                # The error quotes the server's URL, which may hold a password.
+                raise caller.error or RunError(
+                    f"The run has no result, since a request to the Prefect server failed "
+                    f"({cause}). Pass --no-prefect to work without it."
+                ) from None
+            monitor.warn(
+                f"The Prefect server did not record this run ({cause}). Its files are complete."
+            )

@@ -1,13 +1,14 @@
 """The flows: one task for each stage. The stages use a plain Dask client, and pass no data."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from prefect import State, flow, get_client, task
+from prefect import State, flow, get_client, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas import FlowRun
 from prefect.context import FlowRunContext
 from prefect.runtime import flow_run
 from prefect.states import Cancelled, Completed, Failed
@@ -21,10 +22,17 @@ from daskforest.config import (
     required,
     with_absolute_paths,
 )
-from daskforest.flows.artifacts import evaluation_artifacts, run_artifacts, scoring_artifacts
+from daskforest.flows.artifacts import (
+    evaluation_artifacts,
+    report_place,
+    retraining_artifacts,
+    run_artifacts,
+    scoring_artifacts,
+)
 from daskforest.flows.settings import refuse_credentials
 from daskforest.flows.watching import FlowMonitor
 from daskforest.monitor import Stage
+from daskforest.report.console import printable
 from daskforest.runs.folder import BusyError
 from daskforest.runs.reading import follow_latest
 from daskforest.stages.evaluating import Evaluating
@@ -47,9 +55,17 @@ def _checked(options: Group) -> Group:
     return options.model_copy(update=with_absolute_paths(dict(options), Path.cwd()))
 
 
+def _log_report(folder: str) -> None:
+    get_run_logger().info("%s", printable(report_place(folder)))
+
+
+def _this_run() -> FlowRun | None:
+    return context.flow_run if (context := FlowRunContext.get()) else None
+
+
 def _deployed() -> TrainOptions | None:
     """The options of the run's deployment, which a custom run may have changed."""
-    run = context.flow_run if (context := FlowRunContext.get()) else None
+    run = _this_run()
     if run is None or run.deployment_id is None:
         return None
     with get_client(sync_client=True) as client:
@@ -58,13 +74,20 @@ def _deployed() -> TrainOptions | None:
 
 
 def _run_name() -> str:
+    """A run that somebody started keeps its name, since a typed one looks like a random one."""
+    run = _this_run()
+    if run and run.deployment_id and not run.auto_scheduled:
+        return run.name
+    return name_for(dict(flow_run.parameters["options"]))
+
+
+def name_for(options: Mapping[str, Any]) -> str:
     """As "train delayed 2031-05-04 02:00 UTC"."""
-    options = dict(flow_run.parameters["options"])
     if "target" in options:
         doing = f"train {options['target']}"
     else:
         verb = "evaluate" if "runs" in options else "score"
-        doing = f"{verb} {Path(redacted(options['data'] or '')).name}"
+        doing = f"{verb} {Path(redacted(options.get('data') or '')).name}"
     words = re.sub(r"[^\w .-]+", "_", doing)[:60]
     return f"{words} {datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
 
@@ -77,7 +100,8 @@ def train_flow(options: TrainOptions) -> str:
         out = required(options.out, "out")
         with Training(options, monitor, dashboard=True) as training:
             _as_tasks(training.stages)
-        monitor.finish(out, lambda: run_artifacts(out, "The run is complete."))
+        _log_report(out)
+        monitor.finish(out, lambda: run_artifacts(out))
     return training.run.forest.fingerprint
 
 
@@ -91,7 +115,8 @@ def retrain_flow(options: TrainOptions, promotion: PromotionOptions = _NO_GATE) 
         except BusyError as error:
             monitor.note(str(error))
             return Cancelled(name="Skipped", message=str(error))
-        monitor.finish(run.folder, lambda: run_artifacts(run.folder, run.message))
+        _log_report(run.folder)
+        monitor.finish(run.folder, lambda: retraining_artifacts(run, promotion.gate_measure))
     state = Failed if run.verdict == "Rejected" else Completed
     return state(name=run.verdict, message=run.message)
 
@@ -113,7 +138,10 @@ def score_flow(options: ScoreOptions) -> int:
 def evaluate_flow(options: EvaluateOptions) -> Any:
     """Compare saved models on rows that have the target. Returns the table of their figures."""
     with FlowMonitor() as monitor:
-        with Evaluating(_checked(options), monitor, dashboard=True) as run:
+        options = _checked(options)
+        with Evaluating(options, monitor, dashboard=True) as run:
             _as_tasks(run.stages)
+        if options.out is not None:
+            _log_report(options.out)
         monitor.finish(run, lambda: evaluation_artifacts(run.table, run.notes))
     return run.table

@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from http.client import HTTPConnection
+from urllib.request import getproxies
 
 from daskforest.errors import InputError, RunError
 
@@ -31,7 +32,11 @@ def local_server(port: int = 0) -> Iterator[str]:
             ) from error
         port = probe.getsockname()[1]
     url = f"http://{_HOST}:{port}/api"
-    environment = os.environ | {
+    _bypass_proxies()
+    environment = {
+        # A list of many features is over Prefect's own limit.
+        "PREFECT_SERVER_API_MAX_PARAMETER_SIZE": "0",
+        **os.environ,
         "DO_NOT_TRACK": "1",
         "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
         "PREFECT_API_URL": url,
@@ -74,6 +79,14 @@ def local_server(port: int = 0) -> Iterator[str]:
                 server.wait(15)
             server.kill()
             server.wait()
+
+
+def _bypass_proxies() -> None:
+    """In the environment, since Prefect makes many clients, and runs have their own processes."""
+    proxies = getproxies()
+    direct = proxies.pop("no", "")
+    if proxies and direct != "*":
+        os.environ["no_proxy"] = f"{direct},{_HOST}".lstrip(",")
 
 
 def _is_healthy(port: int) -> bool:

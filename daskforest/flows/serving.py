@@ -18,20 +18,27 @@ from datetime import UTC, datetime
 from typing import Any
 from uuid import UUID
 
+import httpx
 from httpx import HTTPError
 from prefect import State, get_client
 from prefect.client.schemas.responses import FlowRunResponse
 from prefect.deployments.runner import RunnerDeployment
 from prefect.exceptions import ObjectNotFound
 from prefect.runner import Runner
-from prefect.settings import get_current_settings
+from prefect.settings import PREFECT_UI_URL, get_current_settings, temporary_settings
 from prefect.states import Cancelled, Crashed
 from websockets.exceptions import WebSocketException
 
 from daskforest.errors import RunError
 from daskforest.flows.launch import using_server
+from daskforest.flows.pipelines import name_for
 from daskforest.flows.server import local_server
-from daskforest.flows.settings import first_line, server_fault, server_is_configured
+from daskforest.flows.settings import (
+    check_parameter_size,
+    first_line,
+    server_fault,
+    server_is_configured,
+)
 from daskforest.monitor import Monitor, log
 from daskforest.urls import redacted
 
@@ -61,7 +68,9 @@ class Service:
                 self._port = int(url.removesuffix("/api").rpartition(":")[2])
                 stack.enter_context(using_server(url))
             elif fault := server_fault():
-                raise RunError(f"{fault} Start it, or unset PREFECT_API_URL.")
+                raise RunError(f"{fault.cause} {fault.remedy}")
+            address = str(get_current_settings().ui_url)
+            stack.enter_context(temporary_settings({PREFECT_UI_URL: _newer_ui(address)}))
             stack.callback(self._pause)
             for deployment in deployments:
                 runner = Runner("daskforest", limit=1, prefetch_seconds=0, pause_on_shutdown=False)
@@ -69,13 +78,15 @@ class Service:
                     self._runners[asyncio.run(runner.aadd_deployment(deployment))] = runner
                 except Exception as error:
                     _log_error("Registering failed")
-                    raise RunError(redacted(f"Cannot register a deployment: {error}")) from None
-            yield redacted(get_current_settings().ui_url)
+                    check_parameter_size(error)
+                    raise RunError(f"Cannot register a deployment: {first_line(error)}") from None
+            yield redacted(address)
 
     def run_now(self, deployments: int) -> None:
         with get_client(sync_client=True) as client:
             for deployment in list(self._runners)[:deployments]:
-                self._asked.append(client.create_flow_run_from_deployment(deployment).id)
+                name = name_for(client.read_deployment(deployment).parameters["options"])
+                self._asked.append(client.create_flow_run_from_deployment(deployment, name=name).id)
 
     def run_for_ever(self) -> None:
         away, last = False, None
@@ -106,8 +117,8 @@ class Service:
                     raise
                 _log_error("The Prefect server is away")
                 if not away:
-                    why = fault or f"A request to the Prefect server failed ({failed})."
-                    self._monitor.warn(f"{why} Trying again.")
+                    request = f"A request to the Prefect server failed ({failed})."
+                    self._monitor.warn(f"{fault.cause if fault else request} Trying again.")
                 away = True
                 if fault and self._own:
                     self._server.close()
@@ -150,6 +161,14 @@ class Service:
                 f"The deployments could not be paused ({first_line(error)}), so runs may pile up "
                 "on the server. Pause them in the Prefect UI, and cancel the runs that are left."
             )
+
+
+def _newer_ui(address: str) -> str:
+    """Where a server has two UIs, links to runs open the older, which hides our named states."""
+    with suppress(HTTPError, ValueError):
+        if httpx.get(f"{address}/ui-settings").json().get("v2_base_url"):
+            return f"{address.removesuffix('/v2')}/v2"
+    return address
 
 
 def _failed_request(error: BaseException | None) -> str | None:

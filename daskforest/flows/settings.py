@@ -1,12 +1,22 @@
 """Prefect's settings, as far as they are needed before Prefect is imported."""
 
 import os
+import re
 from pathlib import Path
+from typing import NamedTuple
 
 from daskforest.config import Options
 from daskforest.errors import InputError, RunError
 from daskforest.monitor import Monitor
 from daskforest.urls import is_url, redacted
+
+# The server's refusal of a request quotes the whole of it.
+_LONGEST_CAUSE = 400
+
+
+class Fault(NamedTuple):
+    cause: str
+    remedy: str
 
 
 def runs_as_flow(asked: bool | None, monitor: Monitor) -> bool:
@@ -22,27 +32,48 @@ def runs_as_flow(asked: bool | None, monitor: Monitor) -> bool:
     if (fault := server_fault()) is None:
         return True
     if asked:
-        raise RunError(f"{fault} Start it, or unset PREFECT_API_URL.")
-    monitor.warn(f"{fault} This run goes on without it.")
+        raise RunError(f"{fault.cause} {fault.remedy}")
+    monitor.warn(f"{fault.cause} This run goes on without it. {fault.remedy}")
     return False
 
 
-def server_fault() -> str | None:
+def server_fault() -> Fault | None:
     """Why the configured server cannot be used just now."""
     silence_telemetry()
+    from httpx import HTTPStatusError
     from prefect import get_client
 
     with get_client(sync_client=True, httpx_settings={"timeout": 10}) as client:
-        error = client.api_healthcheck()
-        if error is None:
-            return None
-        url = redacted(str(client.api_url))
-        return f"The Prefect server at {url} does not answer ({first_line(error)})."
+        server = f"The Prefect server at {redacted(str(client.api_url))}"
+        try:
+            client.hello()  # Unlike the health check, this needs the login.
+        except Exception as error:
+            if isinstance(error, HTTPStatusError) and error.response.status_code == 401:
+                return Fault(
+                    f"{server} needs a valid login.",
+                    "Set PREFECT_API_AUTH_STRING or PREFECT_API_KEY, or unset PREFECT_API_URL.",
+                )
+            return Fault(
+                f"{server} does not answer ({first_line(error)}).",
+                "Start it, or unset PREFECT_API_URL.",
+            )
+    return None
+
+
+def check_parameter_size(error: Exception) -> None:
+    """Only the server knows its limit, so its refusal is put into words that help."""
+    if limit := re.search(r"parameters must be less than ([0-9,]+) bytes", str(error)):
+        raise InputError(
+            f"The options are over the Prefect server's limit of {limit[1]} bytes. Shorten the "
+            "longest list, as with drop in place of features, or set "
+            "PREFECT_SERVER_API_MAX_PARAMETER_SIZE=0 on the server. A single run can also go "
+            "without it: pass --no-prefect."
+        ) from None
 
 
 def first_line(error: BaseException) -> str:
     """A failed request's cause, without credentials. That of a timeout has only a name."""
-    return str(redacted(str(error).partition("\n")[0] or type(error).__name__))
+    return str(redacted(str(error).partition("\n")[0] or type(error).__name__))[:_LONGEST_CAUSE]
 
 
 def refuse_credentials(options: Options) -> None:

@@ -20,9 +20,11 @@ from prefect.artifacts import (
     update_progress_artifact,
 )
 from prefect.exceptions import CancelledRun, FailedRun
+from prefect.runtime import flow_run
 
 from daskforest.errors import InputError, RunError
-from daskforest.flows.artifacts import Artifact, card, escaped
+from daskforest.flows.artifacts import Artifact
+from daskforest.flows.markdown import card
 from daskforest.monitor import Monitor, Progress
 from daskforest.report.console import Pace, printable
 from daskforest.urls import redacted
@@ -55,12 +57,12 @@ def called_from(monitor: Monitor) -> Iterator[Caller]:
         _caller.reset(token)
 
 
-def _without_needless_traceback(record: logging.LogRecord) -> bool:
-    """Our errors say all in their message, and a rejected or skipped run is no error at all."""
+def _errors_once(record: logging.LogRecord) -> bool:
+    """Our errors and verdicts say all in their message, which the run's last line gives."""
+    if str(record.msg).startswith("Finished in state Failed"):
+        record.levelno, record.levelname = logging.ERROR, "ERROR"
     error = record.exc_info[1] if record.exc_info else None
-    if isinstance(error, InputError | RunError):
-        record.exc_info = None
-    return not isinstance(error, FailedRun | CancelledRun)
+    return not isinstance(error, InputError | RunError | FailedRun | CancelledRun)
 
 
 def _ignore_ctrl_c_if_blocked() -> None:
@@ -83,8 +85,9 @@ class FlowMonitor(Monitor):
         self._caller = caller or Caller(Monitor())
         self._patience = _PATIENCE_SECONDS if caller else _UNATTENDED_PATIENCE_SECONDS
         self._logger = get_run_logger()
-        for name in ("engine", "flow_runs", "task_runs"):
-            logging.getLogger(f"prefect.{name}").addFilter(_without_needless_traceback)
+        self._run_id = flow_run.id
+        for name in ("engine", "flow_runs"):
+            logging.getLogger(f"prefect.{name}").addFilter(_errors_once)
         self._status = self._sent = (0.0, "")
         self._pace = Pace()
         self._bar: UUID | None = None
@@ -95,11 +98,13 @@ class FlowMonitor(Monitor):
 
     def __enter__(self) -> Self:
         _ignore_ctrl_c_if_blocked()
+        logging.getLogger("prefect.task_runs").addFilter(self._without_task_errors)
         self._status = (0.0, "Starting")
         self._sender.start()
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        logging.getLogger("prefect.task_runs").removeFilter(self._without_task_errors)
         done, text = self._status
         self._status = (done, f"Stopped; {text}") if error else (1.0, "Finished")
         if isinstance(error, InputError | RunError):
@@ -110,6 +115,10 @@ class FlowMonitor(Monitor):
             self._sender.join(self._patience if isinstance(error, Exception | None) else 2)
         finally:
             self._abandoned.set()
+
+    def _without_task_errors(self, record: logging.LogRecord) -> bool:
+        """A stage's error ends the flow, which logs it."""
+        return record.levelno < logging.ERROR or vars(record).get("flow_run_id") != self._run_id
 
     def note(self, message: str) -> None:
         self._logger.info("%s", printable(redacted(message)))
@@ -158,10 +167,7 @@ class FlowMonitor(Monitor):
         if status == self._sent:
             return
         # A card shows only the description, so the whole status is in it.
-        percent, description = (
-            min(100.0, 100.0 * done),
-            card(*map(escaped, re.split("[,;] ", text))),
-        )
+        percent, description = min(100.0, 100.0 * done), card(*re.split("[,;] ", text))
         if self._bar is None:
             self._bar = cast(UUID, create_progress_artifact(percent, "progress", description))
         else:

@@ -46,6 +46,10 @@ def print_report(summary: Summary, importance: pd.DataFrame, fit: pd.DataFrame) 
     if len(importance) > _MOST_INPUTS:
         note += f"\nThese are the first {_MOST_INPUTS} of {len(importance):,}; see importance.csv."
     top = tables.aligned(importance.head(_MOST_INPUTS))
+    # SAS's order, unless the table goes on below and would leave Unbiased for later.
+    console = Console()
+    if console.is_terminal and sum(_widths(_texts(top))) > console.width:
+        top = unbiased_first(top)
     _print("Loss reduction variable importance", top, note)
     if changes := summary.get("changes"):
         _print(
@@ -60,6 +64,11 @@ def print_report(summary: Summary, importance: pd.DataFrame, fit: pd.DataFrame) 
                 moves,
                 tables.moves_note(changes) if "importance_rule" in changes else "",
             )
+
+
+def unbiased_first(importance: pd.DataFrame) -> pd.DataFrame:
+    first = ["Variable", "Unbiased", "UnbiasedSE"] if importance["Unbiased"].notna().any() else []
+    return importance[list(dict.fromkeys([*first, *importance]))]
 
 
 def print_evaluation(table: pd.DataFrame, notes: Sequence[str]) -> None:
@@ -80,14 +89,21 @@ def print_warnings(warnings: Sequence[str]) -> None:
         console.print()
 
 
-def _print(title: str, frame: pd.DataFrame, note: str = "", header: bool = True) -> None:
-    console = Console(soft_wrap=True)
+def _texts(frame: pd.DataFrame) -> list[list[Text]]:
     # Headings can be classes, so they too are Text, in which brackets are no markup.
-    columns = [
+    return [
         [Text(cell_text(value)) for value in (name, *cells.tolist())]
         for name, cells in frame.items()
     ]
-    widths = [2 + max(text.cell_len for text in column) for column in columns]
+
+
+def _widths(columns: list[list[Text]]) -> list[int]:
+    return [2 + max(text.cell_len for text in column) for column in columns]
+
+
+def _print(title: str, frame: pd.DataFrame, note: str = "", header: bool = True) -> None:
+    console, columns = Console(soft_wrap=True), _texts(frame)
+    widths = _widths(columns)
     # A table that is wider than the terminal goes on below, as in SAS, so that no digit is cut.
     panels = [[0]]
     for place in range(1, len(columns)):

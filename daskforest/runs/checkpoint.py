@@ -33,8 +33,10 @@ def differences(old: Origin, new: Origin) -> list[str]:
             changed.append(f'the input "{names[0]}"{more} {verb}')
     # The digest is of binned rows, so other columns or bins explain a new one.
     explained = len(changed) > len(options) or not _BINNING.isdisjoint(options)
-    if old["rows"] != new["rows"] or not explained:
+    if old["rows"] != new["rows"]:
         changed.append(f"the data changed ({old['rows']:,} rows then, {new['rows']:,} now)")
+    elif not explained:
+        changed.append("the data changed (as many rows, with other values or in another order)")
     return changed
 
 

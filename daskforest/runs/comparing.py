@@ -2,13 +2,14 @@
 
 import hashlib
 from statistics import NormalDist
+from typing import Any
 
 import fsspec
 import numpy as np
 import pandas as pd
 
 from daskforest.binning.advice import listed
-from daskforest.config import DataOptions, TrainOptions, stored_options
+from daskforest.config import DataOptions, GrowthOptions, TrainOptions, stored_options
 from daskforest.errors import counted
 from daskforest.evaluation.curves import FitFigures, Measure
 from daskforest.report.summary import Changes, HeldOut, Move, Origin, Summary
@@ -20,6 +21,7 @@ _SETTINGS = (*DataOptions.model_fields, "n_estimators", "extra_importance", "oob
 _CHANGED = {name: f"the {name} files changed" for name in ("data", "validation")}
 _CHANGED["held_out"] = "the held-out rows changed"
 _MOST_BYTES_READ = 1 << 28
+_WITHOUT_EFFECT = {"out", "overwrite", *GrowthOptions.model_fields}
 
 
 def sources(options: TrainOptions) -> dict[str, object]:
@@ -84,6 +86,13 @@ def changes(
     if alike and all(table["Unbiased"].notna().any() for table in (old_importance, importance)):
         found["importance"], found["importance_rule"] = moved_inputs(old_importance, importance)
     return found
+
+
+def changed_options(old: Summary, new: Summary) -> dict[str, tuple[Any, Any]]:
+    """Before and now, of those that shape a run's files."""
+    before, now = stored_options(old["options"]), stored_options(new["options"])
+    names = [name for name in TrainOptions.model_fields if name not in _WITHOUT_EFFECT]
+    return {name: (before[name], now[name]) for name in names if before[name] != now[name]}
 
 
 def predict_the_same(old: Summary, new: Summary) -> bool:

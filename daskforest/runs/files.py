@@ -21,6 +21,7 @@ MODEL = "model.forest"
 SUMMARY = "summary.json"
 IMPORTANCE = "importance.csv"
 FIT_STATISTICS = "fit_statistics.csv"
+REPORT = "report.html"
 _TYPES = dict.fromkeys(["NRules", "NTrees", "NLeaves"], "int64")
 # A spreadsheet takes a cell that starts with one of these for a formula. A leading ' stops that,
 # and is itself escaped so that the name can be read back.
@@ -82,6 +83,6 @@ RUN_FILES = {
         "tree_importance", lambda t, f: t.to_parquet(f, index=False)
     ),
     "oob_predictions.parquet": RunFile("_oob", lambda s, f: shutil.copyfileobj(s.rewound(), f)),
-    "report.html": RunFile("_page", lambda page, file: file.write(page), lambda file: file.read()),
+    REPORT: RunFile("_page", lambda page, file: file.write(page), lambda file: file.read()),
     SUMMARY: RunFile("summary", _write_json, lambda file: dict(json.load(file))),
 }

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Self
 from daskforest.errors import InputError, RunError
 from daskforest.place import StoragePath, cause
 from daskforest.runs import locks
-from daskforest.runs.files import MODEL, RUN_FILES, write_csv
+from daskforest.runs.files import MODEL, REPORT, RUN_FILES, write_csv
 from daskforest.sources.files import check_apart, files_in, list_files
 
 if TYPE_CHECKING:
@@ -164,7 +164,7 @@ class EvaluationFolder(_Folder):
         with self.staging() as staging:
             with (staging / "evaluation.csv").writing() as file:
                 write_csv(table, file)
-            with (staging / "report.html").writing() as file:
+            with (staging / REPORT).writing() as file:
                 file.write(page)
 
 

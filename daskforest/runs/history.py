@@ -2,17 +2,37 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
 from daskforest.errors import InputError, RunError
+from daskforest.evaluation.curves import FitFigures
 from daskforest.place import StoragePath, cause
+from daskforest.report.summary import HeldOut
 from daskforest.runs.files import MODEL
 from daskforest.runs.folder import RunFolder
-from daskforest.runs.reading import LATEST, follow_latest
+from daskforest.runs.reading import LATEST, follow_latest, read_summary
 
 _FORMAT = "%Y-%m-%dT%H%M%SZ"
 _NAME = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{6}Z")
+# The gate may judge a finished run again, so its verdict is no part of the summary.
+_OUTCOME = "outcome"
+
+
+class PastRun(NamedTuple):
+    started: datetime
+    outcome: str  # empty if it has not met the gate, or is of version 0.1
+    current: bool
+    target: str
+    task: str
+    rows: int
+    held_out: HeldOut
+    fit: FitFigures
+
+
+def _started(name: str) -> datetime:
+    return datetime.strptime(name, _FORMAT).replace(tzinfo=UTC)
 
 
 class RunHistory:
@@ -48,7 +68,7 @@ class RunHistory:
 
     def next_name(self) -> str:
         """The time in UTC. Names keep the runs' order even if the clock is set back."""
-        last = [datetime.strptime(name, _FORMAT).replace(tzinfo=UTC) for name in self.names()[-1:]]
+        last = map(_started, self.names()[-1:])
         times = [datetime.now(UTC), *(time + timedelta(seconds=1) for time in last)]
         return max(times).strftime(_FORMAT)
 
@@ -57,6 +77,31 @@ class RunHistory:
         if not (self._out / LATEST).exists():
             return None
         return StoragePath(follow_latest(self.location(LATEST))).name
+
+    def past_runs(self, most: int) -> list[PastRun]:
+        """The newest finished ones, oldest first."""
+        runs, latest = [], self.latest
+        for name in self.names()[-most:]:
+            with suppress(InputError):
+                summary = read_summary(self.location(name))
+                outcome = (self._out / name / _OUTCOME).read() or b""
+                rows: HeldOut = "validation" if summary["validation"] else "oob"
+                run = PastRun(
+                    started=_started(name),
+                    outcome=outcome.decode(errors="replace").strip(),
+                    current=name == latest,
+                    target=summary["target"],
+                    task=summary["task"],
+                    rows=summary["rows_used"],
+                    held_out=rows,
+                    fit=summary[rows] or {},
+                )
+                runs.append(run)
+        return runs
+
+    def record(self, name: str, outcome: str) -> None:
+        with self._writing():
+            (self._out / name / _OUTCOME).write(f"{outcome}\n".encode())
 
     def promote(self, name: str) -> None:
         draft = self._out / f".{LATEST}"

@@ -59,13 +59,15 @@ class Retraining:
         """`deployed` are the options of the deployment that the run belongs to."""
         self._options, self._promotion, self._monitor = options, promotion, monitor
         self._dashboard, self._deployed = dashboard, deployed
-        self._changes: Changes | None = None  # since the current model
-        self._history = check_retraining(options, promotion)
+        # Since the current model, or the newest run if there is none.
+        self.changes: Changes | None = None
+        self.changed_options: dict[str, tuple[Any, Any]] = {}
+        self.history = check_retraining(options, promotion)
         self._stack, self._work = ExitStack(), ExitStack()
-        self._reused = False
+        self.reused = False  # An earlier run has the same data and options.
 
     def __enter__(self) -> Self:
-        history = self._history
+        history = self.history
         with ExitStack() as stack:
             stack.enter_context(history.claimed())
             self._sources = comparing.sources(self._options)
@@ -86,20 +88,20 @@ class Retraining:
     @property
     def folder(self) -> str:
         """This run's folder, or that of the earlier run that it would only have repeated."""
-        return self._history.location(self._name)
+        return self.history.location(self._name)
 
     @property
     def stages(self) -> Iterator[Stage]:
         for name, stage in self._training.stages:
             if name == "grow":
                 yield "compare", self._compare
-                if self._reused:
+                if self.reused:
                     break
             yield name, partial(self._evaluate, stage) if name == "evaluate" else stage
         yield "promote", self._promote
 
     def _summary(self, name: str | None) -> Summary | None:
-        return None if name is None else read_summary(self._history.location(name))
+        return None if name is None else read_summary(self.history.location(name))
 
     @redacting()
     def _compare(self) -> None:
@@ -108,16 +110,16 @@ class Retraining:
             self._sources["held_out"] = f"{prepared.validation.profile.checksum:x}"
         # The newest run is not the current one if it was rejected, or killed before the gate.
         said = None
-        for name in filter(None, dict.fromkeys([self._current, self._history.newest(True)])):
-            old = read_summary(self._history.location(name))
+        for name in filter(None, dict.fromkeys([self._current, self.history.newest(True)])):
+            old = read_summary(self.history.location(name))
             reasons = comparing.reasons_to_train(old, self._training.origin, self._sources)
             if not reasons:
                 if self._current not in (None, name):
-                    importance = read_file(self._history.location(name), IMPORTANCE)
-                    self._changes = self._since(str(self._current), old, importance)
+                    importance = read_file(self.history.location(name), IMPORTANCE)
+                    self._compare_with(str(self._current), old, importance)
                 self._work.close()
-                self._history.remove(self._name)
-                self._name, self._reused = name, True
+                self.history.remove(self._name)
+                self._name, self.reused = name, True
                 self._monitor.note(f"Data and options are those of {name}: training is skipped.")
                 return
             said = said or f"Since {name}, {'; '.join(reasons)}."
@@ -131,23 +133,29 @@ class Retraining:
         summary = run.summary
         summary["sources"] = self._sources
         summary["training_sample"] = gate.row_sample(prepared.training.profile, prepared.twins)
-        if previous := self._current or self._history.newest(finished=True):
-            old = read_summary(self._history.location(previous))
+        if previous := self._current or self.history.newest(finished=True):
+            old = read_summary(self.history.location(previous))
             if warning := comparing.changed_classes(old, summary):
                 self._monitor.warn(warning)
                 summary["warnings"].append(warning)
-            summary["changes"] = self._since(previous, summary, run.importance)
-            self._changes = summary["changes"] if self._current else None
+            summary["changes"] = self._compare_with(previous, summary, run.importance)
         verdict, cause = self._decision(summary)
         if verdict == "Rejected":
             rejected = f"When it was trained, the quality gate rejected this run: {cause}."
             summary["warnings"].insert(0, f"{rejected} {self._rows}".strip())
 
-    def _since(self, name: str, new: Summary, importance: pd.DataFrame) -> Changes:
-        location = self._history.location(name)
+    def _compare_with(self, name: str, new: Summary, importance: pd.DataFrame) -> Changes:
+        location = self.history.location(name)
         old, old_importance = read_summary(location), read_file(location, IMPORTANCE)
         rescored = self._rescored(location, old, new)
-        return comparing.changes(name, old, old_importance, new, importance, rescored)
+        self.changes = comparing.changes(name, old, old_importance, new, importance, rescored)
+        self.changed_options = comparing.changed_options(old, new)
+        return self.changes
+
+    @property
+    def _changes(self) -> Changes | None:
+        """Those that the gate looks at."""
+        return self.changes if self._current else None
 
     def _rescored(self, location: str, old: Summary, new: Summary) -> FitFigures | str:
         """The old model's fit on this run's validation rows, or why it has none that counts."""
@@ -191,11 +199,12 @@ class Retraining:
             self.message = f"Data and options are unchanged. The current model stays {self._name}."
         else:
             self.verdict, cause = self._decision(read_summary(self.folder))
+            self.history.record(self._name, self.verdict)
             if self.verdict == "Completed":
-                self._history.promote(self._name)
+                self.history.promote(self._name)
             self.message = self._outcome(cause)
         (self._monitor.warn if self.verdict == "Rejected" else self._monitor.note)(self.message)
-        if (count := self._promotion.keep_runs) and (removed := self._history.keep(count)):
+        if (count := self._promotion.keep_runs) and (removed := self.history.keep(count)):
             self._monitor.note(f"Removed {', '.join(removed)} (keep_runs = {count}).")
 
     def _outcome(self, cause: str | None) -> str:

@@ -213,7 +213,8 @@ def test_ctrl_c_ends_a_local_cluster_quietly():
     ) as process:
         assert any(line.startswith("Growing:") for line in process.stderr)
         os.killpg(process.pid, signal.SIGINT)
-        assert process.stderr.read().split() == ["Aborted!"]
+        said = process.stderr.read().strip()
+    assert said == "Aborted! The same command resumes from the last batch of trees."
     assert process.returncode == 1
 
 

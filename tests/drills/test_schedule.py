@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 from contextlib import ExitStack
+from unittest import mock
 
 import psutil
 import pytest
@@ -12,8 +13,8 @@ import pytest
 import daskforest
 from daskforest.flows.server import local_server
 from daskforest.runs.reading import read_summary
-from tests.flows.prefect_api import Api, command, running, until, write_config
-from tests.helpers import ROOT, make_table
+from tests.flows.prefect_api import LONG_LIST, Api, command, refusing, running, until, write_config
+from tests.helpers import make_table
 
 # So many that no run ends before it is interfered with.
 TREES = 1000
@@ -189,20 +190,17 @@ def test_train_succeeds_though_the_server_never_returns(config, out, tmp_path):
     assert daskforest.load(out).fingerprint == undisturbed(FEW_TREES)
 
 
-def test_the_work_pool_file_deploys_and_runs(config, out, tmp_path):
-    with local_server() as url:
-        api, prefect = Api(url), {"module": "prefect", "PREFECT_API_URL": url}
-        start = ["worker", "start", "--pool", "daskforest", "--type", "process", "--limit", 1]
-        with command(tmp_path / "worker", *start, **prefect) as worker:
-            worker.said("started")
-            deploy = ["--no-prompt", "deploy", "--all", "--prefect-file", "flows/prefect.yaml"]
-            with command(tmp_path / "log", *deploy, cwd=ROOT, PWD=str(ROOT), **prefect) as done:
-                assert done.process.wait(120) == 0, done.output
-            small = {"data": str(ROOT / "data/flights/month=1")}
-            training = small | {"out": str(out), "n_estimators": 10, "holdout": "1 week"}
-            scoring = small | {"run": str(out), "out": str(tmp_path / "scored")}
-            for flow, options in (("retrain", training), ("score", scoring)):
-                run = api.ended(api.start(api.deployment(flow, "scheduled"), options=options))
-                assert run["state_name"] == "Completed", worker.output
-    assert read_summary(out)["trees"] == 10
-    assert list((tmp_path / "scored").glob("part-*.parquet"))
+@pytest.mark.parametrize("words", ["train --prefect", "serve --now --port 0"])
+def test_a_server_of_our_own_needs_no_proxy_and_takes_long_options(out, tmp_path, words):
+    make_table().to_parquet(tmp_path / "data.parquet")
+    options = {"data": "data.parquet", "target": "y", "out": out, "n_estimators": 2, "workers": 1}
+    config = write_config(tmp_path / "proxy.toml", **options, missing_values=LONG_LIST)
+    with refusing(403) as (proxy, asked):
+        proxies = {"http_proxy": proxy, "HTTP_PROXY": proxy, "NO_PROXY": "intranet.invalid"}
+        with mock.patch.dict(os.environ, proxies):
+            os.environ.pop("no_proxy", None)
+            with command(tmp_path / "log", *words.split(), config) as started:
+                started.said(r"The run is in|Finished in state Completed\('The current model")
+    assert asked == []
+    assert "Traceback" not in started.output
+    assert read_summary(out)["trees"] == 2

@@ -1,4 +1,7 @@
+import os
 import socket
+from contextlib import ExitStack
+from unittest import mock
 
 import pytest
 
@@ -9,7 +12,10 @@ from tests.flows.prefect_api import Api, configured
 @pytest.fixture(scope="session")
 def api(_private_prefect):
     """One Prefect server for all these tests, since starting one is slow."""
-    with local_server() as url:
+    with ExitStack() as stack:
+        # It stands for somebody else's, so it has Prefect's own limit.
+        with mock.patch.dict(os.environ, PREFECT_SERVER_API_MAX_PARAMETER_SIZE=str(512 * 1024)):
+            url = stack.enter_context(local_server())
         yield Api(url)
 
 

@@ -6,14 +6,19 @@ import re
 import signal
 import subprocess
 import sys
+import threading
 import time
 from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from unittest import mock
 
 import httpx
 import psutil
 
 from tests.helpers import ROOT
+
+# As an option's value, this is over Prefect's limit of 512 KiB on a run's parameters.
+LONG_LIST = [f"{number:0200}" for number in range(3000)]
 
 
 def until(find, what, seconds=240):
@@ -35,6 +40,30 @@ def configured(url):
         temporary_settings({PREFECT_API_URL: url}),
     ):
         yield
+
+
+@contextmanager
+def refusing(status):
+    """Yield the address of a server that refuses all but a health check, and what it was asked."""
+    asked = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def answer(self):
+            asked.append(self.path)
+            self.send_response(200 if self.path == "/api/health" else status)
+            self.end_headers()
+
+        do_GET = do_POST = do_CONNECT = answer
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}", asked
+        finally:
+            server.shutdown()
 
 
 class Api:
@@ -70,12 +99,12 @@ class Api:
         found = self.listed("flow_runs", deployments=of, sort="EXPECTED_START_TIME_ASC")
         return [run for run in found if (run["state_type"] == "SCHEDULED") == waiting]
 
-    def start(self, deployment, **changes):
+    def start(self, deployment, name="by hand", **changes):
         """Start a run as the UI's form does, with some options changed."""
         old = deployment["parameters"]
         parameters = {group: old[group] | values for group, values in changes.items()}
         path = f"deployments/{deployment['id']}/create_flow_run"
-        return self.post(path, parameters=parameters, state={"type": "SCHEDULED"})
+        return self.post(path, name=name, parameters=parameters, state={"type": "SCHEDULED"})
 
     def set_state(self, run, kind, name):
         state = {"type": kind, "name": name}

@@ -1,13 +1,14 @@
 """`daskforest train` and `daskforest score` where a Prefect server is configured."""
 
 import re
+from pathlib import Path
 
 import pandas as pd
 import pytest
 
 import daskforest
 from daskforest.runs.reading import read_summary
-from tests.flows.prefect_api import until
+from tests.flows.prefect_api import LONG_LIST, configured, refusing, until, write_config
 from tests.helpers import make_table, run_python
 
 TRAIN = ["train", "--data", "data.parquet", "--target", "y", "--out", "run", "--n-estimators", 2]
@@ -49,9 +50,10 @@ def test_the_server_has_a_task_for_each_stage_and_the_importance_table(api, as_f
     _chart, shown, *_ = api.artifacts(flow)["importance"]["data"].split("\n\n")
     rows = [line.strip("| ").split(" | ") for line in shown.replace("\\", "").split("\n")]
     importance = pd.read_csv("run/importance.csv")
-    assert rows[0] == list(importance)[:6]
+    assert rows[0] == ["Variable", "Unbiased", "UnbiasedSE", "NRules", "Gini", "GiniOOB"]
     assert [row[0] for row in rows[2:]] == importance["Variable"].tolist()
-    assert [float(row[2]) for row in rows[2:]] == pytest.approx(list(importance["Gini"]), abs=1e-6)
+    assert [float(row[4]) for row in rows[2:]] == pytest.approx(list(importance["Gini"]), abs=1e-6)
+    assert f"The full report is {Path.cwd()}/run/report.html" in api.log(flow)
 
 
 def test_a_fault_in_a_flow_is_one_message(api, as_flow, table, tmp_path):
@@ -63,6 +65,8 @@ def test_a_fault_in_a_flow_is_one_message(api, as_flow, table, tmp_path):
     assert done.stderr.splitlines()[-1].startswith(f"Error: {tmp_path}/other.parquet has no column")
     [flow] = api.listed("flow_runs", flow_runs={"name": {"like_": "score other.parquet"}})
     assert flow["state_type"] == "FAILED"
+    lines = api.listed("logs", logs={"flow_run_id": {"any_": [flow["id"]]}})
+    assert [line["level"] for line in lines if "has no column" in line["message"]] == [40]
 
 
 def test_an_evaluation_is_a_flow_with_its_table(api, as_flow, table):
@@ -81,3 +85,21 @@ def test_training_goes_on_without_a_server_that_does_not_answer(cli, absent, sch
     assert "This run goes on without it." in done.err
     assert "hunter2" not in done.err
     assert read_summary("run")["trees"] == 2
+
+
+def test_a_missing_login_stops_only_a_run_that_asks_for_prefect(cli, scheduler, table):
+    with refusing(401) as (address, _), configured(f"{address}/api"):
+        asked, plain = (cli(*TRAIN, "--scheduler", scheduler, *f) for f in (["--prefect"], []))
+    assert (asked.status, plain.status) == (1, 0)
+    for done in (asked, plain):
+        assert "needs a valid login" in done.err and "PREFECT_API_AUTH_STRING" in done.err
+    assert read_summary("run")["trees"] == 2
+
+
+@pytest.mark.parametrize("command", ["train", "serve"])
+def test_options_over_the_servers_limit_get_a_short_message(as_flow, table, tmp_path, command):
+    options = {"data": "data.parquet", "target": "y", "out": "run", "missing_values": LONG_LIST}
+    done = as_flow(command, write_config(tmp_path / "long.toml", **options))
+    assert len(done.stderr) < 1000
+    assert done.returncode == 2, done.stderr
+    assert "limit of 524,288 bytes" in done.stderr and "--no-prefect" in done.stderr

@@ -40,12 +40,16 @@ def served(api, scheduler, tmp_path_factory):
         until(lambda: api.runs(scoring, waiting=True) or api.runs(scoring), "scoring to be due")
         rejected = api.ended(api.start(training, options={"data": str(folder / "noise.parquet")}))
         foreign = api.ended(
-            api.start(training, options={"target": "flag"}, promotion={"max_error": 1})
+            api.start(training, "try-flag", options={"target": "flag"}, promotion={"max_error": 1})
         )
         [good, *_], [scored] = api.runs(training), api.runs(scoring)
         until(lambda: "promote" in api.tasks(rejected), "the last task")
         status = serve.interrupt()
     return SimpleNamespace(**locals())
+
+
+def card(artifact):
+    return artifact["description"].replace("\\", "").split("  \n")
 
 
 def test_the_deployments(api, served):
@@ -70,10 +74,13 @@ def test_a_good_run_and_its_scoring(api, served):
     assert api.tasks(good) == stages
     assert re.search(r"Dashboard: http://127\.0\.0\.1:\d+", api.log(good))
     artifacts = api.artifacts(good)
-    assert artifacts.keys() == {"progress", "run", "importance", "fit"}
+    assert artifacts.keys() == {"progress", "run", "importance", "fit", "history"}
     assert artifacts["progress"]["data"] == 100
     folder = served.out / (served.out / "latest").read_text().strip()
-    assert artifacts["run"]["description"].replace("\\", "").endswith(str(folder))
+    assert "".join(card(artifacts["run"])).endswith(f"Open report.html in{folder}")
+    assert f"The full report is {folder}/report.html" in api.log(good)
+    error = read_summary(folder)["validation"]["average_square_error"]
+    assert card(artifacts["fit"])[0] == f"Average square error {error:.4g}"
     expected = daskforest.load(served.out).predict(served.table)
     found = pd.read_parquet(served.folder / "scored")["I_delayed"]
     assert found.tolist() == list(expected)
@@ -85,6 +92,15 @@ def test_a_rejected_run_shows_plainly_and_the_model_stays(api, served):
     assert "above max_error = 0.2" in state["message"]
     assert read_summary(served.out)["rows_used"] == 270
     assert "| Rows used | 270 | 540 | 270 |" in api.artifacts(served.rejected)["changes"]["data"]
+
+
+def test_the_history_has_the_deployments_runs(api, served):
+    page = api.artifacts(served.foreign)["history"]["data"].replace("\\", "")
+    assert re.findall(r"\| [-0-9: ]{19} \| (.*?) \| (\w+) \| (\d+) \|", page) == [
+        ("Unpromoted", "flag", "270"),
+        ("Rejected", "delayed", "540"),
+        ("Completed, current", "delayed", "270"),
+    ]
 
 
 def test_the_gates_figures_are_those_of_the_changes_artifact(api, served):
@@ -99,28 +115,46 @@ def test_a_custom_run_of_another_target_leaves_the_model_in_service(served):
     assert (state["type"], state["name"]) == ("COMPLETED", "Unpromoted")
     assert 'its target is "flag", and the deployment\'s is "delayed"' in state["message"]
     assert read_summary(served.out)["target"] == "delayed"
+    assert served.foreign["name"] == "try-flag"
     form = served.training["parameter_openapi_schema"]["definitions"]
     assert {"group", "time", "holdout"} < form["TrainOptions"]["properties"].keys()
     assert "promote" in form["PromotionOptions"]["properties"]
 
 
-def test_users_text_stays_text_in_the_browser(api, served):
-    from playwright.sync_api import expect, sync_playwright
+@pytest.fixture(scope="module")
+def page(api):
+    from playwright.sync_api import sync_playwright
 
     if not (chromium := shutil.which("chromium")):
         pytest.skip("Chromium is not installed")
-    ui, artifacts = api.url.removesuffix("/api"), api.artifacts(served.rejected)
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_page()
+        browser = playwright.chromium.launch(executable_path=chromium)
+        page = browser.new_page(viewport={"width": 1280, "height": 800})
+        page.set_default_timeout(60_000)
+        ui = api.url.removesuffix("/api")
         page.route(lambda url: not url.startswith(ui), lambda route: route.abort())
-        for key in ("changes", "importance"):
-            page.goto(f"{ui}/v2/artifacts/artifact/{artifacts[key]['id']}")
-            cells = page.get_by_role("cell", name=ODD, exact=True)
-            expect(cells.first).to_be_visible(timeout=60_000)
-            assert page.locator("img[src=x]").count() == 0
-        chart = page.get_by_alt_text("Importance of the leading inputs")
-        assert chart.evaluate("image => image.decode().then(() => image.naturalWidth)") > 0
-        svg = base64.b64decode(chart.get_attribute("src").partition(",")[2])
+        yield page
+
+
+def test_a_runs_link_opens_the_newer_ui_where_its_card_has_the_whole_reason(served, page):
+    link = re.search(rf"View at (\S+{served.rejected['id']})", served.serve.output)[1]
+    assert "/v2/" in link
+    page.goto(link)
+    page.get_by_role("tab", name="Artifacts").click()
+    text = page.get_by_role("link").get_by_text("Open report.html")
+    assert served.rejected["state"]["message"] in " ".join(text.inner_text().split())
+    assert text.evaluate("text => text.scrollWidth <= text.clientWidth")
+
+
+def test_users_text_stays_text_in_the_browser(api, served, page):
+    ui, artifacts = api.url.removesuffix("/api"), api.artifacts(served.rejected)
+    for key in ("changes", "importance"):
+        page.goto(f"{ui}/v2/artifacts/artifact/{artifacts[key]['id']}")
+        page.get_by_role("cell", name=ODD, exact=True).first.wait_for()
+        assert page.locator("img[src=x]").count() == 0
+    chart = page.get_by_alt_text("Importance of the leading inputs")
+    assert chart.evaluate("image => image.decode().then(() => image.naturalWidth)") > 0
+    svg = base64.b64decode(chart.get_attribute("src").partition(",")[2])
     assert f"{ODD[:31]}…" in list(ElementTree.fromstring(svg).itertext())
 
 

@@ -4,6 +4,7 @@ import csv
 
 import pandas as pd
 import pytest
+from rich.text import Text
 
 import daskforest
 from daskforest.runs.files import IMPORTANCE
@@ -26,6 +27,15 @@ def test_names_are_printed_literally(cli, awkward_run, awkward_names):
     assert heading == " ".join(["Actual \\ predicted", *sorted(awkward_names[:8])])
     for name in awkward_names:
         assert f"\n {name} " in out[out.index("Loss reduction") :]
+
+
+@pytest.mark.parametrize(("width", "second"), [(60, "Unbiased"), (200, "NRules")])
+def test_unbiased_is_in_the_first_part_of_the_table(cli, awkward_run, monkeypatch, width, second):
+    for name, value in {"FORCE_COLOR": "1", "TERM": "xterm", "COLUMNS": str(width)}.items():
+        monkeypatch.setenv(name, value)
+    out = Text.from_ansi(cli("report", awkward_run).out).plain
+    heading = lines_under("Loss reduction", out)[0]
+    assert heading[1] == second and "Unbiased" in heading
 
 
 def test_no_cell_of_a_csv_is_a_formula(awkward_run, awkward_names):

@@ -13,7 +13,9 @@ CHANGES = {
     "max_bins was 255 and is 9": lambda frame: (frame, {"max_bins": 9}),
     'the input "x" was removed': lambda frame: (frame, {"drop": "x"}),
     "the data changed (1,200 rows then, 1,199 now)": lambda frame: (frame[1:], {}),
-    "the data changed (1,200 rows then, 1,200 now)": lambda frame: (frame[::-1], {}),
+    "the data changed (as many rows, with other values or in another order)": (
+        lambda frame: (frame[::-1], {})
+    ),
 }
 
 

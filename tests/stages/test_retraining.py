@@ -12,6 +12,7 @@ from sklearn.metrics import brier_score_loss
 import daskforest
 from daskforest.cluster.threads import thread_pool
 from daskforest.config import split_schedule
+from daskforest.flows.artifacts import retraining_artifacts
 from daskforest.monitor import Monitor
 from daskforest.runs.comparing import changes, moved_inputs
 from daskforest.runs.folder import BusyError
@@ -406,6 +407,41 @@ def test_promote_never_and_force(night, out):
     assert night(max_error=0).verdict == "Rejected"
     run = night(max_error=0, promote="force")
     assert (RunHistory(str(out)).latest, "grow" in run.done) == (run.name, False)
+
+
+def pages(run):
+    """Each artifact's card and page, without Markdown's escapes."""
+    return {
+        key: (card.replace("\\", "").split("  \n"), page.replace("\\", ""))
+        for key, card, page in retraining_artifacts(run, "average_square_error")
+    }
+
+
+def test_the_changes_are_this_runs_own_and_name_the_options(night, data):
+    spellings = [f"gap {number}" for number in range(50)]
+    night(missing_values=spellings)
+    make_table(400).to_parquet(data)
+    options = {"max_depth": 3, "missing_values": [*spellings, "?"]}
+    card, page = pages(night(**options, partition_rows=100))["changes"]
+    assert (card[0], card[2]) == ("+100 rows", "2 options changed")
+    assert "| max_depth | 20 | 3 |" in page
+    assert '| missing_values | 50 values | 51 values, with "?" |' in page
+    assert pages(night(**options))["changes"][0] == ["No change"]
+
+
+def test_the_history_has_each_kept_run_with_the_gates_last_word(night, out):
+    shutil.copytree(FORMAT_1 / "growing", out / "2020-01-01T000000Z")
+    shutil.copytree(FORMAT_1 / "growing", out / "2020-01-02T000000Z")
+    (out / "2020-01-01T000000Z/summary.json").write_text("{")
+    night(max_error=0)
+    night()
+    last = night(max_depth=1, max_error=0)
+    lines = [line.strip("| ").split(" | ") for line in pages(last)["history"][1].splitlines()]
+    rejected, passed, old = [line for line in lines if line[0].startswith("20")]
+    error = read_summary(last.folder)["oob"]["average_square_error"]
+    assert rejected[1:] == ["Rejected", "y", "300", f"{error:.6f}", "Out of bag"]
+    assert passed[1] == "Completed, current"
+    assert old[:2] == ["2020-01-02 00:00:00", ""]
 
 
 def test_with_significance_only_a_real_move_is_reported(night, data):
