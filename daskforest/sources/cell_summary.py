@@ -1,7 +1,7 @@
 """What all the cells of a column of text have in common. It adds up over chunks and files."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 
 import pyarrow as pa
@@ -20,6 +20,7 @@ from daskforest.sources.cell_format import (
 )
 
 _GLANCE = 128
+_UNIT_BYTES = {unit: unit.encode() for unit in UNITS}
 _FEW_VALUES = 20
 _SHORT_VALUE = 40
 _NUMBER_OR_DATE = "|".join(
@@ -73,8 +74,8 @@ class CellSummary:
 
     def __add__(self, other: "CellSummary") -> "CellSummary":
         examples = filter(None, (self.example, other.example))
-        return replace(
-            self,
+        return CellSummary(
+            chosen_markers=self.chosen_markers,
             semicolons=self.semicolons or other.semicolons,
             headless=self.headless or other.headless,
             quoted=self.quoted or other.quoted,
@@ -92,6 +93,9 @@ class CellSummary:
             with_units=self.with_units + other.with_units,
             example=max(examples, key=lambda example: has_mark(example[1]), default=None),
             misfit=self.misfit or other.misfit,
+            trained=self.trained,
+            by_value=self.by_value,
+            in_frame=self.in_frame,
         )
 
 
@@ -147,7 +151,7 @@ class _Values:
     def units(self) -> frozenset[str]:
         data = self.text.buffers()[2].to_pybytes()
         bare = [""] if data.count(b"%") < len(self.text) else []
-        return frozenset([*bare, *(unit for unit in UNITS if unit.encode() in data)])
+        return frozenset(bare + [unit for unit, sign in _UNIT_BYTES.items() if sign in data])
 
 
 def observe(known: CellSummary, cells: pa.Array, quoted: pa.Array | None, file: str) -> CellSummary:
@@ -191,6 +195,8 @@ def _fitting(values: _Values, forms: frozenset[str]) -> tuple[frozenset[str], bo
     """The forms that all values have, whether they are integers beyond 64 bits, and far_years."""
     fits, far_years = set[str](), set[str]()
     for form, pattern in FORMS.items():
+        if form not in NUMBERS and not fits.isdisjoint(NUMBERS):
+            break  # Numbers come first, and fit no other form.
         implied = "integer" in fits and form in ("point", "comma")
         if form not in forms or not (implied or values.all(pattern)):
             continue

@@ -4,6 +4,7 @@ import codecs
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import IO
 
 import charset_normalizer
@@ -84,7 +85,7 @@ class Text:
 def open_text(file: File, encoding: str | None, found: str | None = None) -> Iterator[Text]:
     """`encoding` is the user's choice, and `found` what an earlier reading made of it."""
     try:
-        with file.open() as raw:
+        with file.open() if file.remote else Path(file.url).open("rb") as raw:
             yield Text(raw, encoding, found)
         check_unchanged(file)
     except UnicodeDecodeError as error:

@@ -18,7 +18,7 @@ from daskforest.config import ReadOptions
 from daskforest.errors import InputError
 from daskforest.sources.cell_format import MARKERS, is_among, read_cells
 from daskforest.sources.cell_summary import CellSummary, observe
-from daskforest.sources.columns import NO_HEADER, Column, describe
+from daskforest.sources.columns import NO_HEADER, Column, Kind
 from daskforest.sources.files import File
 from daskforest.sources.formats.decoding import PASS_ENCODING, Text, open_text
 from daskforest.sources.formats.dialect import MAX_LINE_BYTES, Dialect, sniff
@@ -251,7 +251,7 @@ def inspect(file: File, options: ReadOptions, check: NameCheck | None = None) ->
     if text.encoding != "utf-8" and not text.encoding.startswith("utf") and _is_utf8(head, text):
         warnings.append(f"{file.name} looks like UTF-8, but is read as {text.encoding}.")
     described = tuple(
-        replace(describe(name, pa.string()), cell_summary=cell_summary)
+        Column(name, Kind.TEXT, pa.string(), cell_summary=cell_summary)
         for name, cell_summary in zip(dialect.names, seen, strict=True)
         if name
     )

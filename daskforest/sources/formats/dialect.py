@@ -2,9 +2,9 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 
 from daskforest.errors import InputError
 from daskforest.sources.cell_format import MARKERS
@@ -17,6 +17,7 @@ _SAMPLE_ROWS = 100
 _SAMPLE_CELLS = 20_000
 _QUOTED = rb'"(?:[^"]++|"")*+"'
 _NUMBER = re.compile(r"[-+]?\.?\d[\d.,]*(?:[eE][-+]?\d+)?")
+_BARE_LINE = re.compile(rb'([^"\r\n]*+)(\r\n?|\n)')
 _YEAR = re.compile(r"(?:19|20)\d\d")
 _BLANK = frozenset({"", *MARKERS})
 
@@ -77,27 +78,36 @@ def _unquoted(cell: bytes) -> bytes:
     return cell[1:-1].replace(b'""', b'"') if quoted else cell
 
 
-def _rows(head: bytes, start: int, separator: bytes) -> list[_Row]:
-    """The first rows that are not blank."""
+def _all_rows(head: bytes, start: int, separator: bytes) -> Iterator[_Row]:
+    """Those that end in `head`. One that is too wide is cut."""
     mark = re.escape(separator)
     cell = re.compile(
         rb"((?: *" + _QUOTED + rb")?[^" + mark + rb"\r\n]*+)(" + mark + rb"|\r\n?|\n|\Z)"
     )
-    rows: list[_Row] = []
-    raw: list[bytes] = []
-    cells = 0
-    for match in islice(cell.finditer(head, start), 4 * MAX_COLUMNS):
-        raw.append(match[1])
-        if match[2] == separator and len(raw) <= MAX_COLUMNS:
-            continue
-        if not match[2]:
+    while True:
+        if match := _BARE_LINE.match(head, start):
+            raw = match[1].split(separator, MAX_COLUMNS)
+        else:
+            raw = []
+            for match in cell.finditer(head, start):
+                raw.append(match[1])
+                if match[2] != separator or len(raw) > MAX_COLUMNS:
+                    break
+        if not match or not match[2]:
+            return
+        yield _Row(raw, start, start := match.end())
+
+
+def _rows(head: bytes, start: int, separator: bytes) -> list[_Row]:
+    """The first rows that are not blank."""
+    rows, cells = [], 0
+    for row in _all_rows(head, start, separator):
+        if b"".join(row.raw).strip(b' \t"'):
+            rows.append(row)
+        cells += len(row.raw)
+        enough = len(rows) == _SAMPLE_ROWS or (cells > _SAMPLE_CELLS and len(rows) > 8)
+        if enough or cells > 4 * MAX_COLUMNS:
             break
-        if any(text.strip(b' \t"') for text in raw):
-            rows.append(_Row(raw, start, match.end()))
-            cells += len(raw)
-        if len(rows) == _SAMPLE_ROWS or (cells > _SAMPLE_CELLS and len(rows) > 8):
-            break
-        raw, start = [], match.end()
     return rows
 
 
@@ -157,6 +167,8 @@ def _is_data(names: list[str], below: list[str]) -> bool:
 
 def _quoted_columns(body: list[_Row], separator: bytes) -> frozenset[int]:
     """Those in quotes that they do not need, in a file that has numbers without."""
+    if not any(b'"' in b"".join(row.raw) for row in body):
+        return frozenset()
     quoted = set()
     for place, cells in enumerate(zip(*(row.raw for row in body), strict=True)):
         bare = (cell.decode(errors="replace").strip() for cell in cells if cell[:1] != b'"')
@@ -180,22 +192,21 @@ def _header(rows: list[_Row], separator: bytes, name: str) -> tuple[int, list[st
     if (widest := max(len(row.raw) for row in rows)) > MAX_COLUMNS:
         raise InputError(f"{name} has more than {widest - 1:,} columns, which is the limit.")
     _, width = _width(rows[1:] or rows)
-    table = [row.cells for row in rows]
-    full = [cells for cells in table if len(cells) == width]
-    used = {i for cells in full for i, cell in enumerate(cells) if cell}
-    for at, cells in enumerate(table):
+    full = [row for row in rows if len(row.raw) == width]
+    used = {i for i in range(width) if any(row.cells[i] for row in full)}
+    for at, cells in enumerate(row.cells for row in rows):
         named = {i for i, cell in enumerate(cells) if cell}
         # pandas leaves the name of its index blank.
         if named != used - {0} and (len(named) <= len(used) / 2 or _is_note(cells, used)):
             continue
         if len(cells) == width or max(named | used) < min(len(cells), width):
             return at, (cells + [""] * width)[:width]
-        below = next((cells for cells in table[at + 1 :] if len(cells) == width), [])
+        below = next((row.cells for row in rows[at + 1 :] if len(row.raw) == width), [])
         if any(map(_NUMBER.fullmatch, below)):
             if _has_row_names(rows[at], rows[at + 1 :], separator):
                 return at, ["", *cells]
             return at, cells  # No title but a header, and reading names the first misfit row.
-    return 0, table[0]
+    return 0, rows[0].cells
 
 
 def _is_note(cells: list[str], used: set[int]) -> bool:
