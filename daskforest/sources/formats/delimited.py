@@ -4,9 +4,11 @@ Inspection reads all of it, to cut it into chunks of whole rows and to see every
 type is fixed. Arrow then parses each chunk by itself, as text, so later passes can start anywhere.
 """
 
+import io
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
+from csv import reader as csv_reader
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -29,6 +31,7 @@ from daskforest.sources.reading import chosen_markers
 
 CHUNK_BYTES = 1 << 21
 _HEAD_BYTES = 1 << 20
+_SMALL_BYTES = 1 << 14
 _BYTES_A_COLUMN = 1 << 11
 _QUOTED_MARKER = re.compile(f'"(?:{"|".join(map(re.escape, MARKERS))})"'.encode())
 _TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
@@ -79,12 +82,29 @@ def _parse(data: bytes, dialect: Dialect, wanted: Sequence[int], nulls: bool = F
         raise
 
 
+def _parse_small(data: bytes, dialect: Dialect, wanted: Sequence[int]) -> list[pa.Array] | None:
+    """Arrow hands every call to a thread, and waiting for that takes longer than a few rows do.
+
+    None leaves the data to Arrow, which also knows what to say about a row of another length.
+    """
+    if len(data) > _SMALL_BYTES or dialect.separator == b'"':
+        return None
+    lines = io.StringIO(data.decode("utf-8-sig"), newline="")
+    rows = list(filter(None, csv_reader(lines, delimiter=dialect.separator.decode())))
+    if set(map(len, rows)) != {len(dialect.names)}:
+        return None
+    cells = pa.array([row[place] for place in wanted for row in rows], pa.string())
+    return [cells.slice(at, len(rows)) for at in range(0, len(cells), len(rows))]
+
+
 def _cells(
     data: bytes, dialect: Dialect, wanted: Sequence[int], quotes: bool
 ) -> list[tuple[pa.Array, pa.Array | None]]:
     """For each wanted column its cells, and which of them are markers of missing in quotes."""
     data = dialect.without_padding(data)
-    columns = [column.combine_chunks() for column in _parse(data, dialect, wanted).columns]
+    columns = _parse_small(data, dialect, wanted) or [
+        column.combine_chunks() for column in _parse(data, dialect, wanted).columns
+    ]
     if not quotes or not _QUOTED_MARKER.search(data):
         return [(cells, None) for cells in columns]
     return [

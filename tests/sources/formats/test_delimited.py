@@ -64,8 +64,10 @@ def column(*cells, separator=","):
     return f"n{separator}x\n" + "".join(f"{i}{separator}{cell}\n" for i, cell in enumerate(cells))
 
 
+@pytest.mark.parametrize("small", [0, 1000], ids=["as a large file", "as a small one"])
 @pytest.mark.parametrize("content", SAVED.values(), ids=SAVED)
-def test_the_ways_of_saving_one_table(read, write, content):
+def test_the_ways_of_saving_one_table(read, write, monkeypatch, content, small):
+    monkeypatch.setattr(delimited, "_SMALL_BYTES", small)
     assert read(write(content), rows=2) == VALUES
 
 
@@ -270,9 +272,10 @@ def test_encodings(read, write):
     ending=st.sampled_from(["\n", "\r\n"]),
     encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
     chunk=st.integers(1, 200),
+    small=st.sampled_from([0, 1000]),
 )
 def test_whatever_the_csv_module_writes(
-    read, tmp_path_factory, rows, delimiter, quoting, ending, encoding, chunk
+    read, tmp_path_factory, rows, delimiter, quoting, ending, encoding, chunk, small
 ):
     rows = [(number, f"w{text}", real) for number, text, real in rows]
     text = io.StringIO()
@@ -283,6 +286,7 @@ def test_whatever_the_csv_module_writes(
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(delimited, "CHUNK_BYTES", chunk)
         patch.setattr(delimited, "_BYTES_A_COLUMN", 0)
+        patch.setattr(delimited, "_SMALL_BYTES", small)
         assert list(zip(*read(path, rows=5).values(), strict=True)) == rows
 
 
@@ -296,7 +300,9 @@ def test_any_text_is_read_or_refused(read, tmp_path_factory, pieces):
     except InputError as error:
         assert "any.csv" in str(error)
     else:
-        assert values == read(path, rows=1)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(delimited, "_SMALL_BYTES", 0)
+            assert values == read(path, rows=1)
 
 
 def test_the_format_and_the_files_do_not_change_the_forest(fit, tmp_path):
