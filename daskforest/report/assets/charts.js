@@ -76,7 +76,8 @@ document.getElementById("classes")?.addEventListener("change", () => drawAll(eff
 // No script can measure the sheet, so charts are drawn for A4, and shrink to fit a smaller one.
 addEventListener("beforeprint", () => {
   for (const chart of figures.keys()) {
-    const width = chart.closest(".three") ? SHEET_WIDTH / 2 - 10 : SHEET_WIDTH;
+    const paired = chart.parentElement.matches(".three > :not(:has(details))");
+    const width = paired ? SHEET_WIDTH / 2 - 10 : SHEET_WIDTH;
     const height = parseInt(chart.style.height);
     draw(chart, { width, height });
     for (const layer of chart.querySelectorAll(".main-svg")) {
