@@ -4,14 +4,17 @@ A split's *contrast* is its left child's in-bag prediction less its right child'
 on it: to the contrast of the row's class, or to the contrast times its centred target.
 """
 
+import numpy as np
+
 from daskforest.arrays import Array
 from daskforest.kernels.hashing import BUCKET, draw_row, stream_key
 from daskforest.kernels.histogram import weight_of
-from daskforest.kernels.intrinsics import scalar
+from daskforest.kernels.intrinsics import flattened, prefetch, scalar, stack_array
 from daskforest.kernels.jit import i64, kernel, u64
 from daskforest.kernels.layout import LEAF, Rows
 
 BUCKET_BITS = 10
+_TILE = 128
 
 
 @kernel
@@ -57,14 +60,32 @@ def add_scores(
     the node scores factors[node, class], or factors[node, 0] + factors[node, 1] × (target − mean).
     """
     key = stream_key(0, BUCKET, 0)
-    for i in range(len(rows)):
-        row, node = rows[i], u64(leaves[i])
-        own = buckets[draw_row(key, block, row) >> (32 - BUCKET_BITS)]
-        weight, target = weight_of(block.weight, row), block.target[row]
-        lane, amount = u64(1), weight * (target - mean)
-        if len(class_weights):
-            lane = u64(i64(target))
-            weight, amount = 0.0, weight * class_weights[lane]
-        while node:
-            own[above[node, 1]] += weight * factors[node, 0] + amount * factors[node, lane]
-            node = u64(above[node, 0])
+    flat, width = flattened(buckets), buckets.shape[1]
+    nodes, starts = stack_array(_TILE, np.uint64), stack_array(_TILE, np.uint64)
+    lanes, moving = stack_array(_TILE, np.uint64), stack_array(_TILE, np.uint64)
+    weights, amounts = stack_array(_TILE, np.float64), stack_array(_TILE, np.float64)
+    for first in range(0, len(rows), _TILE):
+        count = min(_TILE, len(rows) - first)
+        for i in range(count):
+            row = rows[u64(first + i)]
+            nodes[i], moving[i] = leaves[u64(first + i)], i
+            starts[i] = (draw_row(key, block, row) >> (32 - BUCKET_BITS)) * width
+            weight, target = weight_of(block.weight, row), block.target[row]
+            lanes[i], weights[i], amounts[i] = 1, weight, weight * (target - mean)
+            if len(class_weights):
+                lanes[i], weights[i] = i64(target), 0.0
+                amounts[i] = weight * class_weights[lanes[i]]
+        # A level at a time, so that the rows' cache misses overlap.
+        while count:
+            kept = u64(0)
+            for k in range(count):
+                i = moving[k]
+                node = nodes[i]
+                score = weights[i] * factors[node, 0] + amounts[i] * factors[node, lanes[i]]
+                flat[starts[i] + above[node, 1]] += score
+                nodes[i] = parent = u64(above[node, 0])
+                prefetch(flattened(above), u64(2) * parent)
+                prefetch(flattened(factors), parent * u64(factors.shape[1]))
+                moving[kept] = i
+                kept += u64(parent != 0)
+            count = i64(kept)
