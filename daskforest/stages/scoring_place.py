@@ -1,7 +1,6 @@
 """Whether the `score` command needs a cluster. It is asked early, so it imports nothing slow."""
 
 import os
-from pathlib import Path
 
 from daskforest.config import ScoreOptions
 from daskforest.errors import InputError
@@ -9,7 +8,6 @@ from daskforest.sources.files import PARQUET_SUFFIXES, list_files
 from daskforest.urls import is_url
 
 _MOST_CORES = 8  # More threads would wait for each other's Python code.
-_MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def suits_threads(options: ScoreOptions) -> bool:
@@ -21,17 +19,10 @@ def suits_threads(options: ScoreOptions) -> bool:
         return False
     if options.data is None or is_url(options.data):
         return False
-    if (os.cpu_count() or 1) > _MOST_CORES or _memory_is_limited():
+    if (os.cpu_count() or 1) > _MOST_CORES:
         return False
     try:
         files = list_files(options.data)
     except InputError:
         return True  # The run reports it.
     return all(file.name.lower().rpartition(".")[2] in PARQUET_SUFFIXES for file in files)
-
-
-def _memory_is_limited() -> bool:
-    """Dask's workers keep within a container's limit, while threads see the machine's memory."""
-    machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    limits = (path.read_text().strip() for path in map(Path, _MEMORY_LIMITS) if path.exists())
-    return any(limit.isdecimal() and int(limit) < machine for limit in limits)

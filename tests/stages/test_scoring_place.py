@@ -11,7 +11,6 @@ def suits(tmp_path, monkeypatch):
     for name in ("a.parquet", "b.PQ", "c.csv"):
         (tmp_path / name).touch()
     monkeypatch.setattr("os.cpu_count", lambda: 4)
-    monkeypatch.setattr(scoring_place, "_MEMORY_LIMITS", [str(tmp_path / "memory.max")])
 
     def suits(data="*.parquet", **options):
         place = data if "://" in data else str(tmp_path / data)
@@ -37,9 +36,3 @@ def test_an_option_of_the_cluster_asks_for_one(suits, option):
 def test_many_cores_need_processes(suits, monkeypatch):
     monkeypatch.setattr("os.cpu_count", lambda: 64)
     assert not suits()
-
-
-@pytest.mark.parametrize(("limit", "expected"), [("max", True), (2**63, True), (2**29, False)])
-def test_a_containers_memory_is_left_to_dask(suits, tmp_path, limit, expected):
-    (tmp_path / "memory.max").write_text(f"{limit}\n")
-    assert suits() == expected
