@@ -13,6 +13,7 @@ from daskforest.kernels.routing import MAX_INPUTS
 from daskforest.monitor import Monitor
 from daskforest.sources.cell_format import Spelling
 from daskforest.sources.columns import INSTANTS, Column, Kind, find_column
+from daskforest.sources.formats.sas_dates import as_sas_number
 from daskforest.sources.inference import (
     as_empty,
     as_id,
@@ -105,9 +106,13 @@ def assign_roles(
     columns: Mapping[str, Column], options: TrainOptions, monitor: Monitor, source_name: str
 ) -> Roles:
     name = required(options.target, "target")
-    target, weight = find_column(columns, name, "option target", source_name).checked(), None
+    target, weight = (
+        as_sas_number(find_column(columns, name, "option target", source_name).checked()),
+        None,
+    )
     if options.weight is not None:
         weight = find_column(columns, options.weight, "option weight", source_name).checked()
+        weight = as_sas_number(weight)
         if weight.kind != Kind.NUMBER or weight == target:
             raise InputError(f'The weight "{weight.name}" must be a numeric column of its own.')
     for option in ("features", "drop", "categorical", "id"):
@@ -206,7 +211,7 @@ def target_column(
     found = _known_column(columns, target.name, "the target", source_name)
     if target.labels and found.cell_summary and target.kind == Kind.TEXT:
         return replace(as_known_category(found, target.labels, missing), stored_as=found.stored_as)
-    column = replace(as_known_number(found).checked(), stored_as=found.stored_as)
+    column = replace(as_known_number(as_sas_number(found)).checked(), stored_as=found.stored_as)
     if column.kind == Kind.UNSUPPORTED or (target.labels is None and column.kind == Kind.TEXT):
         raise InputError(f'{source_name}: the target "{target.name}" is {column.kind} here.')
     return column
@@ -214,7 +219,7 @@ def target_column(
 
 def weight_column(name: str, columns: Mapping[str, Column], source_name: str) -> Column:
     found = _known_column(columns, name, "the weight", source_name)
-    column = replace(as_known_number(found).checked(), stored_as=found.stored_as)
+    column = replace(as_known_number(as_sas_number(found)).checked(), stored_as=found.stored_as)
     if column.kind != Kind.NUMBER:
         raise InputError(f'{source_name}: the weight "{name}" is {column.kind} here.')
     return column

@@ -22,7 +22,7 @@ from prefect.artifacts import (
 from prefect.exceptions import CancelledRun, FailedRun
 from prefect.runtime import flow_run
 
-from daskforest.errors import InputError, RunError
+from daskforest.errors import InputError, RunError, one_line
 from daskforest.flows.artifacts import Artifact
 from daskforest.flows.markdown import card
 from daskforest.monitor import Monitor, Progress
@@ -125,7 +125,7 @@ class FlowMonitor(Monitor):
         self._caller.monitor.note(message)
 
     def warn(self, message: str) -> None:
-        self._logger.warning("%s", printable(redacted(message)))
+        self._logger.warning("%s", one_line(redacted(message)))
         self._caller.monitor.warn(message)
 
     def progress(self, progress: Progress) -> None:

@@ -15,7 +15,7 @@ from daskforest.binning.advice import unseen_warnings
 from daskforest.binning.roles import input_columns
 from daskforest.binning.schema import NumericInput
 from daskforest.config import ReadOptions
-from daskforest.errors import InputError
+from daskforest.errors import InputError, one_line
 from daskforest.kernels.jit import THREADS
 from daskforest.model.ready_trees import ReadyTrees
 from daskforest.model.record import Model
@@ -87,7 +87,7 @@ class Forest(Model):
             name = "The list of rows" if rows is data else "The row"
             votes, doubts = self._frame_votes(as_frame(rows, self.schema.names), name)
         for message in doubts:
-            warnings.warn(message, stacklevel=3)
+            warnings.warn(one_line(message), stacklevel=3)
         return votes
 
     def _inputs(self, frame: Any, name: str) -> tuple[pa.Table, tuple[Column, ...]]:

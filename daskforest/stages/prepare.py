@@ -25,12 +25,13 @@ from daskforest.cluster.memory import size_text
 from daskforest.cluster.pool import Local, Pool
 from daskforest.cluster.store import Store
 from daskforest.config import ReadOptions, TrainOptions
-from daskforest.errors import InputError, counted
+from daskforest.errors import InputError, counted, one_line
 from daskforest.growth.settings import check_options, growth_settings
 from daskforest.monitor import Harm, Monitor, Progress
 from daskforest.prediction.outputs import check_names, prediction_fields
 from daskforest.runs.reading import read_summary
 from daskforest.sources.columns import Column, Kind
+from daskforest.sources.formats.sas_dates import as_sas_number
 from daskforest.sources.selection import table_columns
 from daskforest.sources.source import Source
 from daskforest.stages.shared.blocks import BinnedTable
@@ -132,12 +133,18 @@ def _count_training(pool: Pool, data: Any, options: TrainOptions, monitor: Monit
 
 
 def _training_columns(source: Source, options: TrainOptions) -> dict[str, Column]:
-    """To take more trees, a model that has dates or amounts as categories must get them so."""
-    as_text = list(options.categorical)
+    """To take more trees, a model must get each column as the kind that it was trained on."""
+    as_text, numbers = list(options.categorical), set()
     if options.warm_start and options.out is not None:
         with suppress(InputError):
-            as_text += [c["name"] for c in read_summary(options.out)["inputs"] if "levels" in c]
-    return table_columns(source.fragments, as_text)
+            summary = read_summary(options.out)
+            as_text += [c["name"] for c in summary["inputs"] if "levels" in c]
+            numbers = {c["name"] for c in summary["inputs"] if c["kind"] == Kind.NUMBER}
+            numbers |= {summary["target"]} if summary["task"] == "regression" else set()
+    columns = table_columns(source.fragments, as_text)
+    for name in numbers & columns.keys():
+        columns[name] = replace(as_sas_number(columns[name]), dictionary=False)
+    return columns
 
 
 def _count_validation(
@@ -248,7 +255,8 @@ def _describe(training: CountedTable, schema: Schema, budget: Budget, plan: Grow
     spill = f", of which each worker may keep what is over {size_text(kept)} in scratch space"
     spill = spill if model > kept else ""
     return (
-        f'Task: {target.task} of "{target.name}"{classes} from {len(schema.inputs):,} inputs.\n'
+        f'Task: {target.task} of "{one_line(target.name)}"{classes} '
+        f"from {len(schema.inputs):,} inputs.\n"
         f"Plan: {counts.rows_used:,} rows in {counted(len(counts.first_rows), 'partition')}, "
         f"binned {where}. The model takes at most {size_text(model)}{spill}."
     )

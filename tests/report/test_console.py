@@ -48,3 +48,12 @@ def test_a_name_stays_text_in_errors():
         daskforest.train(make_table().rename(columns={"x": NAME}), "absent")
     for error in (raised.value, pickle.loads(pickle.dumps(raised.value))):
         assert f"The columns are: {SHOWN}, gappy" in str(error)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_name_stays_text_in_the_warnings_of_predict():
+    frame = make_table().rename(columns={"colour": NAME})
+    forest = daskforest.train(frame, "y", n_estimators=1).forest
+    with pytest.warns(UserWarning) as caught:
+        forest.predict(frame.assign(**{NAME: "new"}))
+    assert str(caught[0].message).startswith(f'Column "{SHOWN}" has categories')

@@ -72,3 +72,21 @@ def test_a_model_of_numbers_goes_on_reading_numbers(fit, score, tmp_path, catego
     found, said = score(run, dated, "--filters", "d > 2016-01-01")
     assert found["I_y"] == [1, 0] * 9
     assert "the number that SAS stores: days since 1960" in said
+
+
+def test_a_dated_target_is_a_number(fit, tmp_path):
+    path = data_set(tmp_path / "t.sas7bdat", {"y": "YEAR4."}, x=[1, 2] * 9, y=[20_454, 20_820] * 9)
+    run = fit(path, task="regression", validation=path)
+    assert run.forest.predict([{"x": 1}, {"x": 2}]).tolist() == [20_454, 20_820]
+    assert any("days since 1960" in text for text in run.summary["warnings"])
+
+
+def test_a_model_of_numbers_takes_more_trees(fit, tmp_path):
+    frame = pd.DataFrame({"d": [20_454, 20_485, 20_514] * 9, "y": [0, 1, 5] * 9})
+    options = {"task": "regression", "out": tmp_path / "run", "warm_start": True}
+    fit(frame, **options)
+    frame.astype("category").to_parquet(coded := tmp_path / "t.parquet")
+    dated = data_set(tmp_path / "t.sas7bdat", {"d": "MONYY7."}, **frame)
+    for trees, data in enumerate([dated, coded], 3):
+        expected = fit(frame, task="regression", n_estimators=trees).forest.fingerprint
+        assert fit(data, n_estimators=trees, **options).forest.fingerprint == expected
