@@ -13,8 +13,8 @@ import pandas as pd
 from daskforest.arrays import Array
 from daskforest.binning.blocks import Block
 from daskforest.evaluation.statistic import RoutedTree
-from daskforest.evaluation.unbiased import ChildTallies
-from daskforest.kernels.contrasts import BUCKET_BITS, add_scores
+from daskforest.evaluation.unbiased import child_tallies
+from daskforest.kernels.contrasts import BUCKET_BITS, add_scores, fill_factors
 
 BUCKETS = 1 << BUCKET_BITS
 INPUT_BYTES = 8 * BUCKETS
@@ -24,7 +24,7 @@ INPUT_BYTES = 8 * BUCKETS
 class BucketScores:
     """A statistic of the trees whose tallies it has. Its result is [bucket, input]."""
 
-    trees: list[ChildTallies]
+    trees: dict[int, Array]  # as in UnbiasedSums
     inputs: range
 
     def nbytes(self, leaves: Sequence[int]) -> int:
@@ -47,20 +47,16 @@ class _Buckets:
     buckets: Array
 
     def add(self, routed: RoutedTree) -> None:
-        trees, inputs, settings = self.statistic.trees, self.statistic.inputs, routed.settings
-        if not (own := trees[routed.number - trees[0].number]).size or not len(own.inputs):
+        tree, values, settings = routed.tree, routed.centred_values, routed.settings
+        leaf_sums, inputs = self.statistic.trees[routed.number], self.statistic.inputs
+        tallies, _, size = child_tallies(tree, values, leaf_sums, settings.inputs)
+        if not size or not len(tallies):
             return
-        balances, both = own.balances()
-        parents = (own.tallies[:, 0, 1] + own.tallies[:, 1, 1])[:, None] / both[:, None]
-        contrasts = routed.centred_values[1::2] - routed.centred_values[2::2]
-        lanes = contrasts - parents if settings.scale.classes else np.hstack([-parents, contrasts])
-        factors = np.zeros((len(routed.tree.feature), lanes.shape[1]))
+        columns = np.full(settings.inputs, len(inputs), np.uint32)
+        columns[inputs.start : inputs.stop] = np.arange(len(inputs))
+        factors = np.zeros((len(tree.feature), leaf_sums.shape[1]))
         above = np.zeros((len(factors), 2), np.uint32)
-        columns = own.inputs.astype(np.int64) - inputs.start
-        columns[(columns < 0) | (columns >= len(inputs))] = len(inputs)
-        for child in range(2):
-            factors[1 + child :: 2] = lanes * (balances[:, child, None] / own.size)
-            above[1 + child :: 2, 0], above[1 + child :: 2, 1] = routed.tree.splits, columns
+        fill_factors(tree.feature, values, tallies, columns, above, factors)
         rows = routed.rows, *routed.held_out, settings.class_weights, settings.mean
         add_scores(above, factors, *rows, self.buckets)
 

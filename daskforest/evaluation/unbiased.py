@@ -40,27 +40,21 @@ def _narrowed(sums: Array) -> Array:
     return sums
 
 
-@dataclass(frozen=True)
-class ChildTallies:
-    """Of the same rows, once all are counted."""
-
-    number: int
-    inputs: Array  # uint16[splits]
-    size: float  # their weight
-    tallies: Array  # [splits, child, weight or projection]
-
-    def balances(self) -> tuple[Array, Array]:
-        """[splits, child]: a row's factor there, by the children's weights; [splits]: their sum."""
-        weights = self.tallies[:, :, 0]
-        both = weights[:, 0] + weights[:, 1]
-        both[(weights[:, 0] == 0) | (weights[:, 1] == 0)] = np.inf
-        return weights[:, ::-1] * [1, -1] / both[:, None], both
+def child_tallies(
+    tree: Tree, values: Array, leaf_sums: Array, inputs: int
+) -> tuple[Array, Array, float]:
+    """[split, child, weight or projection], what each input earns, and the rows' weight."""
+    sums = np.empty((len(tree.feature), leaf_sums.shape[1]))
+    fill_sums(tree.feature, leaf_sums.astype(np.float64), sums)
+    tallies, earned = np.empty((len(tree.splits), 2, 2)), np.zeros(inputs)
+    tally_children(tree.feature, values, sums, tallies, earned)
+    return tallies, earned, sums[0].sum() if values.shape[1] > 1 else sums[0, 0]
 
 
 @dataclass(frozen=True)
 class UnbiasedSums:
     sums: InputSums
-    trees: list[ChildTallies]  # if they were to be kept
+    trees: dict[int, Array]  # the sums of LeafTallies by tree, if they were to be kept
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +68,7 @@ class Unbiased:
         scale = self.settings.scale
         counted = scale.classes and not self.weighted and (self.settings.class_weights == 1).all()
         each = self.tree_bytes + (4 if counted else 8) * scale.lanes
-        return math.ceil(max(each, 34 * self.keep_tallies) * sum(leaves))
+        return math.ceil(each * sum(leaves))
 
     def chunk(self, block: Block) -> "_Tallies":
         return _Tallies([])
@@ -87,19 +81,15 @@ class Unbiased:
         return merged
 
     def finish(self, total: list[LeafTallies]) -> UnbiasedSums:
-        settings, found, kept = self.settings, [], []
+        settings, found, kept = self.settings, [], {}
         for own in total:
             tree = Tree.decode(own.tree)
-            sums = np.empty((len(tree.feature), settings.scale.lanes))
-            fill_sums(tree.feature, own.sums.astype(np.float64), sums)
-            inputs = tree.feature.take(tree.splits).astype(np.uint16)
-            tallies, earned = np.empty((len(inputs), 2, 2)), np.zeros(settings.inputs)
             values = tree.centred_values(settings.scale, settings.mean)
-            tally_children(tree.feature, values, sums, tallies, earned)
-            size = sums[0].sum() if settings.scale.classes else sums[0, 0]
+            _, earned, size = child_tallies(tree, values, own.sums, settings.inputs)
+            inputs = tree.feature.take(tree.splits).astype(np.uint16)
             found.append(by_use(own.number, inputs, earned[:, None], np.array([size])))
             if self.keep_tallies:
-                kept.append(ChildTallies(own.number, inputs, size, tallies))
+                kept[own.number] = own.sums
         return UnbiasedSums(joined_uses(["Unbiased"], found), kept)
 
 

@@ -44,6 +44,32 @@ def tally_children(
 
 
 @kernel
+def fill_factors(
+    feature: Array, values: Array, tallies: Array, columns: Array, above: Array, factors: Array
+) -> None:
+    """What add_scores takes, from the tallies of tally_children. columns[input] is its column."""
+    classes, split = values.shape[1] > 1, 0
+    size = tallies[0, 0, 0] + tallies[0, 1, 0]
+    for node in range(len(feature)):
+        if feature[node] == LEAF:
+            continue
+        left, own = 2 * split + 1, tallies[split]
+        split += 1
+        both = own[0, 0] + own[1, 0] if own[0, 0] and own[1, 0] else np.inf
+        parent = (own[0, 1] + own[1, 1]) / both
+        for child in range(2):
+            above[left + child, 0], above[left + child, 1] = node, columns[u64(feature[node])]
+            balance = (-own[0, 0] if child else own[1, 0]) / both / size
+            for output in range(values.shape[1]):
+                contrast = values[left, output] - values[left + 1, output]
+                if classes:
+                    factors[left + child, output] = (contrast - parent) * balance
+                else:
+                    factors[left + child, 0] = -parent * balance
+                    factors[left + child, 1] = contrast * balance
+
+
+@kernel
 def add_scores(
     above: Array,
     factors: Array,

@@ -8,8 +8,7 @@ import numba
 import numpy as np
 
 from daskforest.arrays import Array
-from daskforest.kernels.cache import DIGEST, KernelCache, one_at_a_time
-from daskforest.kernels.cache import is_cached as is_cached
+from daskforest.kernels.cache import DIGEST, KernelCache, is_cached, one_at_a_time
 from daskforest.kernels.linking import COMPILER
 from daskforest.monitor import log
 

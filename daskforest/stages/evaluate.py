@@ -28,7 +28,7 @@ from daskforest.evaluation.importance import (
 from daskforest.evaluation.loss_reduction import LossReduction
 from daskforest.evaluation.permutation import METHODS, LossRise
 from daskforest.evaluation.significance import BUCKETS, INPUT_BYTES, BucketScores, with_significance
-from daskforest.evaluation.unbiased import FORMULA, ChildTallies, Unbiased
+from daskforest.evaluation.unbiased import FORMULA, Unbiased
 from daskforest.growth.settings import criterion_name
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.monitor import Harm, Monitor, Progress
@@ -131,10 +131,10 @@ def _out_of_bag(
     return fit_sums, [list(sums) for sums in zip(*turns, strict=True)], buckets
 
 
-def _add_buckets(evaluator: Evaluator, trees: list[ChildTallies], buckets: Array) -> None:
+def _add_buckets(evaluator: Evaluator, trees: dict[int, Array], buckets: Array) -> None:
     """One more pass for these trees, or several if the buckets of all inputs would not fit."""
     inputs, step = range(buckets.shape[1]), max(1, evaluator.room // INPUT_BYTES)
-    numbers = range(trees[0].number, trees[-1].number + 1)
+    numbers = range(min(trees), max(trees) + 1)
     for start in inputs[::step]:
         scores = BucketScores(trees, inputs[start : start + step])
         buckets[:, start : start + step] += evaluator.measure({scores: numbers}, None)[scores]

@@ -14,8 +14,8 @@ from daskforest.cluster.connection import connect
 from daskforest.cluster.pool import Pool
 from daskforest.config import TrainOptions, required
 from daskforest.errors import InputError, if_disk_is_full
+from daskforest.kernels.cache import is_cached
 from daskforest.kernels.fit import add_tree_to_fit
-from daskforest.kernels.jit import is_cached
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.monitor import Monitor, Stage, run_stages
 from daskforest.report.summary import Findings, Origin
