@@ -17,6 +17,7 @@ from daskforest.evaluation.curves import (
     describe_outcomes,
     mean_square,
 )
+from daskforest.evaluation.mean_prediction import PredictionSums
 from daskforest.evaluation.statistic import HELD_OUT, EvaluationSettings, RoutedTree
 from daskforest.kernels.fit import (
     LOG_LOSS,
@@ -32,6 +33,7 @@ from daskforest.kernels.fit import (
 class FitSums:
     by_trees: Array  # [trees, all or held out, kernels.fit.WEIGHT…]
     outcomes: Array  # of the held-out predictions; see curves.count_outcomes
+    predictions: PredictionSums  # held out, or of all trees for a row that none left out
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +50,8 @@ class Fit:
 
     def merge(self, parts: Sequence[FitSums]) -> FitSums:
         by_trees = np.sum([part.by_trees for part in parts], axis=0)
-        return FitSums(by_trees, np.sum([part.outcomes for part in parts], axis=0))
+        outcomes = np.sum([part.outcomes for part in parts], axis=0)
+        return FitSums(by_trees, outcomes, sum((p.predictions for p in parts), PredictionSums()))
 
     def finish(self, total: FitSums) -> FitSums:
         return total
@@ -71,7 +74,9 @@ class _Votes:
         weights = np.minimum(self._voters, 1) * (rows.weight if len(rows.weight) else 1)
         votes /= np.maximum(self._voters, 1)
         outcomes = count_outcomes(votes, rows.target, weights, self._mean)
-        return FitSums(np.array(self._by_trees), outcomes)
+        in_every_bag = np.flatnonzero(self._voters == 0)
+        votes[:, in_every_bag] = self._votes[0][:, in_every_bag] / len(self._by_trees)
+        return FitSums(np.array(self._by_trees), outcomes, PredictionSums.of(votes))
 
 
 def row_memory(outputs: int) -> int:

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict
 from daskforest.binning.schema import NumericInput, Schema
 from daskforest.config import ReadOptions
 from daskforest.model.packed_trees import PackedTrees
+from daskforest.model.training_counts import TrainingCounts
 from daskforest.model.tree import SumScale
 from daskforest.sources.cell_format import Spelling
 from daskforest.sources.reading import ModelReading
@@ -47,6 +48,8 @@ class Model:
     scale: SumScale
     trees: PackedTrees
     remembered: Remembered
+    # Optional parts. Each is stored by a field of the same name in the file's header.
+    training_counts: TrainingCounts | None = None
 
     @cached_property
     def fingerprint(self) -> str:

@@ -5,6 +5,7 @@ import hashlib
 import struct
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import fields
 from typing import IO, Annotated, Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from daskforest.kernels.layout import NUMERIC_RULES
 from daskforest.kernels.routing import MAX_INPUTS
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.model.record import Model, Remembered
+from daskforest.model.training_counts import TrainingCounts
 from daskforest.model.tree import PackedTree, SumScale, Tree
 from daskforest.sources.columns import Kind
 
@@ -34,6 +36,7 @@ _CHECKSUM_BYTES = 32
 _CHUNK = 1 << 22
 _THREADS = 2  # that check trees; more would only wait for each other's Python code
 _MOST_HEADER_BYTES = 1 << 30
+_OPTIONAL_PARTS = [part.name for part in fields(Model) if part.default is None]
 
 _Scale = Annotated[float, Field(gt=0)]
 
@@ -65,6 +68,7 @@ class _Header(_Record):
     centre: float
     target_scale: _Scale
     remembered: Remembered
+    training_counts: TrainingCounts | None = None
     tree_bytes: list[Annotated[int, Field(gt=0)]] = Field(min_length=1)
 
 
@@ -89,6 +93,7 @@ def _chunks(model: Model) -> Iterator[bytes]:
         target_scale=scale.target_scale,
         remembered=model.remembered,
         tree_bytes=model.trees.sizes,
+        **{name: getattr(model, name) for name in _OPTIONAL_PARTS},
     )
     text = header.model_dump_json().encode()
     yield _PREAMBLE.pack(_MAGIC, FORMAT, len(text)) + text
@@ -152,6 +157,8 @@ def _model(header: _Header, file: IO[bytes]) -> Model:
     schema = Schema(tuple(map(_input, header.inputs)), target)
     if len(set(schema.names)) < len(schema.names):
         raise ValueError("two inputs have one name")
+    if header.training_counts is not None:
+        header.training_counts.check(schema)
     classes = 0 if target.classes is None else len(target.classes)
     scale = SumScale(classes, header.weight_scale, header.centre, header.target_scale)
     trees = PackedTrees()
@@ -159,7 +166,8 @@ def _model(header: _Header, file: IO[bytes]) -> Model:
         for start in range(0, len(header.tree_bytes), 4 * _THREADS):
             some = [file.read(size) for size in header.tree_bytes[start : start + 4 * _THREADS]]
             trees.extend(threads.map(lambda data: _checked(data, schema, scale), some))
-    model = Model(schema, scale, trees, header.remembered)
+    parts = {name: getattr(header, name) for name in _OPTIONAL_PARTS}
+    model = Model(schema, scale, trees, header.remembered, **parts)
     if model.fingerprint != header.fingerprint:
         raise ValueError("its content does not match its fingerprint")
     return model

@@ -4,6 +4,7 @@ import threading
 import warnings
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import fields
 from functools import cached_property
 from typing import Any
 
@@ -38,7 +39,7 @@ class Forest(Model):
 
     @classmethod
     def of(cls, model: Model) -> "Forest":
-        return cls(model.schema, model.scale, model.trees, model.remembered)
+        return cls(**{part.name: getattr(model, part.name) for part in fields(Model)})
 
     @property
     def classes(self) -> Array | None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -31,6 +32,7 @@ from daskforest.evaluation.significance import BUCKETS, INPUT_BYTES, BucketScore
 from daskforest.evaluation.unbiased import FORMULA, Unbiased
 from daskforest.growth.settings import criterion_name
 from daskforest.model.packed_trees import PackedTrees
+from daskforest.model.training_counts import TrainingCounts
 from daskforest.monitor import Harm, Monitor, Progress
 from daskforest.report import doubts
 from daskforest.report.summary import Findings, Summary
@@ -76,7 +78,9 @@ def evaluate(
         if options.oob_predictions:
             spool = out_of_bag_predictions(pool, training, setup, shared, monitor)
     monitor.progress(Progress("Evaluating", 1))
-    counts = training.counted.counts
+    ranked, means = importance["Variable"].tolist(), oob.predictions.means
+    kept = TrainingCounts.of(schema, training.profile.bin_counts, ranked, means)
+    forest, counts = replace(forest, training_counts=kept), training.counted.counts
     summary: Summary = {
         "version": __version__,
         "fingerprint": forest.fingerprint,

@@ -8,6 +8,7 @@ import struct
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -96,6 +97,10 @@ def edges(*values):
     return base64.b64encode(np.array(values, "<f8").tobytes()).decode()
 
 
+def packed(counts):
+    return base64.b64encode(pa.compress(counts.astype("<i8").tobytes(), "zstd")).decode()
+
+
 HEADERS = {
     "no trees": lambda h: h.update(tree_bytes=[]),
     "a vast tree": lambda h: h.update(tree_bytes=[2**62]),
@@ -110,6 +115,14 @@ HEADERS = {
     "falling edges": lambda h: h["inputs"][0].update(edges=edges(2, 1)),
     "broken edges": lambda h: h["inputs"][0].update(edges="AAAA"),
     "too many levels": lambda h: h["inputs"][3].update(levels=list(map(str, range(300)))),
+    "a rank twice": lambda h: h["training_counts"].update(ranking=[0] * 7),
+    "fewer mean predictions": lambda h: h["training_counts"].update(mean_prediction=[1]),
+    "broken counts": lambda h: h["training_counts"].update(packed="AAAA"),
+    "counts of fewer inputs": lambda h: h["training_counts"].update(
+        packed=packed(np.ones((6, 256)))
+    ),
+    "counts of no rows": lambda h: h["training_counts"].update(packed=packed(np.zeros((7, 256)))),
+    "uneven counts": lambda h: h["training_counts"].update(packed=packed(np.tri(7, 256))),
 }
 
 

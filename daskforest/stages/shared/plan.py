@@ -17,7 +17,7 @@ from daskforest.kernels.permutation import MAX_BLOCK_ROWS
 _MOST_THREAD_BYTES = 1 << 30
 TABLE_FRACTION = 0.4
 _TREE_FRACTION = 0.1
-_INPUT_BYTES = 3000  # of an input's bins, in the model file
+_INPUT_BYTES = 4500  # of an input's bins and their counts, in the model file
 _DRIVER_BYTES = 384 << 20  # for one batch of trees
 _LEAVES_IN_DOUBT = 10_000  # A tiny tree may have been lucky, and says little about the next.
 # By default two thirds of the table, so that roots at least come from histograms, within these.
