@@ -20,6 +20,7 @@ from pydantic import (
     field_serializer,
     field_validator,
 )
+from pydantic.json_schema import SkipJsonSchema
 
 from daskforest.errors import InputError, suggest
 from daskforest.urls import is_url
@@ -62,7 +63,8 @@ class Options(BaseModel):
             name = str(error.errors()[0]["loc"][0])
             causes = [e["msg"] for e in error.errors() if e["loc"][0] == name]
             cause = ", or ".join(dict.fromkeys(map(_plain_cause, causes)))
-            raise InputError(f"Option {name} = {values.get(name)!r}: {cause}.") from None
+            shown = f" = {values.get(name)!r}" if cls.model_fields[name].repr else ""
+            raise InputError(f"Option {name}{shown}: {cause}.") from None
 
     def only(self, group: "type[Group]") -> "Group":
         """The options of one group."""
@@ -246,7 +248,21 @@ class ClusterOptions(Options):
     scheduler: str | None = Field(
         default=None, description="Address of a Dask scheduler. Without it a local cluster starts."
     )
-    workers: int | None = Field(default=None, ge=1, description="Local worker processes.")
+    # These two run code and may hold secrets, so no form shows them and no dump holds them.
+    cluster_class: SkipJsonSchema[str | None] = Field(
+        default=None,
+        exclude=True,
+        description="A Dask cluster class to start for the run, as dask_jobqueue.SLURMCluster.",
+    )
+    cluster_options: SkipJsonSchema[dict[str, Any] | None] = Field(
+        default=None,
+        exclude=True,
+        repr=False,
+        description="Its keywords: a table in TOML, and JSON on the command line.",
+    )
+    workers: int | None = Field(
+        default=None, ge=1, description="Worker processes of a cluster that the run starts."
+    )
     threads: int | None = Field(default=None, ge=1, description="Threads of each local worker.")
     memory_limit: str | None = Field(default=None, description="Memory of each worker, as 4GB.")
     partition_rows: int | None = Field(
@@ -258,6 +274,38 @@ class ClusterOptions(Options):
     cluster_timeout: Positive = Field(
         default=120, description="Seconds to wait for a scheduler or for any worker."
     )
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        options = super().parse(values)
+        keywords = options.cluster_options or {}
+        if options.cluster_class and options.scheduler is not None:
+            raise InputError("Options scheduler and cluster_class exclude each other: set one.")
+        if keywords and not options.cluster_class:
+            raise InputError("Option cluster_options needs cluster_class, whose keywords they are.")
+        if options.workers and keywords.get("n_workers", options.workers) != options.workers:
+            raise InputError("Option workers and n_workers in cluster_options differ: set one.")
+        return options
+
+    @field_validator("cluster_class", mode="before")
+    @classmethod
+    def _import_path(cls, value: Any) -> Any:
+        path = f"{value.__module__}.{value.__qualname__}" if isinstance(value, type) else value
+        if path is None or (isinstance(path, str) and re.fullmatch(r"(\w+\.)+\w+", path)):
+            return path
+        raise ValueError("should be the import path of a class, as dask_jobqueue.SLURMCluster")
+
+    @field_validator("cluster_options", mode="before")
+    @classmethod
+    def _keywords(cls, value: Any) -> Any:
+        try:
+            return json.loads(value) if isinstance(value, str) else value
+        except json.JSONDecodeError as error:
+            raise ValueError(f'should be JSON, as {{"cores": 8}} ({error})') from None
+
+    @property
+    def names_cluster(self) -> bool:
+        return self.scheduler is not None or self.cluster_class is not None
 
     @field_validator("memory_limit", mode="before")
     @classmethod

@@ -4,6 +4,8 @@ import inspect
 import json
 from pathlib import Path
 
+from pydantic import TypeAdapter
+
 from daskforest import config
 
 PAGE = Path(__file__).parents[1] / "docs" / "options.md"
@@ -46,6 +48,15 @@ _BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusi
 _LARGEST_SHOWN = 10**6
 
 
+def schemas(model):
+    """Of every option, also of those that are kept out of Prefect's form."""
+    shown = model.model_json_schema()["properties"]
+    return {
+        name: shown.get(name) or TypeAdapter(field.annotation).json_schema()
+        for name, field in model.model_fields.items()
+    }
+
+
 def alternatives(schema):
     """The JSON schemas of the values that an option takes, apart from null."""
     return [choice for choice in schema.get("anyOf", [schema]) if choice.get("type") != "null"]
@@ -72,8 +83,8 @@ def _row(name, field, schema):
 def _section(group):
     title, _, remark = inspect.getdoc(group).removesuffix(".").partition(". ")
     users = [f"`{command}`" for command, model in MODELS.items() if issubclass(model, group)]
-    schemas = group.model_json_schema()["properties"]
-    rows = [_row(name, group.model_fields[name], schemas[name]) for name in _own_options(group)]
+    found = schemas(group)
+    rows = [_row(name, group.model_fields[name], found[name]) for name in _own_options(group)]
     table = ["| Option | Values | Default | Meaning |", "| --- | --- | --- | --- |", *rows]
     lead = f"For {' and '.join(filter(None, [', '.join(users[:-1]), users[-1]]))}." + (
         f" {remark}." if remark else ""

@@ -121,7 +121,7 @@ class Cluster:
         return {key.split("-")[0] for key in self.client.run(keys, workers=[name])[name]}
 
     def is_clean(self):
-        """No task on the scheduler, and no store or handler of ours on any worker."""
+        """No task or plugin on the scheduler, and no store or handler of ours on any worker."""
 
         def stores(dask_worker):
             return [
@@ -130,6 +130,9 @@ class Cluster:
 
         return not (
             self.client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks))
+            or self.client.run_on_scheduler(
+                lambda dask_scheduler: "daskf" in str(list(dask_scheduler.plugins))
+            )
             or any(self.client.run(stores).values())
         )
 

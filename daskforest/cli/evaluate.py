@@ -25,7 +25,7 @@ def evaluate(config: Path | None, prefect: bool | None, **values: Any) -> None:
     daskforest evaluate runs/old runs/new --data later.parquet --by date --out runs/compared
     """
     options = EvaluateOptions.parse(given(values, config))
-    if options.scheduler is None:
+    if not options.names_cluster:
         start_importing()
 
     from daskforest.report.console import ConsoleMonitor

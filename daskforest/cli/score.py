@@ -28,7 +28,7 @@ def score(prefect: bool | None, **values: Any) -> None:
     on_threads = suits_threads(options)
     if on_threads:
         without_blas_threads()
-    elif options.scheduler is None:
+    elif not options.names_cluster:
         start_importing()
 
     from daskforest.report.console import ConsoleMonitor, printable

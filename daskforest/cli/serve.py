@@ -11,7 +11,9 @@ from typing import Any
 import click
 
 from daskforest.cli.flags import flags, given
+from daskforest.cluster.classes import checked_class
 from daskforest.config import ScheduleOptions, TrainOptions, split_schedule
+from daskforest.flows.cluster_variables import from_environment, in_environment
 from daskforest.flows.settings import silence_telemetry
 
 
@@ -47,6 +49,10 @@ def serve(config: Path, now: bool, port: int, **values: Any) -> None:
     silence_telemetry()
     # The runs print their logs here. Dask would add a page of its own to each.
     os.environ.setdefault("DASK_LOGGING__DISTRIBUTED", "critical")
+
+    options = click.get_current_context().with_resource(in_environment(options))
+    if (of_runs := from_environment(options)).cluster_class is not None:
+        checked_class(of_runs)
 
     from daskforest.flows.deployments import deployments
     from daskforest.flows.serving import Service

@@ -62,7 +62,7 @@ def _train(options: TrainOptions, prefect: bool | None) -> None:
     required(options.data, "data")
     required(options.target, "target")
     out = required(options.out, "out")
-    if options.scheduler is None:
+    if not options.names_cluster:
         start_importing()
 
     from daskforest.report.console import ConsoleMonitor

@@ -14,9 +14,11 @@ from daskforest.cluster.forkserver import PRELOAD, start_method
 from daskforest.cluster.memory import check_memory
 from daskforest.cluster.pool import Pool
 from daskforest.cluster.scratch import Scratch
+from daskforest.cluster.started import started_client
 from daskforest.config import ClusterOptions
 from daskforest.errors import InputError, RunError
 from daskforest.monitor import Monitor
+from daskforest.urls import redacted
 
 # Ctrl-C reaches the workers too, and each would print a traceback. The driver closes them instead.
 _IGNORE_INTERRUPTS = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
@@ -32,28 +34,35 @@ _LESS_WATCHING = {
 _CLOSE_SECONDS = 5
 _HINTS = {
     "tls": " TLS needs Dask's settings distributed.comm.tls.ca-file, client.cert and client.key.",
-    "gateway": " A Dask Gateway cluster needs its own client: in Python, call its get_client(), "
-    "and then daskforest without this option.",
+    "gateway": " A Dask Gateway cluster needs more than its address. In place of this option, pass "
+    "--cluster-class dask_gateway.GatewayCluster to start one for the run. To use one that is "
+    "running, call its get_client() in Python, and then daskforest.",
 }
 
 
 @contextmanager
 def dask_pool(
-    options: ClusterOptions, borrowed: bool, monitor: Monitor, dashboard: bool
+    options: ClusterOptions, foreign: bool, monitor: Monitor, dashboard: bool
 ) -> Iterator[Pool]:
+    """A `foreign` cluster is any but our local one: it may have other versions, or adapt."""
     with ExitStack() as stack:
         if options.scheduler is not None:
             client = stack.enter_context(_remote_client(options.scheduler, options.cluster_timeout))
-        elif borrowed:
+        elif options.cluster_class is not None:
+            stack.enter_context(_main_not_imported())
+            stack.enter_context(_no_routine_logs())
+            client = stack.enter_context(started_client(options, monitor))
+        elif foreign:
             client = get_client()
         else:
             client = stack.enter_context(_local_client(options, dashboard))
         pool = DaskPool(client, options, monitor)
         stack.callback(pool.close)
         if dashboard:
-            pool.dashboard = client.dashboard_link
-        if borrowed:
+            pool.dashboard = redacted(client.dashboard_link)
+        if foreign:
             pool.check_scheduler()
+            pool.ask_for_first_worker()
         pool.attempt("connecting", pool.summary)
         yield pool
 

@@ -1,4 +1,4 @@
-"""Choosing the pool: a given scheduler, the current Dask client, threads, or a local cluster."""
+"""Choosing the pool: a scheduler or a cluster class, the current client, threads, or processes."""
 
 import sys
 from collections.abc import Iterator
@@ -22,13 +22,11 @@ def connect(
     """Whatever this starts it also stops, and a borrowed cluster is left as it was found."""
     in_task = _in_task()
     # The tasks of a search are many and keep the cluster busy, so each has only its own thread.
-    alone = in_task and in_memory and options.scheduler is None
-    borrowed = not alone and (options.scheduler is not None or in_task or _has_client())
-    if borrowed:
-        for name in _LOCAL_ONLY:
-            if getattr(options, name) is not None:
-                monitor.note(f"Option {name} is ignored: it only shapes a local cluster.")
-    if alone or (in_memory and not (borrowed or options.workers or options.memory_limit)):
+    alone = in_task and in_memory and not options.names_cluster
+    foreign = not alone and (options.names_cluster or in_task or _has_client())
+    if foreign:
+        _note_ignored(options, monitor)
+    if alone or (in_memory and not (foreign or options.workers or options.memory_limit)):
         # A small container may see all the cores of a large machine.
         cores = 1 if alone else min(CPU_COUNT, most_threads(available_memory()))
         threads = options.threads or cores
@@ -40,9 +38,17 @@ def connect(
 
     with (
         stepping_aside() if in_task else nullcontext(),
-        dask_pool(options, borrowed, monitor, dashboard) as pool,
+        dask_pool(options, foreign, monitor, dashboard) as pool,
     ):
         yield pool
+
+
+def _note_ignored(options: ClusterOptions, monitor: Monitor) -> None:
+    started = options.cluster_class is not None
+    for name in _LOCAL_ONLY:
+        if getattr(options, name) is not None and not (started and name == "workers"):
+            remedy = " With cluster_class, set it in cluster_options." if started else ""
+            monitor.note(f"Option {name} is ignored: it only shapes a local cluster.{remedy}")
 
 
 def _in_task() -> bool:

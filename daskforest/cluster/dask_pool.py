@@ -16,8 +16,10 @@ from typing import Any, cast
 
 from distributed import Client, Future, KilledWorker
 
+from daskforest.cluster import demand
+from daskforest.cluster.arrivals import MOST_PATIENCE, show_waiting, wait_for_workers
 from daskforest.cluster.exchange import HeldResults
-from daskforest.cluster.lease import Lease, end_leases, run_task
+from daskforest.cluster.lease import LEASE_PREFIX, Lease, end_leases, run_task
 from daskforest.cluster.members import Members, start
 from daskforest.cluster.pool import Divisible, Handle, Pool, RemoteResults, Reporter, T, Worker
 from daskforest.cluster.store import NotHeldError, WorkLostError
@@ -28,6 +30,7 @@ from daskforest.monitor import Monitor, log
 
 _POLL_SECONDS = 0.25
 _CLOSE_SECONDS = 5
+_UNHEARD = (RunError, OSError, concurrent.futures.CancelledError)
 
 
 class DaskPool(Pool):
@@ -41,6 +44,8 @@ class DaskPool(Pool):
         self._unanswered = ""
         self._unfit: set[str] = set()
         self._begun = False
+        self._asker: tuple[str, str] | None = None  # client and run, on a cluster that may adapt
+        self._first_wait = 0.0  # seconds
         # An error's traceback keeps handles alive, so those of abandoned work are released by hand.
         self._handles: weakref.WeakValueDictionary[int, Future[Any]]
         self._handles = weakref.WeakValueDictionary()
@@ -54,6 +59,28 @@ class DaskPool(Pool):
         if fault:
             raise InputError(f"The scheduler {fault}")
 
+    def ask_for_first_worker(self) -> None:
+        self._asker = asker = self._client.id, uuid.uuid4().hex
+        self._wait(lambda: self._client.run_on_scheduler(demand.ask, *asker, 1))
+
+    def ask_for(self, threads: int) -> None:
+        if (asker := self._asker) is None:
+            return
+
+        def ask() -> Any:
+            return self._wait(lambda: self._client.run_on_scheduler(demand.ask, *asker, threads))
+
+        wanted = self.attempt("asking for workers", ask)
+        if self._first_wait and wanted > len(self.workers):
+            # The plan suits those that are there. They should take about as long as the first,
+            # and the cluster does not say how many it may have.
+            patience = min(1.5 * self._first_wait + 1, MOST_PATIENCE)
+            wait_for_workers(self._members, wanted, self._monitor, lambda _: patience)
+            self.refresh()
+            self._monitor.note(
+                f"The adaptive cluster was asked for {wanted} workers, and has {len(self.workers)}."
+            )
+
     def roll_call(self) -> tuple[Worker, ...]:
         self._members.current(fresh=True)
         self.refresh()
@@ -61,16 +88,19 @@ class DaskPool(Pool):
 
     def refresh(self) -> None:
         self._before_step = self._order
-        deadline = time.monotonic() + self._options.cluster_timeout
+        since = time.monotonic()
         while not self._update_workers():
-            if time.monotonic() > deadline:
+            if time.monotonic() > since + self._options.cluster_timeout:
                 state = "has no worker left" if self._begun else "has no worker"
                 raise RunError(
                     f"{self.description[0].upper()}{self.description[1:]} {state}, and none "
                     f"joined in {self._options.cluster_timeout:g} s (option cluster_timeout)."
                     + self._unanswered
                 )
+            show_waiting(self._monitor, 0, 1, since)
             time.sleep(_POLL_SECONDS)
+            if not self._begun:
+                self._first_wait = time.monotonic() - since
         self._begun = True
 
     def _update_workers(self) -> bool:
@@ -83,7 +113,7 @@ class DaskPool(Pool):
         self._list_workers(members, set(self._leases))
         if joined := sorted(members.keys() - self._leases.keys() - self._unfit):
             for name in self._fit_for_work(joined):
-                lease = Lease(f"daskforest-lease-{uuid.uuid4().hex}", self._options.scratch)
+                lease = Lease(f"{LEASE_PREFIX}{uuid.uuid4().hex}", self._options.scratch)
                 self._leases[name] = lease, self._client.submit(int, key=lease.key, workers=[name])
             self._list_workers(members, set(self._leases))
         return bool(self.workers)
@@ -224,25 +254,36 @@ class DaskPool(Pool):
 
     def close(self) -> None:
         self._release(0)
+        self._end_leases()
+        if asker := self._asker:
+            try:
+                self._tell(lambda: self._client.run_on_scheduler(demand.withdraw, *asker))
+            except _UNHEARD:
+                log.warning("The scheduler did not hear that the run has ended.", exc_info=True)
+
+    def _end_leases(self) -> None:
         leases, self._leases = self._leases, {}
         if not (keys := [lease.key for lease, _ in leases.values()]):
             return
         # Workers that do not hear this notice that their leases have ended.
         try:
-            self._members.check_connection()
-            ending = start(
-                self._client, lambda: self._client.run(end_leases, keys, on_error="return")
-            )
-            try:
-                for name, answer in ending.result(_CLOSE_SECONDS).items():
-                    if isinstance(answer, BaseException):
-                        log.warning("Worker %s did not end its lease.", name, exc_info=answer)
-            finally:
-                ending.cancel()
-        except (RunError, OSError, concurrent.futures.CancelledError):
+            answers = self._tell(lambda: self._client.run(end_leases, keys, on_error="return"))
+            for name, answer in answers.items():
+                if isinstance(answer, BaseException):
+                    log.warning("Worker %s did not end its lease.", name, exc_info=answer)
+        except _UNHEARD:
             log.warning("The workers could not be told that the run has ended.", exc_info=True)
         for _, handle in leases.values():
             handle.release()
+
+    def _tell(self, request: Callable[[], Awaitable[Any]]) -> Any:
+        """A last request, which a cluster that is gone must not hold up."""
+        self._members.check_connection()
+        pending = start(self._client, request)
+        try:
+            return pending.result(_CLOSE_SECONDS)
+        finally:
+            pending.cancel()
 
     def _wait(
         self,

@@ -16,6 +16,8 @@ from daskforest.cluster.pool import T, call
 from daskforest.cluster.scratch import Scratch
 from daskforest.cluster.store import Store, WorkLostError
 
+LEASE_PREFIX = "daskforest-lease-"
+
 
 @dataclass(frozen=True)
 class Lease:

@@ -218,6 +218,9 @@ class Pool(ABC):
         """A step that lists the workers, including any that have only just joined."""
         return tuple(self.workers)
 
+    def ask_for(self, threads: int) -> None:  # noqa: B027
+        """Between steps: tell an adaptive cluster how many threads the run can use."""
+
     def refresh(self) -> None:  # noqa: B027
         """Bring `workers` up to date, to within a second. They do not change within a step."""
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from daskforest.config import EvaluateOptions, ScoreOptions, TrainOptions
 from daskforest.errors import RunError
+from daskforest.flows.cluster_variables import in_environment
 from daskforest.flows.server import local_server
 from daskforest.flows.settings import (
     check_parameter_size,
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 def run_training_flow(options: TrainOptions, monitor: Monitor) -> None:
     refuse_credentials(options)
-    with _prefect(monitor):
+    with _prefect(monitor), in_environment(options) as options:
         from daskforest.flows.pipelines import train_flow
 
         train_flow(options)
@@ -30,7 +31,7 @@ def run_training_flow(options: TrainOptions, monitor: Monitor) -> None:
 
 def run_scoring_flow(options: ScoreOptions, monitor: Monitor) -> int:
     refuse_credentials(options)
-    with _prefect(monitor) as results:
+    with _prefect(monitor) as results, in_environment(options) as options:
         from daskforest.flows.pipelines import score_flow
 
         score_flow(options)
@@ -39,7 +40,7 @@ def run_scoring_flow(options: ScoreOptions, monitor: Monitor) -> int:
 
 def run_evaluating_flow(options: EvaluateOptions, monitor: Monitor) -> "Evaluating":
     refuse_credentials(options)
-    with _prefect(monitor) as results:
+    with _prefect(monitor) as results, in_environment(options) as options:
         from daskforest.flows.pipelines import evaluate_flow
 
         evaluate_flow(options)

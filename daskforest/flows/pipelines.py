@@ -15,7 +15,6 @@ from prefect.states import Cancelled, Completed, Failed
 
 from daskforest.config import (
     EvaluateOptions,
-    Group,
     PromotionOptions,
     ScoreOptions,
     TrainOptions,
@@ -29,6 +28,7 @@ from daskforest.flows.artifacts import (
     run_artifacts,
     scoring_artifacts,
 )
+from daskforest.flows.cluster_variables import RunOptions, from_environment
 from daskforest.flows.settings import refuse_credentials
 from daskforest.flows.watching import FlowMonitor
 from daskforest.monitor import Stage
@@ -49,9 +49,10 @@ def _as_tasks(stages: Iterable[Stage]) -> None:
         task(name=name, task_run_name=name, cache_policy=NO_CACHE, persist_result=False)(stage)()
 
 
-def _checked(options: Group) -> Group:
+def _checked(options: RunOptions) -> RunOptions:
     """Options from the UI's form have not been through the command line."""
     refuse_credentials(options)
+    options = from_environment(options)
     return options.model_copy(update=with_absolute_paths(dict(options), Path.cwd()))
 
 

@@ -15,7 +15,7 @@ def suits_threads(options: ScoreOptions) -> bool:
 
     Other readers hold Python's lock for much of their time.
     """
-    if options.scheduler or options.workers or options.threads or options.memory_limit:
+    if options.names_cluster or options.workers or options.threads or options.memory_limit:
         return False
     if options.data is None or is_url(options.data):
         return False

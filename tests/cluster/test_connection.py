@@ -34,5 +34,6 @@ def test_a_gateway_address_is_refused_with_the_way_to_use_it():
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         options = ClusterOptions(scheduler=f"gateway://127.0.0.1:{unused.getsockname()[1]}/name")
-        with pytest.raises(InputError, match=r"get_client\(\)"), connection.connect(options, Log()):
+        remedy = r"--cluster-class dask_gateway.GatewayCluster .* get_client\(\)"
+        with pytest.raises(InputError, match=remedy), connection.connect(options, Log()):
             pass

@@ -14,7 +14,7 @@ import daskforest
 from daskforest.cli.main import commands
 from daskforest.prediction.export import onnx_model
 from tests.helpers import make_table
-from tests.option_reference import MODELS, alternatives
+from tests.option_reference import MODELS, alternatives, schemas
 
 PROMISED = Path(__file__).with_name("promised.txt")
 MEMBERS = {
@@ -63,7 +63,7 @@ def _python():
 
 def _options():
     for command, model in MODELS.items():
-        for name, schema in model.model_json_schema()["properties"].items():
+        for name, schema in schemas(model).items():
             yield f"option {command} {name} = {model.model_fields[name].default!r}"
             for choice in alternatives(schema):
                 choice = choice.get("items", choice)

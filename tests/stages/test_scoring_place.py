@@ -27,7 +27,13 @@ def test_only_local_parquet_suits_threads(suits):
 
 @pytest.mark.parametrize(
     "option",
-    [{"scheduler": "tcp://127.0.0.1:1"}, {"workers": 1}, {"threads": 1}, {"memory_limit": "1GB"}],
+    [
+        {"scheduler": "tcp://127.0.0.1:1"},
+        {"cluster_class": "distributed.LocalCluster"},
+        {"workers": 1},
+        {"threads": 1},
+        {"memory_limit": "1GB"},
+    ],
 )
 def test_an_option_of_the_cluster_asks_for_one(suits, option):
     assert not suits(**option)

@@ -1,0 +1,200 @@
+"""The cluster of option cluster_class, which is started for a run and always closed."""
+
+import concurrent.futures
+import inspect
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from traceback import format_exc
+from typing import Any
+
+from distributed import Client, SpecCluster
+
+from daskforest.cluster.arrivals import MOST_PATIENCE, wait_for_workers
+from daskforest.cluster.classes import checked_class
+from daskforest.cluster.masking import hide, masked
+from daskforest.cluster.members import Members
+from daskforest.config import ClusterOptions
+from daskforest.errors import InputError, RunError, counted
+from daskforest.monitor import Monitor, Progress, log
+
+_POLL_SECONDS = 0.25
+_SETTLE_SECONDS = 5
+_CLOSE_SECONDS = 60
+_LONGEST_CAUSE = 1500
+
+
+@contextmanager
+def started_client(options: ClusterOptions, monitor: Monitor) -> Iterator[Client]:
+    """Yield a client of the new cluster, once that has workers."""
+    hide(options.cluster_options or {})
+    cluster = _OwnCluster(options, monitor)
+    with ExitStack() as stack:
+        stack.enter_context(_unwinding_at_signals())
+        stack.callback(cluster.close)
+        with _masked_errors(options):
+            client = cluster.start()
+        yield client
+
+
+class _OwnCluster:
+    def __init__(self, options: ClusterOptions, monitor: Monitor) -> None:
+        self._options, self._monitor, self._name = options, monitor, options.cluster_class
+        kind = checked_class(options)
+        self._keywords = dict(options.cluster_options or {})
+        # Some classes would first start a number of their own.
+        count = inspect.signature(kind).parameters.get("n_workers")
+        if options.workers and count and count.default != 0:
+            self._keywords["n_workers"] = options.workers
+        # A constructor may take minutes, and a cluster that is half made must be closed too.
+        self._cluster: Any = object.__new__(kind)
+        self._making: concurrent.futures.Future[None] | None = None
+        self._client: Any = None
+
+    def start(self) -> Client:
+        monitor, timeout = self._monitor, self._options.cluster_timeout
+        monitor.note(f"Starting a {self._name} for this run.")
+        since = time.monotonic()
+        self._making = _in_thread(self._make)
+        while not concurrent.futures.wait([self._making], _POLL_SECONDS).done:
+            if (seconds := time.monotonic() - since) > timeout:
+                raise RunError(
+                    f"The {self._name} did not start in {timeout:g} s (option cluster_timeout)."
+                )
+            monitor.progress(Progress("Starting", 0, f"the scheduler, for {seconds:.0f} s"))
+        self._making.result()
+        self._client = client = Client(self._cluster, timeout=timeout, set_as_default=False)
+        self._await_workers()
+        return client
+
+    def _make(self) -> None:
+        self._cluster.__init__(**self._keywords)
+
+    def _await_workers(self) -> None:
+        cluster, monitor, timeout = self._cluster, self._monitor, self._options.cluster_timeout
+        own = len(getattr(cluster, "plan", ())) or getattr(cluster, "n_workers", None)
+        if not (wanted := self._options.workers or own):
+            monitor.note("It is asked for one worker. Option workers asks for more.")
+        wanted = wanted or 1
+        scaling = _in_thread(lambda: _scale(cluster, wanted if wanted != own else None))
+        present = wait_for_workers(
+            Members(self._client, timeout),
+            wanted,
+            monitor,
+            lambda present: min(MOST_PATIENCE, timeout) if present else timeout,
+            check=lambda: scaling.done() and scaling.result(),
+        )
+        if not present:
+            raise RunError(
+                f"No worker of the {self._name} joined in {timeout:g} s (option cluster_timeout). "
+                "Raise it if they wait in a queue, or else see their logs."
+            )
+        if present < wanted:
+            monitor.note(
+                f"Going on with {present} of {counted(wanted, 'worker')}. The others get work "
+                "when they join."
+            )
+
+    def close(self) -> None:
+        """An interrupt waits for this, or a second Ctrl-C would leave jobs in the queue."""
+        if self._making is None:
+            return
+        closing, deadline = _in_thread(self._close), time.monotonic() + _CLOSE_SECONDS
+        interrupt = None
+        while not closing.done() and time.monotonic() < deadline:
+            try:
+                concurrent.futures.wait([closing], _POLL_SECONDS)
+            except BaseException as error:  # Prefect has an exception of its own for SIGTERM.
+                interrupt = error
+                self._monitor.note(f"Waiting for the {self._name} to close.")
+        if self._making.done() and self._making.exception():
+            pass  # The constructor's error says all.
+        elif fault := closing.result() if closing.done() else f"no end in {_CLOSE_SECONDS} s":
+            self._monitor.warn(
+                f"The {self._name} may not have closed ({fault}). Look for jobs or pods that it "
+                "has left."
+            )
+        else:
+            self._monitor.note(f"The {self._name} is closed.")
+        if interrupt is not None:
+            raise interrupt
+
+    def _close(self) -> str | None:
+        """Returns what went wrong."""
+        assert self._making is not None
+        if not concurrent.futures.wait([self._making], _SETTLE_SECONDS).done:
+            self._making.add_done_callback(lambda _: self._close())
+        try:
+            if self._client is not None:
+                with suppress(OSError):  # A scheduler that is gone cannot say goodbye.
+                    self._client.close(timeout=_SETTLE_SECONDS)
+            self._cluster.close()
+        except Exception as error:
+            return _cause(error)
+        return None
+
+
+def _scale(cluster: Any, workers: int | None) -> None:
+    if workers is not None:
+        cluster.scale(workers)
+    if isinstance(cluster, SpecCluster):
+        cluster.sync(_submitted, cluster)
+
+
+async def _submitted(cluster: Any) -> None:
+    """`scale` alone would only log that a queue refuses the jobs."""
+    await cluster
+    for job in list(cluster.workers.values()):
+        await job
+
+
+def _in_thread(function: Callable[[], Any]) -> concurrent.futures.Future[Any]:
+    """An executor's thread would keep the process from ending, if the function never does."""
+    future: concurrent.futures.Future[Any] = concurrent.futures.Future()
+
+    def work() -> None:
+        try:
+            future.set_result(function())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    return future
+
+
+@contextmanager
+def _masked_errors(options: ClusterOptions) -> Iterator[None]:
+    try:
+        yield
+    except RunError:
+        raise
+    except Exception as error:
+        name, cause = options.cluster_class, _cause(error)
+        # A scheduler's keywords are refused within another error.
+        if any(isinstance(e, TypeError | ValueError) for e in (error, error.__cause__)):
+            raise InputError(f"{name} refuses option cluster_options: {cause}.") from None
+        raise RunError(f"The {name} could not start: {cause}.") from None
+
+
+def _cause(error: Exception) -> str:
+    """Of the error that is being handled."""
+    log.debug("%s", masked(format_exc()))
+    text = masked(str(error)) or type(error).__name__
+    return " ".join(text.split())[:_LONGEST_CAUSE].rstrip(".")
+
+
+@contextmanager
+def _unwinding_at_signals() -> Iterator[None]:
+    """By default Python ends at once when it is terminated, or when its terminal closes."""
+    if sys.platform == "win32" or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    with ExitStack() as stack:
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) is signal.SIG_DFL:
+                signal.signal(number, lambda received, _: sys.exit(128 + received))
+                stack.callback(signal.signal, number, signal.SIG_DFL)
+        yield
