@@ -39,6 +39,7 @@ from daskforest.model.voting import mean_votes
 from daskforest.sources.columns import Column
 from daskforest.sources.partitions import Batch, coalesced
 from daskforest.sources.source import Reader, Source
+from daskforest.stages.shared.demand import useful_threads
 from daskforest.stages.shared.plan import Budget
 from daskforest.stages.shared.tables import PartitionedTable, Piece
 from daskforest.stages.shared.trees import HeldTrees, shared_trees
@@ -85,6 +86,8 @@ def compare(
     progress: Callable[[float], None],
 ) -> Compared:
     """`target` has the classes of all the models."""
+    trees = sum(len(model.trees) for model in models)
+    pool.ask_for(useful_threads(source.rows, trees, growing=False))
     budget = Budget(tuple(pool.workers), row_bytes(len(columns.inputs), numbers=3), source.rows)
     stored = {column.name for column in columns.inputs.values()}
     table, total = PartitionedTable.of(source, budget, options, len(stored)), Compared()

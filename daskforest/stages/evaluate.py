@@ -97,7 +97,7 @@ def evaluate(
         "validation_baseline": fit.validation_baseline(target, counts, valid) if valid else None,
         "oob": fit.held_out_fit(target, oob),
         "validation": fit.held_out_fit(target, valid) if valid else None,
-        "options": redacted(options.model_dump()),
+        "options": redacted(options.model_dump()) | {"cluster_class": options.cluster_class},
         **findings,
         **_held_out_rows(prepared),
         "origin": setup.origin(training),

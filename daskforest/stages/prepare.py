@@ -36,6 +36,7 @@ from daskforest.sources.selection import table_columns
 from daskforest.sources.source import Source
 from daskforest.stages.shared.blocks import BinnedTable
 from daskforest.stages.shared.counting import CountedTable
+from daskforest.stages.shared.demand import useful_threads
 from daskforest.stages.shared.plan import Budget, GrowthPlan
 from daskforest.stages.shared.prepared import Prepared, Setup
 from daskforest.stages.shared.tables import PartitionedTable, Piece, is_partitioned, open_source
@@ -123,6 +124,7 @@ def _count_training(pool: Pool, data: Any, options: TrainOptions, monitor: Monit
     # Out-of-bag predictions read a Dask frame again, so it stays. A value takes about 8 bytes.
     kept = len(roles.columns + roles.ids) if options.oob_predictions and is_partitioned(data) else 0
     width = row_bytes(len(roles.inputs), classes, numbers)
+    pool.ask_for(useful_threads(source.rows, options.n_estimators, growing=True))
     budget = Budget(tuple(pool.workers), width, source.rows, frame_bytes=8 * kept * source.rows)
     table = PartitionedTable.of(source, budget, options, len(roles.inputs))
     found = CountedTable.of(pool, table, roles)

@@ -20,6 +20,7 @@ from daskforest.sources.inference import as_id
 from daskforest.sources.selection import table_columns
 from daskforest.sources.source import Source
 from daskforest.stages.score import Scoring, score
+from daskforest.stages.shared.demand import useful_threads
 from daskforest.stages.shared.plan import Budget
 from daskforest.stages.shared.tables import PartitionedTable, open_source
 from daskforest.stages.shared.trees import shared_trees
@@ -75,6 +76,7 @@ class ScoringRun:
         inputs, copied = self._columns(source)
         if not source.rows:
             raise InputError(f"{source.name}: there are no rows to score.")
+        pool.ask_for(useful_threads(source.rows, len(forest.trees), growing=False))
         budget = Budget(tuple(pool.workers), row_bytes(len(inputs)), source.rows)
         table = PartitionedTable.of(source, budget, options, len(inputs))
         block_rows = budget.block_rows(sum(output.row_bytes for output in self._outputs))
