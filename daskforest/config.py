@@ -167,6 +167,11 @@ class ModelOptions(Options):
         default=None, description="A row's chance to be in a bag: 0.6, or 1.0 with bootstrap."
     )
     bootstrap: bool = Field(default=False, description="Draw bags with replacement (Poisson).")
+    balanced_bags: bool = Field(
+        default=False,
+        description="For rare events: lower each class's chance of a bag until it expects as many "
+        "rows there as the rarest class.",
+    )
     max_depth: Annotated[int, Field(ge=0, le=2**30)] | Literal["none"] = Field(
         default=20, description="Greatest depth, with the root at 0; none for no limit."
     )
@@ -175,6 +180,11 @@ class ModelOptions(Options):
     )
     min_weight_fraction_leaf: float = Field(
         default=0.00001, ge=0, le=0.5, description="Least share of the bag's weight in a leaf."
+    )
+    min_level_rows: Annotated[int, Field(ge=1, le=2**60)] | None = Field(
+        default=None,
+        description="Fewest distinct in-bag rows for a level to stand alone in a node; rarer ones "
+        "travel together. By default that happens only in inputs of 32 levels or more.",
     )
     max_bins: int = Field(default=255, ge=2, le=255, description="Most bins of a numeric input.")
     class_weight: Literal["balanced"] | dict[str, Positive] | None = Field(

@@ -65,6 +65,12 @@ class Rows:
     y: np.ndarray  # the class's index, or the number
     weight: np.ndarray
     growth_weight: np.ndarray  # with class weights
+    thinning: np.ndarray  # the factor by which balanced bags lower the chance of its class
+
+    @property
+    def held_out_weight(self):
+        """In importances."""
+        return self.growth_weight * self.thinning
 
     @property
     def numbers(self):
@@ -83,9 +89,11 @@ class Reference:
     max_features: int | str = "sqrt"
     max_samples: float | None = None
     bootstrap: bool = False
+    balanced_bags: bool = False
     max_depth: int = 20
     min_samples_leaf: int = 1
     min_weight_fraction_leaf: float = 0.00001
+    min_level_rows: int | None = None
     class_weight: dict | str | None = None
     random_state: int = 0
 
@@ -106,8 +114,10 @@ class Reference:
                 c: weight.sum() / (len(self.classes) * weight[used[self.target] == c].sum())
                 for c in self.classes
             }
+        sizes = used[self.target].value_counts()
+        self.thinning = dict(sizes.min() / sizes) if self.balanced_bags else {}
         self.rows = self.encode(self.frame)
-        self.bag_weight = self.max_samples * self.rows.growth_weight.sum()
+        self.bag_weight = self.max_samples * self.rows.held_out_weight.sum()
 
     def _weights(self, frame):
         return frame[self.weight].to_numpy(float) if self.weight else np.ones(len(frame))
@@ -129,12 +139,23 @@ class Reference:
         labels, weight = frame[self.target].tolist(), self._weights(frame)
         y = [self.classes.index(label) for label in labels] if self.classes else labels
         factors = [(self.class_weight or {}).get(label, 1) for label in labels]
-        return Rows(np.array(bins).T, np.array(y), weight, weight * factors)
+        thinning = np.array([self.thinning.get(label, 1) for label in labels])
+        return Rows(np.array(bins).T, np.array(y), weight, weight * factors, thinning)
 
     def bag(self, tree):
         """How often each row is in the tree's bag."""
-        mean, key = self.max_samples, stream_key(self.random_state, 0, tree)
-        chances = [1 - mean]
+        counts = np.zeros(len(self.rows.y), int)
+        for factor in set(self.rows.thinning):
+            drawn = self._drawn(tree, self.max_samples * factor)
+            counts = np.where(self.rows.thinning == factor, drawn, counts)
+        return counts
+
+    def out_of_bag(self, tree):
+        """The rows that the bag would lack whatever their class."""
+        return self._drawn(tree, self.max_samples) == 0
+
+    def _drawn(self, tree, mean):
+        key, chances = stream_key(self.random_state, 0, tree), [1 - mean]
         if self.bootstrap:
             chances = np.cumsum([math.exp(-mean) * mean**k / math.factorial(k) for k in range(15)])
         limits = [round(chance * 2**32) for chance in chances]
@@ -199,13 +220,16 @@ class Reference:
 
     def _groups(self, feature, bins, weight):
         levels = sorted(set(bins))
-        if len(self.values[feature]) < 32:
-            return [[level] for level in levels]
-        row = min(1, self.rows.growth_weight.mean())
-        least = min(max(0.001 * self.bag_weight, 5 * row), 200 * row)
-        held = {level: weight[bins == level].sum() for level in levels}
-        heaviest = sorted(levels, key=lambda level: -held[level])[:32]
-        alone = [level for level in heaviest if held[level] >= least]
+        if self.min_level_rows:
+            alone = [level for level in levels if (bins == level).sum() >= self.min_level_rows]
+        elif len(self.values[feature]) < 32:
+            alone = levels
+        else:
+            row = min(1, self.rows.growth_weight.mean())
+            least = min(max(0.001 * self.bag_weight, 5 * row), 200 * row)
+            held = {level: weight[bins == level].sum() for level in levels}
+            heaviest = sorted(levels, key=lambda level: -held[level])[:32]
+            alone = [level for level in heaviest if held[level] >= least]
         others = [level for level in levels if level not in alone]
         return sorted([[level] for level in alone] + [others] * bool(others))
 
@@ -243,7 +267,7 @@ class Reference:
         """The in-bag proportions or mean of each node, by its key."""
         weights = self.rows.growth_weight * self.bag(tree)
         if not weights.any():
-            weights = self.rows.growth_weight
+            weights = self.rows.held_out_weight
         nodes = self.walk(root, self.rows, np.flatnonzero(weights))
         return {key: self._predict(self.rows.y[rows], weights[rows]) for _, key, _, rows in nodes}
 
@@ -258,7 +282,7 @@ class Reference:
     def row_scores(self, tree, root):
         """[row, input]: each out-of-bag row's part in the tree's Unbiased."""
         data, predictions = self.rows, self._predictions(tree, root)
-        weights = data.growth_weight * (self.bag(tree) == 0)
+        weights = data.held_out_weight * self.out_of_bag(tree)
         outcomes = np.eye(len(self.classes))[data.y] if self.classes else data.y[:, None]
         scores = np.zeros((len(weights), len(self.names)))
         for node, key, _, rows in self.walk(root, data, np.flatnonzero(weights)):
@@ -302,15 +326,16 @@ class Reference:
         tables = []
         for tree, root in enumerate(roots):
             bag, predictions, data = self.bag(tree), self._predictions(tree, root), self.rows
-            sets = {"": (data, bag), "OOB": (data, bag == 0)}
+            left_out = data.held_out_weight * self.out_of_bag(tree)
+            sets = {"": (data, data.growth_weight * bag), "OOB": (data, left_out)}
             if valid is not None:
-                sets["Valid"] = (valid, 1)
+                sets["Valid"] = (valid, valid.held_out_weight)
             features = [node.feature for node, *_ in self.walk(root, data, data.numbers)]
             table = {"NRules": [features.count(f) for f in range(len(self.names))]}
-            for suffix, (rows, times) in sets.items():
-                sums = self._reductions(root, predictions, rows, rows.growth_weight * times)
+            for suffix, (rows, weights) in sets.items():
+                sums = self._reductions(root, predictions, rows, weights)
                 table |= {name + suffix: sums[:, k] for k, name in enumerate(measures)}
-            table["Unbiased"] = self._unbiased(root, predictions, data.growth_weight * (bag == 0))
+            table["Unbiased"] = self._unbiased(root, predictions, left_out)
             tables.append(pd.DataFrame(table, self.names))
         by_input = pd.concat(tables).groupby(level=0)
         error = by_input["Unbiased"].std() / by_input["Unbiased"].count() ** 0.5
@@ -344,7 +369,7 @@ class Reference:
         return self.errors(np.tile(self._predict(y, weight), (len(y), 1)), y, weight)
 
     def fit_statistics(self, roots):
-        left_out = np.array([self.bag(tree) == 0 for tree in range(len(roots))])
+        left_out = np.array([self.out_of_bag(tree) for tree in range(len(roots))])
         sets = {"All": (self.rows, np.ones_like(left_out)), "Oob": (self.rows, left_out)}
         if self.validation is not None:
             valid = self.encode(self.validation)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +24,9 @@ class ByRow:
     @property
     def leaves_rows_out(self) -> bool:
         return self.bootstrap or self.fraction < 1
+
+    def thinning(self, class_rows: Sequence[int]) -> list[Fraction]:
+        return [Fraction(1)] * len(class_rows)
 
     def keys(self, table: pa.Table, first_row: int) -> Array:
         return np.empty(0, np.int64)

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 
 from daskforest.arrays import Array
-from daskforest.kernels.hashing import BAG, count_draws
+from daskforest.kernels.hashing import BAG, PASSED_OVER, count_draws
 from daskforest.kernels.layout import Rows
 
 
@@ -19,7 +20,10 @@ class BagScheme(Protocol):
 
     @property
     def fraction(self) -> float:
-        """The expected number of times that a row is in a bag."""
+        """The expected number of times that a row is in a bag, before any thinning."""
+
+    def thinning(self, class_rows: Sequence[int]) -> list[Fraction]:
+        """By class, the factor that lowers `fraction`."""
 
     def keys(self, table: pa.Table, first_row: int) -> Array:
         """int64[rows]: rows with one key are drawn together. Empty means the row's number."""
@@ -39,4 +43,16 @@ class Bags:
         """How often each row is in the tree's bag."""
         counts = np.empty(len(rows.bins), np.uint8)
         count_draws(self.seed, BAG, tree, self.thresholds, rows, counts)
+        return counts
+
+    def standing(self, tree: int, rows: Rows) -> Array:
+        """Each row's bag count, 0 if it is one of the tree's out-of-bag rows, or else PASSED_OVER.
+
+        Out-of-bag rows are those that the bag would lack whatever their class. All that it lacks
+        would be no fair sample, and the number of trees that vote on a row would tell its class.
+        """
+        counts = self.counts(tree, rows)
+        if len(self.thresholds) > 1:
+            likeliest = Bags(self.seed, self.thresholds.min(axis=0, keepdims=True))
+            counts |= ((likeliest.counts(tree, rows) > 0) & (counts == 0)) * np.uint8(PASSED_OVER)
         return counts

@@ -49,6 +49,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     max_depth: int | str | None = _DEFAULTS.max_depth
     min_samples_leaf: int = _DEFAULTS.min_samples_leaf
     min_weight_fraction_leaf: float = _DEFAULTS.min_weight_fraction_leaf
+    min_level_rows: int | None = _DEFAULTS.min_level_rows
     max_bins: int = _DEFAULTS.max_bins
     ccp_alpha: float | str = _DEFAULTS.ccp_alpha
     random_state: int | np.random.RandomState | None = _DEFAULTS.random_state
@@ -208,6 +209,7 @@ class ForestClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     _task, _impurity = "classification", "Gini"
 
     class_weight: str | Mapping[Any, float] | None = _DEFAULTS.class_weight
+    balanced_bags: bool = _DEFAULTS.balanced_bags
 
     def predict_proba(self, X: Any) -> Any:
         """Each row's probabilities, with a column for each of `classes_`. Lazy for Dask input."""

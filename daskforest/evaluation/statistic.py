@@ -32,6 +32,9 @@ class EvaluationSettings:
     mean: float  # of the training target
     class_weights: Array  # empty for a numeric target
     bags: Bags | None  # None for rows that are in no bag
+    # Balanced bags thin the classes. In importances and pruning, held-out rows make up for that by
+    # these factors, which `class_weights` include, so that they have the mix that the trees saw.
+    thinning: Array | None = None
 
     @property
     def outputs(self) -> int:
@@ -49,9 +52,9 @@ class RoutedTree:
 
     @cached_property
     def bags(self) -> Array:
-        """Each row's bag count."""
+        """Each row's bag count, which is 0 for just those held out: see Bags.standing."""
         bags, rows = self.settings.bags, self.rows
-        return bags.counts(self.number, rows) if bags else np.zeros(len(rows.bins), np.uint8)
+        return bags.standing(self.number, rows) if bags else np.zeros(len(rows.bins), np.uint8)
 
     @cached_property
     def leaves(self) -> Array:
@@ -80,6 +83,8 @@ class RoutedTree:
         tree, settings = self.tree, self.settings
         sums = np.zeros((len(tree.feature), 2, settings.scale.lanes))
         tally_leaves(self.leaves, self.bags, self.rows, settings.class_weights, settings.mean, sums)
+        if settings.thinning is not None:
+            sums[:, IN_BAG] /= settings.thinning
         sum_upwards(tree.feature, tree.left, sums.reshape(len(sums), -1))
         return sums
 

@@ -44,6 +44,7 @@ class GrowthSettings:
     scale: SumScale
     alpha: float
     table_sums: Array  # int64[lanes]: what a tree with an empty bag predicts from
+    thinning: Array  # float64[classes]: see BagScheme
 
     @property
     def entropy(self) -> bool:
@@ -70,6 +71,11 @@ def check_options(options: ModelOptions, target: Target, inputs: int, monitor: M
         )
     if options.class_weight is not None and target.labels is None:
         raise InputError("Option class_weight does not apply to regression.")
+    if options.balanced_bags and target.labels is None:
+        raise InputError(
+            f'Option balanced_bags needs classes, and the target "{target.name}" is taken for '
+            "numbers (task = regression). Unset it, or pass --task classification."
+        )
     for label in options.class_weight if isinstance(options.class_weight, dict) else ():
         if label not in level_codes(labels := target.labels or ()):
             raise InputError(
@@ -110,6 +116,9 @@ def growth_settings(
     totals = [total * Fraction(w) for total, w in zip(totals, class_weights, strict=True)]
     weight = sum(totals) if labels else counts.weight
     weight_scale = _scale(weight) if roles.weight or options.class_weight else 1.0
+    class_rows = [counts.label_rows[label] for label in labels]
+    thinning = roles.bags.thinning(class_rows)
+    totals = [total * factor for total, factor in zip(totals, thinning, strict=True)]
     centre, target_scale = 0.0, 1.0
     if labels:
         table_sums = [int(total * Fraction(weight_scale)) for total in totals]
@@ -120,7 +129,7 @@ def growth_settings(
         target_scale = _scale(2 * deviation) / weight_scale if deviation else 1.0
         table_sums = [int(weight * Fraction(weight_scale))]
         table_sums.append(round((counts.mean - centre) * target_scale * table_sums[0]))
-    bag_weight = roles.bags.fraction * float(weight) * weight_scale
+    bag_weight = roles.bags.fraction * float(sum(totals) if labels else weight) * weight_scale
     row_weight = min(1.0, float(weight / counts.rows_used)) * weight_scale
     level_weight = np.clip(_LEVEL_FRACTION * bag_weight, *np.multiply(_LEVEL_ROWS, row_weight))
     many_levels = [
@@ -131,7 +140,7 @@ def growth_settings(
     scale = SumScale(len(labels), weight_scale, centre, target_scale)
     settings = KernelSettings(
         seed=options.random_state,
-        bag=roles.bags.thresholds([counts.label_rows[label] for label in labels]),
+        bag=roles.bags.thresholds(class_rows),
         criterion=CRITERIA[criterion_name(options, schema.target)],
         lanes=scale.lanes,
         max_features=features_tried(options, len(schema.inputs)),
@@ -139,12 +148,15 @@ def growth_settings(
         min_rows=options.min_samples_leaf,
         min_weight=max(1, math.ceil(options.min_weight_fraction_leaf * bag_weight)),
         level_weight=int(level_weight) * np.array(many_levels, np.int64),
+        level_rows=(options.min_level_rows or 0) if schema.categorical.any() else 0,
         categorical=schema.categorical,
         bins=np.array([_bins(column) for column in schema.inputs], np.int64),
         fixed=FixedPoint(class_weights, weight_scale, centre, target_scale),
     )
     alpha = 0.0 if options.ccp_alpha == "auto" else options.ccp_alpha
-    return GrowthSettings(settings, scale, alpha, np.array(table_sums, np.int64))
+    return GrowthSettings(
+        settings, scale, alpha, np.array(table_sums, np.int64), np.array(thinning, np.float64)
+    )
 
 
 def _class_weights(options: ModelOptions, labels: tuple[str, ...], totals: list[Fraction]) -> Array:

@@ -38,7 +38,7 @@ class SubtreeBuffers(NamedTuple):
 
 
 def cell_width(settings: KernelSettings) -> int:
-    return settings.lanes + (settings.min_rows > 1)
+    return settings.lanes + (settings.min_rows > 1 or settings.level_rows > 0)
 
 
 def _plain_classes(settings: KernelSettings) -> bool:

@@ -154,8 +154,11 @@ def fill_histograms(
     """Fill the candidates' cells, and list those occupied. A screen fills fewer."""
     rows, lanes, count = len(entries), settings.lanes, len(candidates)
     screen, cells, work, terms = buffers.screen, buffers.cells, buffers.work, buffers.terms
+    counts_rows = settings.min_rows > 1
+    for c in range(count if settings.level_rows else 0):
+        counts_rows |= settings.categorical[u64(candidates[c])]
     # Screens do not count rows, but where each weighs 1 they need not.
-    may_screen = settings.min_rows == 1 or total[0] == rows
+    may_screen = not counts_rows or total[0] == rows
     light = buffers.plain_classes and not weighted and total[0] <= class_screen.MOST_WEIGHT
     if may_screen and (light or lanes == 2):
         for c in range(count):

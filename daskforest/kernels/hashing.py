@@ -14,6 +14,8 @@ from daskforest.kernels.layout import Rows
 BAG, ORDER, SAMPLE, PERMUTATION, BUCKET = range(5)
 DRAWS = 1 << 32
 MAX_BAG_COUNT = 15
+# In place of a count, for a row that is neither in a bag nor among its tree's out-of-bag rows.
+PASSED_OVER = MAX_BAG_COUNT + 1
 
 _COMMON = 7
 _STEP = np.uint64(0x9E3779B97F4A7C15)
@@ -59,10 +61,37 @@ def draw_row(key: int, block: Rows, row: int) -> Any:
     return draw(key, block.keys[u64(row)] if len(block.keys) else block.first + row)
 
 
+@inline
+def _reached(value: int, thresholds: Array) -> int:
+    count = 0
+    while value >= thresholds[u64(count)]:
+        count += 1
+    return count
+
+
+@routine
+def _draw_by_class(key: int, thresholds: Array, block: Rows, start: int, counts: Array) -> None:
+    # Most rows are of the class that is drawn least, so a loop in vectors settles them.
+    rarely = 0
+    for label in range(len(thresholds)):
+        if thresholds[label, 0] > thresholds[u64(rarely), 0]:
+            rarely = label
+    least, labels = thresholds[u64(rarely), 0], block.target[start:]
+    for i in range(len(counts)):
+        counts[i] = (draw_row(key, block, start + i) >= least) | (labels[i] != rarely)
+    for i in range(len(counts)):
+        if counts[i]:
+            value, own = draw_row(key, block, start + i), thresholds[u64(labels[i])]
+            counts[i] = _reached(value, own) if value >= own[1] else i64(value >= own[0])
+
+
 @routine
 def draw_rows(key: int, thresholds: Array, block: Rows, start: int, counts: Array) -> None:
     """How often each row from `start` on is drawn. Every bag and sample comes from here."""
-    common, by_class, most = stack_array(_COMMON, np.int64), len(thresholds) > 1, np.uint8(0)
+    if len(thresholds) > 1:
+        _draw_by_class(key, thresholds, block, start, counts)
+        return
+    common, most = stack_array(_COMMON, np.int64), np.uint8(0)
     for k in range(_COMMON):
         common[k] = thresholds[0, k]
     for i in range(len(counts)):
@@ -72,13 +101,9 @@ def draw_rows(key: int, thresholds: Array, block: Rows, start: int, counts: Arra
         counts[i] = count
         most = max(most, np.uint8(count))
     # That loop runs in vectors. Higher counts are rare.
-    for i in range(len(counts) if by_class or most == _COMMON else 0):
-        if by_class or counts[i] == _COMMON:
-            label = i64(block.target[start + i]) if by_class else 0
-            value, count = draw_row(key, block, start + i), 0
-            while value >= thresholds[label, count]:
-                count += 1
-            counts[i] = count
+    for i in range(len(counts) if most == _COMMON else 0):
+        if counts[i] == _COMMON:
+            counts[i] = _reached(draw_row(key, block, start + i), thresholds[0])
 
 
 @kernel

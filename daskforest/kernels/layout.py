@@ -65,6 +65,7 @@ class KernelSettings(NamedTuple):
     min_rows: int
     min_weight: int
     level_weight: Array  # int64[inputs]: a level with less in a node is not split off alone
+    level_rows: int  # or, unless this is 0, a level with fewer rows
     categorical: Array  # bool[inputs]
     bins: Array  # int64[inputs]: every bin but MISSING is below this
     fixed: FixedPoint

@@ -1,6 +1,7 @@
 """Sums behind the loss-reduction table, for one tree and one block.
 
 Rows fall in two *sets*: 0 holds the in-bag rows and 1 the others, whose bag count is 0.
+Rows of classes may also be PASSED_OVER, and are then in neither.
 """
 
 from typing import NamedTuple
@@ -8,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daskforest.arrays import Array
+from daskforest.kernels.hashing import PASSED_OVER
 from daskforest.kernels.histogram import weight_of
 from daskforest.kernels.intrinsics import flattened, prefetch, stack_array, tail
 from daskforest.kernels.jit import inline, kernel, u64
@@ -40,7 +42,7 @@ def tally_leaves(
     for i in range(len(leaves)):
         later = u64(min(i + _AHEAD, len(leaves) - 1))
         prefetch(flat, u64((2 * leaves[later] + (bags[later] == 0)) * width + width // 2))
-        weight = weight_of(block.weight, i) * max(bags[i], 1)
+        weight = weight_of(block.weight, i) * (max(bags[i], 1) & (PASSED_OVER - 1))
         leaf, which = leaves[i], u64(bags[i] == 0)
         if len(class_weights):
             label = u64(block.target[i])

@@ -65,9 +65,9 @@ def _insert(keys: Array, items: Array, size: int, key: Any, item: int) -> None:
 
 @routine
 def _group_levels(
-    cells: Array, base: int, width: int, levels: Array, least: int, groups: Array
+    cells: Array, base: int, width: int, levels: Array, least: int, rows: int, groups: Array
 ) -> tuple[int, int]:
-    """Merge the cells of light levels into the first of them.
+    """Merge the cells of light levels, or of those with fewer than `rows`, into the first of them.
 
     Lists the remaining cells in `groups`. Returns their number, and the merged one or _NO_GROUP.
     """
@@ -77,7 +77,9 @@ def _group_levels(
     for level in levels:
         weight = cells[base + level * width]
         alone[level] = 0
-        if weight >= least and (heavy < NODE_LEVELS or -weight < keys[heavy - 1]):
+        if rows:
+            alone[level] = cells[base + level * width + width - 1] >= rows
+        elif weight >= least and (heavy < NODE_LEVELS or -weight < keys[heavy - 1]):
             _insert(keys, groups, min(heavy, NODE_LEVELS - 1), -weight, level)
             heavy = min(heavy + 1, NODE_LEVELS)
     for i in range(heavy):
@@ -142,7 +144,7 @@ def _best_subset(
     labels = stack_array(ORDERINGS, np.int64)
     base = candidate * BINS * width
     levels = work.occupied[candidate][1 : work.sizes[candidate] + 1]
-    size, merged = _group_levels(cells, base, width, levels, least, groups)
+    size, merged = _group_levels(cells, base, width, levels, least, settings.level_rows, groups)
     count = 0
     for k in range(_ordering_lanes(total, settings.lanes, labels)):
         for i in range(size):

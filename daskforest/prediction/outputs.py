@@ -77,7 +77,7 @@ class Predictions:
         bags, rows = self.bags, block.rows()
 
         def held_out(tree: int) -> Array | None:
-            return None if bags is None else np.flatnonzero(bags.counts(tree, rows) == 0)
+            return None if bags is None else np.flatnonzero(bags.standing(tree, rows) == 0)
 
         votes = mean_votes(trees(), self.scale, block.bins, held_out)
         unscored = np.isnan(votes[:, 0])

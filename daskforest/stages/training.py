@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from daskforest.bags.choice import bag_scheme
+from daskforest.bags.choice import bag_scheme, check_bags
 from daskforest.cluster.connection import connect
 from daskforest.cluster.pool import Pool
 from daskforest.config import TrainOptions, required
@@ -52,6 +52,7 @@ def check_before_work(options: TrainOptions, validation: object = None) -> None:
         if location is not None:
             list_files(location)
     check_held_out(options, options.validation if validation is None else validation)
+    check_bags(options)
     if options.warm_start and (options.ccp_alpha == "auto" or options.out is None):
         raise InputError(
             "Option warm_start needs the folder of a finished run as out, and cannot go with "

@@ -103,6 +103,41 @@ def test_only_the_heaviest_levels_stand_alone(classes):
     check(frame, n_estimators=1, max_depth=3)
 
 
+@pytest.mark.parametrize(
+    ("classes", "options"),
+    [
+        (2, {"min_level_rows": 3}),
+        (2, {"min_level_rows": 1, "criterion": "entropy"}),
+        (2, {"min_level_rows": 4, "class_weight": {"c1": 8}, "max_features": 2}),
+        (6, {"min_level_rows": 3, "bootstrap": True}),
+        (3, {"min_level_rows": 5, "weight": "w", "min_samples_leaf": 2}),
+        (0, {"min_level_rows": 6}),
+        (0, {"min_level_rows": 2, "weight": "w", "bootstrap": True}),
+    ],
+)
+def test_levels_with_few_rows_travel_together(classes, options):
+    frame = make_table(300, classes).assign(w=np.resize([0.25, 1, 4, 16], 300))
+    check(frame, n_estimators=2, **options)
+
+
+@pytest.mark.parametrize(
+    ("classes", "options"),
+    [
+        (2, {}),
+        (2, {"bootstrap": True, "weight": "w", "min_weight_fraction_leaf": 0.031}),
+        (2, {"max_samples": 1.0, "min_level_rows": 3}),
+        (2, {"max_samples": 0.004}),  # Most bags are empty.
+        (4, {"max_samples": 0.8, "class_weight": {"c0": 2}, "criterion": "entropy"}),
+        (4, {"bootstrap": True, "max_samples": 0.5, "min_samples_leaf": 2}),
+    ],
+)
+def test_balanced_bags(classes, options):
+    frame = make_table(700, 10).assign(w=np.resize([0, 0.25, 1, 3], 700))
+    tenths = frame["y"].str[1].astype(int)
+    frame["y"] = "c" + (classes - 1 - np.digitize(tenths, [1, 3, 6][: classes - 1])).astype(str)
+    check(frame[:600], validation=frame[600:], n_estimators=3, balanced_bags=True, **options)
+
+
 @pytest.mark.parametrize(("classes", "tried"), [(3, 11), (5, 7), (11, 3)])
 def test_large_nodes_with_many_constant_inputs(classes, tried):
     frame = make_sparse_table(1500, classes)
@@ -141,6 +176,7 @@ def tiny_tables(draw):
             "bootstrap": st.booleans(),
             "max_depth": st.sampled_from([20, 2, 0]),
             "min_samples_leaf": st.integers(1, 3),
+            "min_level_rows": st.sampled_from([None, None, 2, 3]),
             "random_state": st.integers(0, 2**63 - 1),
         }
     ),

@@ -61,7 +61,9 @@ class Setup:
     def evaluation(self, validation: bool) -> EvaluationSettings:
         growth, inputs = self.growth, len(self.schema.inputs)
         weights, bags = growth.kernel.fixed.class_weights, None if validation else growth.bags
-        return EvaluationSettings(growth.scale, inputs, self.mean, weights, bags)
+        thinning = growth.thinning if self.options.balanced_bags else None
+        weights = weights * growth.thinning
+        return EvaluationSettings(growth.scale, inputs, self.mean, weights, bags, thinning)
 
     def origin(self, rows: BinnedTable) -> Origin:
         options = self.options.only(ModelOptions).model_dump(exclude={"n_estimators"})
