@@ -72,8 +72,12 @@ def worse_validation(summary: Summary) -> Iterator[str]:
             return
     noise = math.sqrt(valid.ratio * (1 / oob.telling_rows + 1 / valid.telling_rows))
     beyond = valid.ratio > max(_WORSE * oob.ratio, oob.ratio + _ERRORS * noise)
-    if beyond and not summary["options"]["class_weight"]:
+    if beyond and not _shifts_votes(summary):
         yield _worse(f"their error is {valid.ratio:.0%} of the baseline's, against {oob.ratio:.0%}")
+
+
+def _shifts_votes(summary: Summary) -> bool:
+    return bool(summary["options"]["class_weight"] or summary["options"].get("balanced_bags"))
 
 
 def _worse(figures: str) -> str:
@@ -88,8 +92,26 @@ def no_skill(summary: Summary) -> Iterator[str]:
     oob, valid = _fits(summary)
     if (fit := valid or oob) and fit.ratio > 1 - _LEAST_GAIN and not fit.tells_classes_apart:
         rows = "On the validation rows" if valid else "Out of bag"
+        sign = f"its error is {fit.ratio:.0%} of the baseline's"
+        if summary["options"].get("balanced_bags"):  # Its error is high with or without skill.
+            sign = "it tells the classes apart no better than chance"
+            sign += f" (AUC {fit.figures['auc']:.3f})" if "auc" in fit.figures else ""
         yield (
-            f"{rows}, the model is no better than the baseline, which uses no input: its error is "
-            f"{fit.ratio:.0%} of the baseline's. Check the target and the inputs, or try more "
-            "trees and a larger min_samples_leaf."
+            f"{rows}, the model is no better than the baseline, which uses no input: {sign}. "
+            "Check the target and the inputs, or try more trees and a larger min_samples_leaf."
+        )
+
+
+def balanced_votes(summary: Summary) -> Iterator[str]:
+    """Why a forest that has skill shows a larger error than the baseline."""
+    (oob, valid), options = _fits(summary), summary["options"]
+    if not options.get("balanced_bags") or options.get("calibrate"):
+        return
+    if (fit := valid or oob) and fit.ratio > 1 and fit.tells_classes_apart:
+        remedy = "Pass --calibrate for probabilities."
+        if len(summary["classes"] or ()) > 2:
+            remedy = "Judge it by the confusion matrix, or unset balanced_bags for probabilities."
+        yield (
+            "With balanced_bags the votes rank the rows but are no probabilities: they overstate "
+            f"rare classes, so the error is {fit.ratio:,.0%} of the baseline's. {remedy}"
         )

@@ -72,6 +72,8 @@ def model_information(summary: Summary) -> pd.DataFrame:
         "Inputs tried at a node": summary["inputs_tried"],
         "Criterion": summary["criterion"],
         "Maximum depth": options["max_depth"],
+        "Fewest rows of a lone level": options.get("min_level_rows"),
+        "Bags": "balanced by class" if options.get("balanced_bags") else None,
         "Trees": summary["trees"],
         "Leaves": summary["leaves"],
     }

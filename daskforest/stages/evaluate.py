@@ -106,6 +106,7 @@ def evaluate(
     }
     monitor.warn_all(doubts.worse_validation(summary), Harm.WORSE_VALIDATION)
     monitor.warn_all(doubts.no_skill(summary), Harm.NO_SKILL)
+    monitor.warn_all(doubts.balanced_votes(summary), Harm.NO_SKILL)
     statistics = fit.fit_statistics(target, trees.leaves, oob, valid)
     return Run(forest, importance, statistics, by_tree, summary, spool)
 

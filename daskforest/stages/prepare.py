@@ -11,6 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from daskforest.arrays import Array
+from daskforest.bags.by_class import tiny_bag_warnings
 from daskforest.bags.choice import bag_scheme
 from daskforest.binning import advice
 from daskforest.binning.blocks import row_bytes
@@ -106,6 +107,8 @@ def _advise(prepared: Prepared, options: TrainOptions, monitor: Monitor) -> None
         validation = prepared.validation.profile
         monitor.warn_all(advice.unseen_warnings(validation.unseen, "validation rows"))
         monitor.warn_all(advice.overlap_warnings(profile, validation, twins), Harm.SEEN_VALIDATION)
+    if options.balanced_bags:
+        monitor.warn_all(tiny_bag_warnings(prepared.training.counted.counts.label_rows))
     if bag_scheme(options).leaves_rows_out and options.group is None:
         monitor.warn_all(advice.copy_warnings(profile, twins), Harm.COPIED_ROWS)
     elif bag_scheme(options).leaves_rows_out and options.group is not None:
