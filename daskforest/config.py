@@ -46,6 +46,13 @@ _NO_CREDENTIALS: dict[str, Any] = {
 }
 Location = Annotated[str, BeforeValidator(_spelt), Field(json_schema_extra=_NO_CREDENTIALS)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+MaxDrift = Annotated[
+    Annotated[float, Field(ge=0, allow_inf_nan=False)] | None,
+    Field(
+        description="Write no scores if an input's population stability index (PSI) is above "
+        "this, as 0.25, and beyond chance. Dates and the time column are exempt."
+    ),
+]
 
 
 class Options(BaseModel):
@@ -364,6 +371,7 @@ class _ScoreFiles(ReadOptions):
         default=[], description="Columns to copy to the output; by default those of training."
     )
     overwrite: bool = Field(default=False, description="Replace scored parts in that folder.")
+    max_drift: MaxDrift = None
 
 
 class ScoreOptions(ClusterOptions, _ScoreFiles):
@@ -436,6 +444,7 @@ class ScheduleOptions(PromotionOptions):
     score_out: Location | None = Field(
         default=None, description="The folder for their scored parts, which each run replaces."
     )
+    max_drift: MaxDrift = None
 
     @field_validator("interval", mode="before")
     @classmethod

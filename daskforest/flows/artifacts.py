@@ -1,6 +1,6 @@
 """The pages that a finished run shows in the Prefect UI."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -9,8 +9,11 @@ from daskforest.binning.advice import listed
 from daskforest.config import ScoreOptions
 from daskforest.errors import counted
 from daskforest.evaluation.curves import Measure
+from daskforest.evaluation.drift import Drift
 from daskforest.flows.markdown import card, escaped, markdown_table, wrapped
 from daskforest.place import StoragePath
+from daskforest.report.drift import drift_note, drift_table, shown
+from daskforest.report.drift_words import drift_summary, drift_verdict, drift_warnings
 from daskforest.report.summary import Changes
 from daskforest.report.tables import (
     HELD_OUT,
@@ -53,7 +56,7 @@ def report_place(folder: str) -> str:
 
 
 def run_artifacts(folder: str, verdict: str = "Completed", message: str = "") -> list[Artifact]:
-    # Matplotlib takes a second to import, which scoring and `serve` need not pay.
+    # Matplotlib takes a second to import, which `serve` need not pay.
     from daskforest.flows.charts import fit_chart, importance_chart
 
     summary = read_summary(folder)
@@ -174,10 +177,34 @@ def _history(runs: Sequence[PastRun], measure: Measure) -> Artifact:
     )
 
 
-def scoring_artifacts(options: ScoreOptions, rows: int) -> list[Artifact]:
+def scoring_artifacts(options: ScoreOptions, rows: int, drift: Drift | None) -> list[Artifact]:
     facts = {"Model": options.run, "Data": options.data, "Output": options.out, "Rows": rows}
     table = pd.DataFrame(facts.items(), columns=["Item", "Value"], dtype=object)
-    return [_page("scored", f"Scored {rows:,} rows", table)]
+    return [_page("scored", f"Scored {rows:,} rows", table), *drift_artifacts({"": drift})]
+
+
+def drift_artifacts(by_model: Mapping[str, Drift | None]) -> list[Artifact]:
+    """One page, if any model has training counts. Its card is of the first."""
+    from daskforest.flows.charts import drift_chart
+
+    known = {name: drift for name, drift in by_model.items() if drift is not None}
+    if not known:
+        return []
+    parts: list[str | pd.DataFrame] = []
+    for name, drift in known.items():
+        table = drift_table(drift)
+        parts += [
+            f"### {escaped(name)}" if len(by_model) > 1 else "",
+            escaped(drift_summary(drift)),
+            drift_chart(table, drift.limit),
+            *(f"**Warning:** {escaped(warning)}" for warning in drift_warnings(drift)),
+            shown(table),
+        ]
+    first = next(iter(known.values()))
+    leaders = [f"{found.name}: PSI {found.psi:.3g}" for found in first.drifted[:_CARD_LINES]]
+    return [
+        _page("drift", card(drift_verdict(first), *leaders), *parts, escaped(drift_note(first)))
+    ]
 
 
 def evaluation_artifacts(table: pd.DataFrame, notes: Sequence[str]) -> list[Artifact]:

@@ -13,6 +13,7 @@ from matplotlib.ticker import MaxNLocator
 
 from daskforest.evaluation.curves import Measure
 from daskforest.evaluation.importance import ranking_measure
+from daskforest.report.drift import COLOURS, LONGEST_BAR, bar_labels
 from daskforest.report.tables import MEASURES, cell_text
 from daskforest.runs.history import PastRun
 
@@ -76,6 +77,22 @@ def history_chart(runs: Sequence[PastRun], measure: Measure) -> str:
         rows.set(xlabel="Started (UTC)", ylabel="Rows used", ylim=(0, 1.2 * table["rows"].max()))
         rows.yaxis.set_major_formatter("{x:,.0f}")
         return _image(figure, "Error and rows by run")
+
+
+def drift_chart(table: pd.DataFrame, limit: float) -> str:
+    top = table.head(_MOST_BARS)
+    labels = [_shortened(cell_text(name)) for name in top["Input"]]
+    lengths, colours = top["PSI"].clip(upper=LONGEST_BAR), top["State"].map(COLOURS)
+    with matplotlib.rc_context(_STYLE):
+        figure = Figure(figsize=(7.5, 0.9 + 0.22 * len(top)), layout="constrained")
+        axes = figure.subplots()
+        axes.axvline(limit, color="0.6", linestyle=":", zorder=0)
+        bars = axes.barh(range(len(top)), lengths, color=colours, tick_label=labels)
+        axes.bar_label(bars, bar_labels(top), padding=3)
+        axes.invert_yaxis()
+        axes.set(xlabel=f"PSI, up to {LONGEST_BAR:g}", xlim=(0, 1.3 * LONGEST_BAR))
+        axes.set_xticks([LONGEST_BAR * quarters / 4 for quarters in range(5)])
+        return _image(figure, "Drift of the inputs")
 
 
 def _shortened(label: str) -> str:

@@ -43,6 +43,7 @@ def deployments(options: TrainOptions, schedule: ScheduleOptions) -> list[Runner
         out=schedule.score_out,
         encoding=options.encoding,
         overwrite=schedule.score_out is not None,
+        max_drift=schedule.max_drift,
     )
 
     def deployment(flow: Flow[..., Any], when: Schedule | None, **groups: Options) -> Any:

@@ -21,7 +21,9 @@ from daskforest.config import (
     required,
     with_absolute_paths,
 )
+from daskforest.errors import InputError
 from daskforest.flows.artifacts import (
+    drift_artifacts,
     evaluation_artifacts,
     report_place,
     retraining_artifacts,
@@ -130,8 +132,14 @@ def score_flow(options: ScoreOptions) -> int:
         model = follow_latest(required(options.run, "run"))
         options = options.model_copy(update={"run": model})
         with ScoringRun(options, monitor, dashboard=True) as scoring:
-            _as_tasks(scoring.stages)
-        monitor.finish(scoring.rows, lambda: scoring_artifacts(options, scoring.rows))
+            try:
+                _as_tasks(scoring.stages)
+            except InputError:  # If max_drift has stopped the run, the chart shows why.
+                monitor.show(lambda: drift_artifacts({model: scoring.drift}))
+                raise
+        monitor.finish(
+            scoring.rows, lambda: scoring_artifacts(options, scoring.rows, scoring.drift)
+        )
     return scoring.rows
 
 

@@ -138,6 +138,10 @@ class FlowMonitor(Monitor):
     def finish(self, result: Any, artifacts: Callable[[], list[Artifact]]) -> None:
         """The files are written, so nothing that fails from here on may fail the run."""
         self._caller.results.append(result)
+        self.show(artifacts)
+
+    def show(self, artifacts: Callable[[], list[Artifact]]) -> None:
+        """They are sent as the run ends, also if it fails."""
         try:
             self._artifacts = artifacts()
         except Exception as error:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Self
 from daskforest.errors import InputError, RunError
 from daskforest.place import StoragePath, cause
 from daskforest.runs import locks
-from daskforest.runs.files import MODEL, REPORT, RUN_FILES, write_csv
+from daskforest.runs.files import MODEL, REPORT, RUN_FILES, SUMMARY, write_csv
 from daskforest.sources.files import check_apart, files_in, list_files
 
 if TYPE_CHECKING:
@@ -30,6 +30,7 @@ class BusyError(InputError):
 class _Folder:
     _holds: str
     _ours: re.Pattern[str]
+    _last = MODEL  # to be moved in, once all that it stands for is there
     _lock: locks.LocalLock | locks.RemoteLock
 
     def __init__(self, location: str | os.PathLike[str], overwrite: bool) -> None:
@@ -134,17 +135,22 @@ class _Folder:
         (staging / _REPLACING).write(b"a finished run" if self.finished else b"")
         (staging / _REPLACING).replace(self._work / _REPLACING)
         with ThreadPoolExecutor(1 if staging.local else 16) as threads:
-            list(threads.map(move, sorted(new - {MODEL})))
+            list(threads.map(move, sorted(new - {self._last})))
         for name in set(filter(self._ours.fullmatch, self._place.names())) - new:
             (self._place / name).remove()
-        if MODEL in new:
-            move(MODEL)
+        if self._last in new:
+            move(self._last)
         (self._work / _REPLACING).remove()
 
 
 class ScoreFolder(_Folder):
     _holds = "scored parts"
-    _ours = re.compile(r"part-[0-9]{8}\.parquet")
+    _last = f"_{SUMMARY}"  # Readers of Parquet folders pass over a name with a leading _.
+    _ours = re.compile(rf"part-[0-9]{{8}}\.parquet|{re.escape(_last)}")
+
+    def describe(self, staging: StoragePath, summary: object) -> None:
+        with (staging / self._last).writing() as file:
+            RUN_FILES[SUMMARY].write(summary, file)
 
 
 class EvaluationFolder(_Folder):

@@ -19,6 +19,7 @@ from daskforest.cluster.pool import Local, Pool
 from daskforest.cluster.scratch import Scratch
 from daskforest.cluster.store import CHUNK_BYTES, Key, Store
 from daskforest.errors import InputError, RunError
+from daskforest.evaluation.bin_groups import BinGroups, GroupCounts
 from daskforest.monitor import Monitor
 from daskforest.place import StoragePath
 from daskforest.prediction.outputs import Output, Predictions, check_names
@@ -45,6 +46,8 @@ class Scoring:
     outputs: Sequence[Output]
     block_rows: int
     checksums: Mapping[int, int] = field(default_factory=dict)  # of used rows, by partition
+    metadata: Mapping[str, str] = field(default_factory=dict)  # of each part
+    groups: BinGroups | None = None  # in which rows are counted; the first output must predict
 
     def __post_init__(self) -> None:
         check_names([column.name for column in self.copied], self.fields)
@@ -67,6 +70,7 @@ class Scoring:
 class Scored:
     rows: int = 0
     unseen: Counter[str] = field(default_factory=Counter)
+    counts: GroupCounts = field(default_factory=GroupCounts)
     waiting: str | None = None  # the part's file on a worker that cannot see the folder
 
 
@@ -170,7 +174,7 @@ def _score(
 
 def _write(piece: Piece, trees: HeldTrees, scoring: Scoring, file: IO[bytes]) -> Scored:
     copied = pa.schema([(column.name, column.type) for column in scoring.copied])
-    schema, scored = pa.schema([*copied, *scoring.fields]), Scored()
+    schema, scored = pa.schema([*copied, *scoring.fields], dict(scoring.metadata)), Scored()
     plain = [field.name for field in schema if not pa.types.is_floating(field.type)]
     with pq.ParquetWriter(file, schema, use_dictionary=plain) as writer:
         binned = scoring.binned(piece)
@@ -180,6 +184,9 @@ def _write(piece: Piece, trees: HeldTrees, scoring: Scoring, file: IO[bytes]) ->
             writer.write_table(pa.table([*ids.columns, *added], schema=schema))
             scored.rows += len(block)
             scored.unseen += block.unseen
+            if scoring.groups is not None:
+                predicted = (array.to_numpy() for array in added[: scoring.schema.target.outputs])
+                scored.counts += scoring.groups.count(block.bins, predicted)
         if not scored.rows:
             writer.write_table(schema.empty_table())
     return scored

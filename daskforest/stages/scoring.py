@@ -1,7 +1,7 @@
 """A scoring run as a sequence of stages, like a training run."""
 
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any, Self
 
 from daskforest.binning import advice
@@ -11,10 +11,14 @@ from daskforest.cluster.connection import connect
 from daskforest.cluster.pool import Pool
 from daskforest.config import ScoreOptions, required
 from daskforest.errors import InputError
+from daskforest.evaluation.bin_groups import BinGroups, GroupCounts
+from daskforest.evaluation.drift import LARGE_PSI, Drift, measure_drift
 from daskforest.monitor import Monitor, Stage
 from daskforest.prediction.outputs import Predictions, check_names
+from daskforest.report.drift_words import check_drift, drift_summary, drift_warnings
 from daskforest.runs.folder import ScoreFolder
-from daskforest.runs.reading import load_forest
+from daskforest.runs.lineage import part_metadata, score_summary, training_facts
+from daskforest.runs.reading import follow_latest, load_forest
 from daskforest.sources.columns import Column, find_column
 from daskforest.sources.inference import as_id
 from daskforest.sources.selection import table_columns
@@ -22,6 +26,7 @@ from daskforest.sources.source import Source
 from daskforest.stages.score import Scoring, score
 from daskforest.stages.shared.demand import useful_threads
 from daskforest.stages.shared.plan import Budget
+from daskforest.stages.shared.recording import Recording
 from daskforest.stages.shared.tables import PartitionedTable, open_source
 from daskforest.stages.shared.trees import shared_trees
 from daskforest.urls import redacting
@@ -40,16 +45,26 @@ class ScoringRun:
         dashboard: bool = False,
         on_threads: bool = False,
     ) -> None:
-        self._options, self._monitor = options, monitor
+        run = required(options.run, "run")
+        with suppress(OSError):  # Loading the model reports it.
+            run = follow_latest(run)
+        self._options, self._monitor = options.model_copy(update={"run": run}), Recording(monitor)
         self._dashboard, self._on_threads = dashboard, on_threads
         self._data = required(options.data, "data")
         self._folder = ScoreFolder(required(options.out, "out"), options.overwrite)
         self._folder.check_spares(self._data)
-        self._forest = load_forest(required(options.run, "run"))
+        self._forest = load_forest(run)
+        if options.max_drift is not None and self._forest.training_counts is None:
+            raise InputError(
+                f"Option max_drift needs the training counts, which the model of {run} lacks, "
+                "since an earlier daskforest wrote it. Train it again, or leave --max-drift out."
+            )
+        self._training = training_facts(run, self._forest)
         self._outputs = [Predictions(self._forest.schema.target, self._forest.scale)]
         check_names(options.id, [field for output in self._outputs for field in output.fields])
         self._stack = ExitStack()
         self.rows = 0
+        self.drift: Drift | None = None
 
     @redacting()
     def __enter__(self) -> Self:
@@ -81,8 +96,17 @@ class ScoringRun:
         table = PartitionedTable.of(source, budget, options, len(inputs))
         block_rows = budget.block_rows(sum(output.row_bytes for output in self._outputs))
         reader = table.reader(copied, inputs)
-        scoring = Scoring(reader, forest.schema, copied, self._outputs, block_rows)
-        unseen: Counter[str] = Counter()
+        groups, metadata = BinGroups.of(forest), part_metadata(forest)
+        scoring = Scoring(
+            reader,
+            forest.schema,
+            copied,
+            self._outputs,
+            block_rows,
+            metadata=metadata,
+            groups=groups,
+        )
+        unseen, counts = Counter[str](), GroupCounts()
         progress = self._monitor.reporter("Scoring")
         with (
             self._folder.staging() as staging,
@@ -91,10 +115,27 @@ class ScoringRun:
             for _, part in score(pool, table, trees, scoring, staging, progress):
                 self.rows += part.rows
                 unseen += part.unseen
+                counts += part.counts
             if not self.rows:
                 raise InputError(f"{source.name}: there are no rows that pass the filters.")
             progress(1)
-        self._monitor.warn_all(advice.unseen_warnings(unseen))
+            self._judge(groups, counts, unseen)
+            facts = self._training, self.rows, self._monitor.warnings, self.drift
+            self._folder.describe(staging, score_summary(forest, options, None, *facts))
+
+    def _judge(self, groups: BinGroups | None, counts: GroupCounts, unseen: Counter[str]) -> None:
+        """While the parts are still staged, so that max_drift leaves the old ones alone."""
+        forest, monitor, most = self._forest, self._monitor, self._options.max_drift
+        if groups is not None:
+            limit = LARGE_PSI if most is None else min(most, LARGE_PSI)
+            self.drift = measure_drift(forest, groups, counts, unseen, limit)
+            monitor.note(drift_summary(self.drift))
+            monitor.warn_all(drift_warnings(self.drift))
+        # In the model's order, since that in which they were met depends on the partitions.
+        unseen = +Counter({name: unseen[name] for name in forest.schema.names})
+        monitor.warn_all(advice.unseen_warnings(unseen))
+        if self.drift is not None and most is not None:
+            check_drift(self.drift, most)
 
     def _columns(self, source: Source) -> tuple[tuple[Column, ...], tuple[Column, ...]]:
         """The inputs, and the ids: all that are asked for, or else training's that are there."""

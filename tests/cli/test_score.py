@@ -20,7 +20,7 @@ def train(frame):
 
 
 def scored():
-    parts = sorted(Path("scored").iterdir())
+    parts = sorted(Path("scored").glob("*.parquet"))
     return pd.concat(map(pd.read_parquet, parts), ignore_index=True)
 
 
@@ -37,7 +37,7 @@ def test_classes_keep_their_rows_and_get_sas_names(score, frame, labels, names):
     done = score("--partition-rows", 23)
     assert done.status == 0
     assert "300 rows" in done.out
-    assert len(list(Path("scored").iterdir())) > 10
+    assert len(list(Path("scored").glob("*.parquet"))) > 10
     found = scored()
     assert list(found) == ["key", *names, "I_y"]
     assert found["key"].tolist() == frame["key"].tolist()

@@ -27,7 +27,7 @@ def test_a_worker_is_killed_and_replaced_in_every_stage(job, cluster, tmp_path):
     with before_steps(dict.fromkeys([*STEPS, "scoring"], kill_and_replace)):
         job.check_run(job.train(cluster, log, batch_trees=1))
         assert job.score(cluster, tmp_path / "scored", log) == len(job.frame)
-    job.check_scored(sorted((tmp_path / "scored").iterdir()))
+    job.check_scored(sorted((tmp_path / "scored").glob("*.parquet")))
     for doing in [*STEPS, "scoring"]:
         assert f"While {doing}," in str(log)
     until(cluster.is_clean)
@@ -168,7 +168,7 @@ def test_parts_are_fetched_from_workers_that_cannot_see_the_folder(
     monkeypatch.setattr(score, "CHUNK_BYTES", 1000)
     monkeypatch.setattr(score, "_fetch", fetch_or_lose)
     assert job.score(cluster, tmp_path / "scored", log, partition_rows=300) == len(job.frame)
-    job.check_scored(sorted((tmp_path / "scored").iterdir()))
+    job.check_scored(sorted((tmp_path / "scored").glob("*.parquet")))
     assert "While scoring," in str(log)
     expected = daskforest.train(job.frame, oob_predictions=True, **MODEL_OPTIONS).oob_predictions
     assert job.train(cluster, oob_predictions=True).oob_predictions.equals(expected)

@@ -62,7 +62,7 @@ def test_hosts_with_no_shared_scratch_or_output(job, hosts, private, tmp_path):
     assert driver.run("test", "-e", private / "scratch").returncode == 1
     driver.run("cp", "-r", private, tmp_path / "copy")
     assert daskforest.load(tmp_path / "copy/run").fingerprint == job.fingerprint
-    job.check_scored(sorted((tmp_path / "copy/scored").iterdir()))
+    job.check_scored(sorted((tmp_path / "copy/scored").glob("*.parquet")))
 
 
 def test_a_worker_is_unplugged(job, network, hosts, tmp_path):

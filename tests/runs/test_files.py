@@ -90,7 +90,7 @@ def test_a_late_task_of_another_model_writes_nothing(job, tmp_path, score_on_thr
 
     monkeypatch.setattr(score, "_score", and_the_late_one)
     score_on_threads(overwrite=True)
-    job.check_scored(sorted((tmp_path / "scored").iterdir()))
+    job.check_scored(sorted((tmp_path / "scored").glob("*.parquet")))
 
 
 def test_scoring_that_stops_between_two_parts_is_not_finished(
@@ -108,7 +108,7 @@ def test_scoring_that_stops_between_two_parts_is_not_finished(
         score_on_threads()
     assert list(tmp_path.glob("scored/part-*"))
     score_on_threads(partition_rows=1200)
-    job.check_scored(sorted((tmp_path / "scored").iterdir()))
+    job.check_scored(sorted((tmp_path / "scored").glob("*.parquet")))
 
 
 def test_a_file_that_is_added_to_the_list_is_written_replaced_and_read(tmp_path):

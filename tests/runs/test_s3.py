@@ -95,7 +95,9 @@ def test_data_run_and_scores_with_a_worker_killed(job, settings, s3, bucket, tmp
     assert names(s3, f"{bucket}/run") == sorted(path.name for path in job.model.iterdir())
     assert daskforest.load(f"{bucket}/run/model.forest").fingerprint == job.fingerprint
     assert SECRET not in str(read_summary(f"{bucket}/run"))
-    job.check_scored(io.BytesIO(s3.cat_file(path)) for path in s3.find(f"{bucket}/scored"))
+    summary, *parts = map(s3.cat_file, s3.find(f"{bucket}/scored"))
+    assert job.fingerprint in summary.decode() and SECRET not in summary.decode()
+    job.check_scored(map(io.BytesIO, parts))
 
 
 def test_resuming_adding_trees_and_reporting(job, s3, bucket, cli):
