@@ -259,6 +259,21 @@ class ReportOptions(Options):
     )
 
 
+class TrackingOptions(Options):
+    """Where a run is logged. These never change the forest."""
+
+    mlflow: Location | None = Field(
+        default=None,
+        description="An MLflow tracking URI to log the run to, as http://host:5000 or "
+        "sqlite:///mlflow.db.",
+    )
+    mlflow_model: str | None = Field(
+        default=None,
+        description="A name to register the model under. In a schedule, its alias champion follows "
+        "the current model.",
+    )
+
+
 class ClusterOptions(Options):
     """Where the work runs. These never change the forest."""
 
@@ -355,7 +370,7 @@ class GrowthOptions(ClusterOptions):
     )
 
 
-class TrainOptions(GrowthOptions, ReportOptions, ModelOptions, DataOptions):
+class TrainOptions(GrowthOptions, TrackingOptions, ReportOptions, ModelOptions, DataOptions):
     """The options of a training run."""
 
 
@@ -486,12 +501,15 @@ def absolute(location: str, base: Path) -> str:
 
 
 def with_absolute_paths(values: Mapping[str, Any], base: Path) -> dict[str, Any]:
-    return {
+    whole = {
         name: absolute(os.fspath(value), base)
         if name in PATH_OPTIONS and isinstance(value, str | os.PathLike)
         else value
         for name, value in values.items()
     }
+    if database := re.fullmatch("(sqlite:///)([^/:].*)", str(values.get("mlflow"))):
+        whole["mlflow"] = database[1] + absolute(database[2], base)
+    return whole
 
 
 def read_config(path: Path) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import click
 
 from daskforest.cli.flags import flags, given
 from daskforest.cluster.classes import checked_class
-from daskforest.config import ScheduleOptions, TrainOptions, split_schedule
+from daskforest.config import ScheduleOptions, TrainOptions, required, split_schedule
 from daskforest.flows.cluster_variables import from_environment, in_environment
 from daskforest.flows.settings import silence_telemetry
 
@@ -57,6 +57,7 @@ def serve(config: Path, now: bool, port: int, **values: Any) -> None:
     from daskforest.flows.deployments import deployments
     from daskforest.flows.serving import Service
     from daskforest.report.console import ConsoleMonitor
+    from daskforest.stages.tracking import LatestWatch
 
     monitor, wanted = ConsoleMonitor(), deployments(options, schedule)
     service = Service(port, monitor)
@@ -70,7 +71,7 @@ def serve(config: Path, now: bool, port: int, **values: Any) -> None:
         click.echo(f"Prefect UI: {address}")
         if now:
             service.run_now(2 if schedule.score_data else 1)
-        service.run_for_ever()
+        service.run_for_ever(LatestWatch(options, required(options.out, "out"), monitor).look)
     monitor.note("Stopped.")
 
 

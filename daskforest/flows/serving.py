@@ -11,7 +11,7 @@ import signal
 import sys
 import time
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
@@ -88,7 +88,7 @@ class Service:
                 name = name_for(client.read_deployment(deployment).parameters["options"])
                 self._asked.append(client.create_flow_run_from_deployment(deployment, name=name).id)
 
-    def run_for_ever(self) -> None:
+    def run_for_ever(self, when_idle: Callable[[], None] = lambda: None) -> None:
         away, last = False, None
         while True:
             started = False
@@ -99,6 +99,7 @@ class Service:
                 if away:
                     self._monitor.note("The Prefect server is back.")
                 if run is None or run.id == last:
+                    when_idle()
                     time.sleep(_POLL_SECONDS)
                 away, last = False, None if run is None else run.id
                 if run is not None and run.deployment_id is not None:
@@ -116,6 +117,7 @@ class Service:
                 if not (fault or failed):
                     raise
                 _log_error("The Prefect server is away")
+                when_idle()
                 if not away:
                     request = f"A request to the Prefect server failed ({failed})."
                     self._monitor.warn(f"{fault.cause if fault else request} Trying again.")

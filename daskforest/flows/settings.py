@@ -81,10 +81,15 @@ def refuse_credentials(options: Options) -> None:
     listed = [(name, v) for name, value in options for v in (value if name == "runs" else [value])]
     for name, value in listed:
         if isinstance(value, str) and is_url(value) and redacted(value) != value:
+            remedy = (
+                "in the environment, as MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD"
+                if name == "mlflow"
+                else "and the workers in the environment (as AWS_ACCESS_KEY_ID) or in fsspec's "
+                "configuration"
+            )
             raise InputError(
                 f"Option {name} = {redacted(value)} holds credentials, which Prefect would store "
-                "and show. Take them out of the URL, and give them to the driver and the workers "
-                "in the environment (as AWS_ACCESS_KEY_ID) or in fsspec's configuration."
+                f"and show. Take them out of the URL, and give them to the driver {remedy}."
             )
 
 

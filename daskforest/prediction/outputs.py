@@ -79,7 +79,9 @@ class Predictions:
         def held_out(tree: int) -> Array | None:
             return None if bags is None else np.flatnonzero(bags.standing(tree, rows) == 0)
 
-        votes = mean_votes(trees(), self.scale, block.bins, held_out)
+        return self.of_votes(mean_votes(trees(), self.scale, block.bins, held_out))
+
+    def of_votes(self, votes: Array) -> list[pa.Array]:
         unscored = np.isnan(votes[:, 0])
         columns = [pa.array(values, mask=unscored) for values in votes.T]
         if self.target.labels:

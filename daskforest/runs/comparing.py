@@ -9,7 +9,13 @@ import numpy as np
 import pandas as pd
 
 from daskforest.binning.advice import listed
-from daskforest.config import DataOptions, GrowthOptions, TrainOptions, stored_options
+from daskforest.config import (
+    DataOptions,
+    GrowthOptions,
+    TrackingOptions,
+    TrainOptions,
+    stored_options,
+)
 from daskforest.errors import counted
 from daskforest.evaluation.curves import FitFigures, Measure
 from daskforest.report.summary import Changes, HeldOut, Move, Origin, Summary
@@ -21,7 +27,7 @@ _SETTINGS = (*DataOptions.model_fields, "n_estimators", "extra_importance", "oob
 _CHANGED = {name: f"the {name} files changed" for name in ("data", "validation")}
 _CHANGED["held_out"] = "the held-out rows changed"
 _MOST_BYTES_READ = 1 << 28
-_WITHOUT_EFFECT = {"out", "overwrite", *GrowthOptions.model_fields}
+_WITHOUT_EFFECT = {"out", "overwrite", *GrowthOptions.model_fields, *TrackingOptions.model_fields}
 
 
 def sources(options: TrainOptions) -> dict[str, object]:

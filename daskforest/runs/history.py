@@ -84,11 +84,10 @@ class RunHistory:
         for name in self.names()[-most:]:
             with suppress(InputError):
                 summary = read_summary(self.location(name))
-                outcome = (self._out / name / _OUTCOME).read() or b""
                 rows: HeldOut = "validation" if summary["validation"] else "oob"
                 run = PastRun(
                     started=_started(name),
-                    outcome=outcome.decode(errors="replace").strip(),
+                    outcome=self.outcome(name),
                     current=name == latest,
                     target=summary["target"],
                     task=summary["task"],
@@ -98,6 +97,9 @@ class RunHistory:
                 )
                 runs.append(run)
         return runs
+
+    def outcome(self, name: str) -> str:
+        return ((self._out / name / _OUTCOME).read() or b"").decode(errors="replace").strip()
 
     def record(self, name: str, outcome: str) -> None:
         with self._writing():

@@ -18,6 +18,7 @@ from daskforest.runs.history import RunHistory
 from daskforest.runs.reading import load_forest, read_file, read_summary
 from daskforest.sources.files import check_apart
 from daskforest.stages.rescore import rescore
+from daskforest.stages.tracking import STAGE, check_tracking, log_schedule
 from daskforest.stages.training import Training, check_held_out
 from daskforest.urls import redacted, redacting
 
@@ -32,6 +33,7 @@ def check_retraining(options: TrainOptions, promotion: PromotionOptions) -> RunH
         raise InputError("Option warm_start cannot be scheduled: each run has a new folder.")
     check_held_out(options, options.validation)
     gate.check_gate(promotion, options)
+    check_tracking(options)
     out = required(options.out, "out")
     for data in filter(None, [options.data, options.validation]):
         check_apart(data, out)
@@ -70,6 +72,7 @@ class Retraining:
         history = self.history
         with ExitStack() as stack:
             stack.enter_context(history.claimed())
+            stack.push(self._after_failure)
             self._sources = comparing.sources(self._options)
             self._current, self._name = history.latest, history.next_name()
             if unfinished := history.newest(finished=False):
@@ -97,8 +100,22 @@ class Retraining:
                 yield "compare", self._compare
                 if self.reused:
                     break
-            yield name, partial(self._evaluate, stage) if name == "evaluate" else stage
+            if name != STAGE:  # It waits for the gate.
+                yield name, partial(self._evaluate, stage) if name == "evaluate" else stage
         yield "promote", self._promote
+        if self._options.mlflow is not None:
+            yield STAGE, partial(self._log, self._name)
+
+    def _log(self, name: str | None) -> None:
+        options, usual = self._options, self._deployed or self._options
+        # A custom run in another folder has a `latest` of its own, which is not the deployment's.
+        trial = options.out != usual.out and options.mlflow_model == usual.mlflow_model
+        log_schedule(options, self.history, name, self._monitor, with_alias=not trial)
+
+    def _after_failure(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        """Bad data is a likely reason for `latest` to have been moved back."""
+        if isinstance(error, Exception) and self._options.mlflow_model is not None:
+            self._log(None)
 
     def _summary(self, name: str | None) -> Summary | None:
         return None if name is None else read_summary(self.history.location(name))

@@ -31,6 +31,7 @@ from daskforest.stages.prune import prune
 from daskforest.stages.shared.prepared import Prepared, Setup
 from daskforest.stages.shared.recording import Recording
 from daskforest.stages.shared.tables import is_partitioned
+from daskforest.stages.tracking import STAGE, check_tracking, log_run
 from daskforest.urls import redacting
 
 
@@ -48,6 +49,7 @@ def check_held_out(options: TrainOptions, validation: object) -> None:
 def check_before_work(options: TrainOptions, validation: object = None) -> None:
     """The faults that show without a cluster."""
     required(options.target, "target")
+    check_tracking(options)
     for location in (options.data, options.validation):
         if location is not None:
             list_files(location)
@@ -115,6 +117,8 @@ class Training:
         methods["evaluate"] = self._evaluate
         if self._options.out is not None:
             methods["publish"] = self._publish
+        if self._options.mlflow is not None:
+            methods[STAGE] = self._log
         return [(name, self._timed(name, method)) for name, method in methods.items()]
 
     @property
@@ -186,6 +190,10 @@ class Training:
         assert self._folder is not None
         self._cluster.close()  # Writing the page needs the memory more.
         self._folder.write(self.run)
+
+    def _log(self) -> None:
+        self._cluster.close()
+        log_run(self._options, self.run, self._options.out, self._monitor)
 
 
 def _compile_together(pool: Pool) -> None:

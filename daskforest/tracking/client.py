@@ -1,0 +1,184 @@
+"""The process that talks to MLflow. It looks for what is there, so a request can be repeated."""
+
+import os
+import sys
+import tempfile
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+import mlflow
+from mlflow.entities import LoggedModelOutput, Metric, Param, Run
+from mlflow.entities.model_registry import ModelVersion
+from mlflow.exceptions import MlflowException
+
+from daskforest.tracking import contents
+from daskforest.tracking.request import Entry, Reply, Request
+
+CHAMPION = "champion"
+_DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
+_PATIENCE_SECONDS = 10
+_TABLES_SECONDS = 300  # in which MLflow makes those of a new database
+_SLOWEST_UPLOAD = 250_000  # bytes a second
+
+
+class Store:
+    """MLflow's client, with a time limit on each call: HTTP's would not cover a database or S3."""
+
+    def __init__(self, uri: str, give_up: Callable[[str], None]) -> None:
+        self._give_up = give_up
+        self._patience = float(os.environ.get("MLFLOW_HTTP_REQUEST_TIMEOUT", _PATIENCE_SECONDS))
+        self.artifacts: Path | None = None  # unless a server decides
+        if uri.startswith(_DATABASES):
+            self._reach_database(uri)
+        mlflow.set_tracking_uri(uri)
+        with self._limit(_TABLES_SECONDS):
+            self._client = mlflow.MlflowClient()
+
+    def _reach_database(self, uri: str) -> None:
+        """MLflow would try for minutes."""
+        import sqlalchemy
+
+        engine = sqlalchemy.create_engine(uri)
+        if engine.name == "sqlite":
+            # MLflow would take the working folder, which a scheduled run does not keep.
+            self.artifacts = Path(engine.url.database or "").absolute().with_name("mlruns")
+            self.artifacts.parent.mkdir(parents=True, exist_ok=True)
+        with self._limit(), engine.connect() as connection:
+            sqlalchemy.inspect(connection).get_table_names()
+
+    @contextmanager
+    def _limit(self, extra: float = 0) -> Iterator[None]:
+        seconds = self._patience + extra
+        timer = threading.Timer(seconds, self._give_up, [f"no answer in {seconds:.0f} s"])
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        return self._limit()(getattr(self._client, method))
+
+    def upload(self, method: str, owner: str, folder: Path) -> None:
+        sizes = [file.stat().st_size for file in folder.rglob("*")]
+        with self._limit(len(sizes) + sum(sizes) / _SLOWEST_UPLOAD):
+            getattr(self._client, method)(owner, str(folder))
+
+
+def carry_out(request: Request, notes: list[str], give_up: Callable[[str], None]) -> None:
+    store = Store(request.uri, give_up)
+    name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or request.model or "daskforest"
+    if (experiment := store.get_experiment_by_name(name)) is None:
+        with _unless_it_exists():
+            store.create_experiment(name, store.artifacts and store.artifacts.as_uri())
+        experiment = store.get_experiment_by_name(name)
+    for entry in request.entries:
+        record = contents.Record(entry)
+        found = f"tags.`{contents.KEY}` = '{record.tags[contents.KEY]}'"
+        runs = store.search_runs([experiment.experiment_id], found, max_results=1)
+        run = runs[0] if runs else None
+        if run is None or run.info.status != "FINISHED":
+            run = run or store.create_run(experiment.experiment_id, None, record.tags, record.name)
+            run = _log(store, run, record)
+            notes.append(f'Logged to MLflow as run {run.info.run_id} of experiment "{name}".')
+        if entry.outcome:
+            store.set_tag(run.info.run_id, contents.OUTCOME, entry.outcome)
+        if request.model is not None:
+            _register(store, request.model, run, record, entry, notes)
+
+
+@contextmanager
+def _unless_it_exists() -> Iterator[None]:
+    try:
+        yield
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_ALREADY_EXISTS":
+            raise
+
+
+def _log(store: Store, run: Run, record: contents.Record) -> Run:
+    from daskforest.tracking.packaging import save_model
+
+    run_id, params = run.info.run_id, record.params
+    try:
+        with tempfile.TemporaryDirectory() as scratch:
+            tables, saved = Path(scratch, "tables"), Path(scratch, "model")
+            model_file = record.fetch(tables)
+            store.log_batch(run_id, params=[Param(*pair) for pair in params.items()])
+            store.upload("log_artifacts", run_id, tables)
+            model = store.create_logged_model(
+                run.info.experiment_id, "model", run_id, record.tags, params
+            )
+            save_model(model_file, saved, model)
+            store.upload("log_model_artifacts", model.model_id, saved)
+        store.finalize_logged_model(model.model_id, "READY")
+        store.log_outputs(run_id, [LoggedModelOutput(model.model_id, step=0)])
+        figures = [
+            Metric(name, value, run.info.start_time, 0, model_id=model.model_id)
+            for name, value in record.metrics.items()
+        ]
+        store.log_batch(run_id, metrics=figures)
+        store.set_tag(run_id, contents.MODEL_ID, model.model_id)
+    except Exception:
+        with suppress(MlflowException):
+            store.set_terminated(run_id, "FAILED")
+        raise
+    store.set_terminated(run_id)
+    logged: Run = store.get_run(run_id)
+    return logged
+
+
+def _register(
+    store: Store, name: str, run: Run, record: contents.Record, entry: Entry, notes: list[str]
+) -> None:
+    run_id, model_id = run.info.run_id, run.data.tags[contents.MODEL_ID]
+    versions: list[ModelVersion] = store.search_model_versions(f"run_id = '{run_id}'")
+    version = next((version for version in versions if version.name == name), None)
+    if version is None:
+        with _unless_it_exists():
+            store.create_registered_model(name)
+        version = store.create_model_version(
+            name, f"models:/{model_id}", run_id, record.tags, model_id=model_id
+        )
+        notes.append(f'Registered as version {version.version} of "{name}".')
+    number = str(version.version)
+    if entry.outcome:
+        store.set_model_version_tag(name, number, contents.OUTCOME, entry.outcome)
+    if entry.champion and str(store.get_registered_model(name).aliases.get(CHAMPION)) != number:
+        store.set_registered_model_alias(name, CHAMPION, number)
+        notes.append(f'The {CHAMPION} of "{name}" is now version {number}, from {record.name}.')
+
+
+def main(reply: Path) -> None:
+    notes: list[str] = []
+    ending = threading.Lock()
+
+    def end(fault: str | None) -> NoReturn:
+        with ending:
+            reply.write_text(Reply(notes=notes, fault=fault).model_dump_json(), encoding="utf-8")
+            os._exit(0)  # A call may still hang.
+
+    try:
+        carry_out(Request.model_validate_json(sys.stdin.buffer.read()), notes, end)
+    except Exception as error:
+        traceback.print_exc()
+        end(_cause(error))
+    end(None)
+
+
+def _cause(error: BaseException) -> str:
+    """MLflow quotes three libraries' words for a refused connection."""
+    inner: BaseException | None = error
+    while inner is not None:
+        if isinstance(inner, OSError) and inner.strerror and inner.filename is None:
+            return str(inner.strerror)
+        inner = inner.__cause__ or inner.__context__
+    return str(error).partition("\n")[0] or type(error).__name__
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
