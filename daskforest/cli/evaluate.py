@@ -29,7 +29,7 @@ def evaluate(config: Path | None, prefect: bool | None, **values: Any) -> None:
         start_importing()
 
     from daskforest.report.console import ConsoleMonitor
-    from daskforest.report.terminal import print_evaluation
+    from daskforest.report.terminal import print_drift, print_evaluation
     from daskforest.stages.evaluating import Evaluating
 
     with ConsoleMonitor() as monitor:
@@ -41,5 +41,6 @@ def evaluate(config: Path | None, prefect: bool | None, **values: Any) -> None:
             with Evaluating(options, monitor) as evaluating:
                 run_stages(evaluating.stages)
     print_evaluation(evaluating.table, evaluating.notes)
+    print_drift(evaluating.drift)
     if options.out is not None:
         monitor.note(f"The table and its page are in {redacted(options.out)}")

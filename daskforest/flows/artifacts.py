@@ -12,7 +12,7 @@ from daskforest.evaluation.curves import Measure
 from daskforest.evaluation.drift import Drift
 from daskforest.flows.markdown import card, escaped, markdown_table, wrapped
 from daskforest.place import StoragePath
-from daskforest.report.drift import drift_note, drift_table, shown
+from daskforest.report.drift import drift_note, drift_table, rounded
 from daskforest.report.drift_words import drift_summary, drift_verdict, drift_warnings
 from daskforest.report.summary import Changes
 from daskforest.report.tables import (
@@ -198,7 +198,7 @@ def drift_artifacts(by_model: Mapping[str, Drift | None]) -> list[Artifact]:
             escaped(drift_summary(drift)),
             drift_chart(table, drift.limit),
             *(f"**Warning:** {escaped(warning)}" for warning in drift_warnings(drift)),
-            shown(table),
+            rounded(table),
         ]
     first = next(iter(known.values()))
     leaders = [f"{found.name}: PSI {found.psi:.3g}" for found in first.drifted[:_CARD_LINES]]

@@ -152,5 +152,7 @@ def evaluate_flow(options: EvaluateOptions) -> Any:
             _as_tasks(run.stages)
         if options.out is not None:
             _log_report(options.out)
-        monitor.finish(run, lambda: evaluation_artifacts(run.table, run.notes))
+        monitor.finish(
+            run, lambda: evaluation_artifacts(run.table, run.notes) + drift_artifacts(run.drift)
+        )
     return run.table

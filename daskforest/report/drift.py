@@ -1,15 +1,30 @@
 """Drift as a table and a chart, whoever displays them."""
 
+from typing import NamedTuple
+
 import pandas as pd
 
 from daskforest.evaluation.drift import Drift, InputDrift
-from daskforest.report.drift_words import share_text
+from daskforest.report.drift_words import drift_summary, share_text
 from daskforest.report.labels import full_names, short_labels
 from daskforest.report.plotting import BLUE, GREY, ORANGE, Figure, axis, named_axis
 
 MOST_BARS = 20
 LONGEST_BAR = 1.0  # One input in other units would leave the others no room.
 COLOURS = {"drifted": ORANGE, "steady": BLUE, "within chance": BLUE, "exempt": GREY}
+
+
+class DriftSection(NamedTuple):
+    summary: str
+    note: str
+    figure: Figure
+    table: pd.DataFrame
+
+
+def drift_section(drift: Drift) -> DriftSection:
+    table = drift_table(drift)
+    figure = _bars(table, drift.limit)
+    return DriftSection(drift_summary(drift), drift_note(drift), figure, rounded(table))
 
 
 def drift_table(drift: Drift) -> pd.DataFrame:
@@ -29,7 +44,7 @@ def drift_table(drift: Drift) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=titles)
 
 
-def shown(table: pd.DataFrame) -> pd.DataFrame:
+def rounded(table: pd.DataFrame) -> pd.DataFrame:
     return table.assign(PSI=table["PSI"].map("{:.3f}".format))
 
 
@@ -54,7 +69,7 @@ def bar_labels(table: pd.DataFrame) -> list[str]:
     return [f"{psi:.2f}" if state == "steady" else f"{psi:.2f}, {state}" for psi, state in pairs]
 
 
-def drift_bars(table: pd.DataFrame, limit: float) -> Figure:
+def _bars(table: pd.DataFrame, limit: float) -> Figure:
     top = table.head(MOST_BARS)
     names = top["Input"].tolist()
     labels = short_labels(names, 20)
@@ -63,13 +78,12 @@ def drift_bars(table: pd.DataFrame, limit: float) -> Figure:
         "orientation": "h",
         "x": top["PSI"].clip(upper=LONGEST_BAR).tolist(),
         "y": list(range(len(top))),
-        "marker": {"color": top["State"].map(COLOURS).tolist(), "line": {"width": 0}},
+        "marker": {"color": top["State"].map(COLOURS).tolist(), "opacity": 0.6},
         "text": bar_labels(top),
-        "textposition": "auto",
+        "textposition": ["inside" if psi > 0.53 * LONGEST_BAR else "outside" for psi in top["PSI"]],
         "textangle": 0,
         "constraintext": "none",
         "cliponaxis": False,
-        "insidetextfont": {"color": "#0f141b"},
         "hoverinfo": "skip",
     }
     guide = {"type": "line", "x0": limit, "x1": limit, "yref": "paper", "y0": 0, "y1": 1}

@@ -16,8 +16,10 @@ import pandas as pd
 from daskforest.binning.profile import InputRecord
 from daskforest.binning.schema import Schema
 from daskforest.config import ModelOptions
+from daskforest.evaluation.drift import Drift
 from daskforest.evaluation.importance import ranking_measure
 from daskforest.report import cards, effects, figures, markup, tables
+from daskforest.report.drift import drift_section
 from daskforest.report.glossary import MEANINGS
 from daskforest.report.labels import short_labels
 from daskforest.report.plotting import HEIGHT
@@ -75,11 +77,17 @@ def render_page(
 
 
 def render_evaluation(
-    table: pd.DataFrame, target: str, by: str | None, notes: Sequence[str], warnings: Sequence[str]
+    table: pd.DataFrame,
+    target: str,
+    by: str | None,
+    notes: Sequence[str],
+    warnings: Sequence[str],
+    drift: Mapping[str, Drift | None],
 ) -> bytes:
     charts = figures.fit_by_segment(table) if by else {}
     facts = {"target": target, "by": by, "notes": notes, "warnings": warnings}
-    return _render("evaluation.html", figures=table, charts=charts, **facts)
+    sections = {name: found and drift_section(found) for name, found in drift.items()}
+    return _render("evaluation.html", figures=table, charts=charts, drift=sections, **facts)
 
 
 def _render(template: str, **content: Any) -> bytes:

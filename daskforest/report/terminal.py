@@ -1,6 +1,6 @@
 """The forest report as tables on standard output."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import pandas as pd
 from rich import box
@@ -8,7 +8,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from daskforest.evaluation.drift import Drift
 from daskforest.report import tables
+from daskforest.report.drift import drift_table, rounded
+from daskforest.report.drift_words import drift_summary
 from daskforest.report.summary import Summary
 from daskforest.report.tables import (
     cell_text,
@@ -77,6 +80,18 @@ def print_evaluation(table: pd.DataFrame, notes: Sequence[str]) -> None:
     if len(table) > _MOST_LINES:
         notes = [*notes, f"These are the first {_MOST_LINES} of {len(table):,} lines."]
     _print("Fit on these rows", shown, "\n".join(map(cell_text, notes)))
+
+
+def print_drift(by_model: Mapping[str, Drift | None]) -> None:
+    for name, drift in by_model.items():
+        if drift is not None:
+            table, note = drift_table(drift), cell_text(drift_summary(drift))
+            if len(table) > _MOST_MOVES:
+                note += (
+                    f"\nThese are the first {_MOST_MOVES}: any that drifted, then by importance."
+                )
+            title = f"Drift for {cell_text(name)}" if len(by_model) > 1 else "Drift"
+            _print(title, rounded(table.head(_MOST_MOVES)), note)
 
 
 def print_warnings(warnings: Sequence[str]) -> None:

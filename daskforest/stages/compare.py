@@ -1,6 +1,6 @@
 """The compare stage: one pass over labelled rows, in which several saved models vote."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -25,6 +25,7 @@ from daskforest.binning.schema import Input, Schema, Target
 from daskforest.cluster.pool import Local, Pool
 from daskforest.cluster.store import Key, Store
 from daskforest.config import EvaluateOptions
+from daskforest.evaluation.bin_groups import BinGroups, GroupCounts
 from daskforest.evaluation.comparison import (
     RowErrors,
     SegmentSums,
@@ -67,11 +68,15 @@ class Compared:
     segments: dict[str, SegmentSums] = field(default_factory=dict)
     unseen: Counter[str] = field(default_factory=Counter)  # by alias
     missing_targets: int = 0
+    # By the number of each model that has training counts.
+    counts: dict[int, GroupCounts] = field(default_factory=lambda: defaultdict(GroupCounts))
 
     def add(self, other: "Compared", by: Column | None) -> None:
         add_segments(self.segments, other.segments)
         self.unseen += other.unseen
         self.missing_targets += other.missing_targets
+        for number, counts in other.counts.items():
+            self.counts[number] += counts
         if by is not None:
             check_segments(len(self.segments) - 1, by)
 
@@ -124,6 +129,7 @@ class _Voter:
     inputs: slice  # of the bins of all models
     scale: SumScale
     classes: Array  # its own index of each class of any model; beyond its own if it lacks one
+    groups: BinGroups | None
 
 
 @dataclass(frozen=True)
@@ -149,7 +155,8 @@ class _Comparing:
             start, own = len(inputs), model.schema.target.labels or ()
             inputs += [replace(c, name=alias(c.name, number)) for c in model.schema.inputs]
             classes = [own.index(c) if c in own else len(own) for c in target.labels or ()]
-            voters.append(_Voter(slice(start, len(inputs)), model.scale, np.array(classes)))
+            span = slice(start, len(inputs))
+            voters.append(_Voter(span, model.scale, np.array(classes), BinGroups.of(model)))
         roles = Roles(columns.target, columns.weight, (), (), (), ByRow())
         always = {column.name: column for column in roles.outcome}
         always |= {name: c for name, c in ((_BY, columns.by), (_GROUP, columns.group)) if c}
@@ -167,7 +174,7 @@ class _Comparing:
             for table, block in bin_streams(streams, self.schema, 0, partition.rows)
         )
         for labels, block in joined_with_tables(pairs, self.block_rows):
-            rows = self._errors(block, labels, [HeldTrees(store, own) for own in keys])
+            rows = self._errors(block, labels, [HeldTrees(store, own) for own in keys], found)
             segments = sum_segments(rows, labels["segment"] if self.by else None)
             found.add(Compared(segments, block.unseen), self.by)
         return found
@@ -186,13 +193,17 @@ class _Comparing:
         segments = {"segment": segments_of(table[_BY], self.by)} if self.by else {}
         return pa.table({"group": groups, "alone": alone} | segments)
 
-    def _errors(self, block: Block, labels: pa.Table, trees: list[HeldTrees]) -> RowErrors:
+    def _errors(
+        self, block: Block, labels: pa.Table, trees: list[HeldTrees], found: Compared
+    ) -> RowErrors:
+        """`found` gains the counts by which drift is told."""
         classes, target = len(self.schema.target.labels or ()), block.rows().target
         losses, scores = [], [np.empty((len(block), 0))]
-        for voter, own in zip(self.voters, trees, strict=True):
-            votes = mean_votes(
-                own(), voter.scale, np.ascontiguousarray(block.bins[:, voter.inputs])
-            )
+        for number, (voter, own) in enumerate(zip(self.voters, trees, strict=True)):
+            bins = np.ascontiguousarray(block.bins[:, voter.inputs])
+            votes = mean_votes(own(), voter.scale, bins)
+            if voter.groups is not None:
+                found.counts[number] += voter.groups.count(bins, votes.T)
             truth = voter.classes[block.target] if classes else target
             losses.append(row_losses(votes, truth, classes))
             if classes == 2:

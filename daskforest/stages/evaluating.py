@@ -16,10 +16,13 @@ from daskforest.cluster.connection import connect
 from daskforest.cluster.pool import Pool
 from daskforest.config import EvaluateOptions, required
 from daskforest.errors import InputError
+from daskforest.evaluation.bin_groups import BinGroups
 from daskforest.evaluation.comparison import comparison_table
+from daskforest.evaluation.drift import Drift, measure_drift
 from daskforest.evaluation.segments import in_order
 from daskforest.model.record import Model
 from daskforest.monitor import Monitor, Stage
+from daskforest.report.drift_words import drift_warnings
 from daskforest.report.page import render_evaluation
 from daskforest.runs.folder import EvaluationFolder
 from daskforest.runs.reading import load_with_roles
@@ -60,6 +63,7 @@ class Evaluating:
                 self._folder.check_spares(self._data)
         self._stack = ExitStack()
         self.notes: list[str] = []
+        self.drift: dict[str, Drift | None] = dict.fromkeys(self._models)
 
     @redacting()
     def __enter__(self) -> Self:
@@ -100,7 +104,13 @@ class Evaluating:
             self._monitor.warn(f"{found.missing_targets:,} rows have no target and are dropped.")
         for number, (name, model) in enumerate(self._models.items()):
             unseen = +Counter({n: found.unseen[alias(n, number)] for n in model.schema.names})
-            self._monitor.warn_all(f"{name}: {text}" for text in advice.unseen_warnings(unseen))
+            warnings = advice.unseen_warnings(unseen)
+            if (groups := BinGroups.of(model)) is not None:
+                self.drift[name] = drift = measure_drift(
+                    model, groups, found.counts[number], unseen
+                )
+                warnings = drift_warnings(drift) + warnings
+            self._monitor.warn_all(f"{name}: {text}" for text in warnings)
         segments = [(name, found.segments[name]) for name in in_order(found.segments, columns.by)]
         self.table = comparison_table(list(self._models), segments, len(self._target.labels or ()))
 
@@ -153,7 +163,7 @@ class Evaluating:
     @redacting()
     def _publish(self) -> None:
         assert self._folder is not None
-        facts = self._target.name, self._options.by, self.notes, self._monitor.warnings
+        facts = self._target.name, self._options.by, self.notes, self._monitor.warnings, self.drift
         self._folder.write(self.table, render_evaluation(self.table, *facts))
 
 
