@@ -201,6 +201,15 @@ class ModelOptions(Options):
         default=0.0, description="Cost-complexity pruning: the price of a leaf, or auto."
     )
     random_state: int = Field(default=0, ge=0, lt=2**63, description="Seed of bags and splits.")
+    tune: bool = Field(
+        default=False,
+        description="Choose those of max_features, min_samples_leaf, max_depth, criterion, "
+        "max_samples and min_level_rows that are at their defaults, by held-out error.",
+    )
+    select: bool = Field(
+        default=False,
+        description="Drop the inputs that do not help. The model needs only the rest.",
+    )
 
     @field_validator("max_features", mode="wrap")
     @classmethod

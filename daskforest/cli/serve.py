@@ -68,6 +68,12 @@ def serve(config: Path, now: bool, port: int, **values: Any) -> None:
         signal.signal(signal.SIGHUP, signal.default_int_handler)
     with suppress(KeyboardInterrupt), service.started(wanted) as address:
         monitor.note(f'Serving "{schedule.name}" {_when(schedule)}. Ctrl-C stops it.')
+        if options.tune or options.select:
+            monitor.note(
+                "Every run on changed data searches again, which takes several plain runs. To "
+                "search once, put the lines that the first run prints into the config file, in "
+                "place of tune and select."
+            )
         click.echo(f"Prefect UI: {address}")
         if now:
             service.run_now(2 if schedule.score_data else 1)

@@ -1,13 +1,15 @@
 """A run as the bytes of its files, which any serialiser can store and a later release can read."""
 
 import io
+from dataclasses import fields
 
 from daskforest.prediction.forest import Forest
 from daskforest.runs.files import RUN_FILES
 from daskforest.runs.run import Run
 
-# The page is made anew from these, and an estimator has no out-of-bag predictions.
-_KEPT = {name: file for name, file in RUN_FILES.items() if not file.attribute.startswith("_")}
+# The other files are made anew from these, and an estimator has no out-of-bag predictions.
+_FIELDS = {field.name for field in fields(Run) if not field.name.startswith("_")}
+_KEPT = {name: file for name, file in RUN_FILES.items() if file.attribute in _FIELDS}
 
 
 def as_files(run: Run) -> dict[str, bytes]:

@@ -53,6 +53,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     max_bins: int = _DEFAULTS.max_bins
     ccp_alpha: float | str = _DEFAULTS.ccp_alpha
     random_state: int | np.random.RandomState | None = _DEFAULTS.random_state
+    tune: bool = _DEFAULTS.tune
+    select: bool = _DEFAULTS.select
     categorical: Sequence[str | int] | None = None
     time: str | int | None = None
     holdout: float | str | None = None
@@ -75,8 +77,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         self.__dict__.pop("run_", None)
         X = self._checked(X, reset=True)
         validate_data(self, sample_of(X) if is_lazy(X) else X, y, skip_check_array=True)
-        numbered = [f"x{index}" for index in range(self.n_features_in_)]
-        names = list(getattr(self, "feature_names_in_", numbered))
+        names = self._names()
         label = getattr(y, "name", None) if hasattr(y, "index") else None
         roles = {"target": _free(label if isinstance(label, str) else "y", names)}
         if not (is_lazy(X) and is_lazy(y)):
@@ -103,10 +104,16 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         options = self._options(names) | roles | {"task": self._task, "features": names}
         self.run_ = run_training(data, options, bool(self.verbose))
         self.importance_ = self.run_.importance
-        gains = self.importance_.set_index("Variable")[self._impurity][names].clip(lower=0)
+        gains = self.importance_.set_index("Variable")[self._impurity].clip(lower=0)
+        gains = gains.reindex(names, fill_value=0)
         self.feature_importances_ = gains.to_numpy() / (gains.sum() or 1)
         self._finish(y, self.run_.summary["oob"] or {})
         return self
+
+    def _names(self) -> list[str]:
+        """Of all columns of X. With `select`, the forest knows only some."""
+        numbered = [f"x{index}" for index in range(self.n_features_in_)]
+        return list(getattr(self, "feature_names_in_", numbered))
 
     def _options(self, names: list[str]) -> dict[str, Any]:
         options = {
@@ -133,7 +140,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         if is_arrow_frame(X):
             return pa.table(X).to_pandas(types_mapper=_LONG_INTEGERS.get)
         # A forest that was fitted on a frame with text can be given that frame's values.
-        mixed = not reset and self.run_.forest.schema.categorical.any()
+        mixed = not reset and (self.select or self.run_.forest.schema.categorical.any())
         dtype = None if mixed else (np.float64, np.float32)
         return check_array(X, dtype=dtype, ensure_all_finite=False, estimator=self, input_name="X")
 
@@ -146,7 +153,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _apply(self, X: Any, method: str) -> Any:
         X = self._checked_like_training(X)
         forest, classes = self.run_.forest, getattr(self, "classes_", None)
-        function = partial(_predicted, forest, classes, method)
+        function = partial(_predicted, forest, self._names(), classes, method)
         if not is_lazy(X):
             return function(X)
         if method == "predict_proba":
@@ -164,9 +171,10 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         # Computed apart, the predictions and y could have their rows in two orders.
         X, forest = self._checked_like_training(X), self.run_.forest
         given = {"y": y} | ({} if sample_weight is None else {"sample_weight": sample_weight})
-        columns = {_free(role, forest.schema.names): (role, given[role]) for role in given}
-        joined = join_columns(X, partial(_framed, names=forest.schema.names), columns)
-        predict = partial(_predicted, forest, getattr(self, "classes_", None), "predict")
+        columns = {_free(role, self._names()): (role, given[role]) for role in given}
+        joined = join_columns(X, partial(_framed, names=self._names()), columns)
+        classes = getattr(self, "classes_", None)
+        predict = partial(_predicted, forest, self._names(), classes, "predict")
         rows = computed(joined, partial(_with_predictions, predict, list(given)))
         return metric(rows["y"], rows["predicted"], sample_weight=rows.get("sample_weight"))
 
@@ -292,8 +300,10 @@ def _framed(rows: Any, names: list[str]) -> pd.DataFrame:
     return pd.DataFrame(numbers, columns=names, copy=False).infer_objects()
 
 
-def _predicted(forest: Forest, classes: Array | None, method: str, rows: Any) -> Array:
-    frame = _framed(rows, forest.schema.names)
+def _predicted(
+    forest: Forest, names: list[str], classes: Array | None, method: str, rows: Any
+) -> Array:
+    frame = _framed(rows, names)
     if classes is None or forest.classes is None:
         return np.asarray(forest.predict(frame))
     # The forest does not know a class whose rows all weigh 0.

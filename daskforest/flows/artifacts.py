@@ -12,9 +12,10 @@ from daskforest.evaluation.curves import Measure
 from daskforest.evaluation.drift import Drift
 from daskforest.flows.markdown import card, escaped, markdown_table, wrapped
 from daskforest.place import StoragePath
+from daskforest.report.choices import to_paste
 from daskforest.report.drift import drift_note, drift_table, rounded
 from daskforest.report.drift_words import drift_summary, drift_verdict, drift_warnings
-from daskforest.report.summary import Changes
+from daskforest.report.summary import Changes, Summary
 from daskforest.report.tables import (
     HELD_OUT,
     MEASURES,
@@ -26,6 +27,7 @@ from daskforest.report.tables import (
     model_information,
     moves_note,
     old_formula,
+    optimism,
     some_tree_counts,
     verdicts,
 )
@@ -78,6 +80,7 @@ def run_artifacts(folder: str, verdict: str = "Completed", message: str = "") ->
             escaped(report_place(folder)),
             *warnings,
             model_information(summary),
+            *_choices(summary),
         ),
         _page(
             "importance",
@@ -92,9 +95,17 @@ def run_artifacts(folder: str, verdict: str = "Completed", message: str = "") ->
             fit_chart(fit),
             headline_fit(summary),
             escaped(headline_rows(summary)),
+            escaped(optimism(summary)),
             some_tree_counts(fit),
         ),
     ]
+
+
+def _choices(summary: Summary) -> list[str]:
+    if not (paste := to_paste(summary)):
+        return []
+    lead, lines = paste
+    return [escaped(lead), "\n".join(["```toml", *lines, "```"])]
 
 
 def retraining_artifacts(run: Retraining, measure: Measure) -> list[Artifact]:

@@ -18,7 +18,7 @@ from daskforest.binning.schema import Schema
 from daskforest.config import ModelOptions
 from daskforest.evaluation.drift import Drift
 from daskforest.evaluation.importance import ranking_measure
-from daskforest.report import cards, effects, figures, markup, tables
+from daskforest.report import cards, choices, effects, figures, markup, tables
 from daskforest.report.drift import drift_section
 from daskforest.report.glossary import MEANINGS
 from daskforest.report.labels import short_labels
@@ -65,6 +65,7 @@ def render_page(
         summary=summary,
         headline=cards.headline(summary),
         charts=charts,
+        choices=choices,
         series=series,
         matrices={rows: figures.confusion_cells(f["confusion"]) for rows, f in counted.items()},
         importance=importance,

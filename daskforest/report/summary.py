@@ -25,6 +25,25 @@ class Pruning(TypedDict):
     path: dict[str, list[float]]
 
 
+class Tuning(TypedDict):
+    chosen_on: HeldOut
+    candidates: list[dict[str, Any]]  # the rows of tuning.csv, of which the first is chosen
+
+
+class SelectionStep(TypedDict):
+    inputs: int
+    trees: int
+    average_square_error: float
+    standard_error: float
+    chosen: bool
+    dropped: list[str]  # since the step before
+
+
+class Selection(TypedDict):
+    chosen_on: HeldOut
+    steps: list[SelectionStep]
+
+
 class Holdout(TypedDict):
     by: Literal["time", "group", "row"]
     # With time, the first and last values of the held-out rows.
@@ -76,6 +95,11 @@ class Findings(TypedDict, total=False):
     trees_kept: int
     splits: dict[str, int]
     pruning: Pruning
+    tuned: dict[str, Any]
+    tuning: Tuning
+    selected: list[str]
+    selection: Selection
+    origin_before_search: Origin
     # Of a scheduled run.
     sources: dict[str, object]
     training_sample: RowSample

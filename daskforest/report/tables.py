@@ -160,11 +160,20 @@ def alpha_path(pruning: Pruning) -> pd.DataFrame:
 
 
 def optimism(summary: Summary) -> str:
-    """The caveat that goes with a chosen α; empty if none was chosen."""
-    if "pruning" not in summary:
+    """The caveat that goes with any choice by held-out error; empty if there was none."""
+    choices = {
+        "the inputs": summary.get("selection"),
+        "the options": summary.get("tuning"),
+        "α": summary.get("pruning"),
+    }
+    if not (made := {what: choice["chosen_on"] for what, choice in choices.items() if choice}):
         return ""
-    rows = "out-of-bag" if summary["pruning"]["chosen_on"] == "oob" else "validation"
-    return f"The {rows} rows chose α, so their score is slightly optimistic."
+    rows = "out-of-bag" if "oob" in made.values() else "validation"
+    caveat = f"The {rows} rows chose {' and '.join(made)}, so their score is slightly optimistic."
+    if "selection" in summary:
+        also = "So are the importances" if rows == "out-of-bag" else "So are the out-of-bag figures"
+        return f"{caveat} {also}, since Unbiased ranked the inputs."
+    return caveat
 
 
 def old_formula(summary: Summary) -> str:

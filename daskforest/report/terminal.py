@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from daskforest.evaluation.drift import Drift
-from daskforest.report import tables
+from daskforest.report import choices, tables
 from daskforest.report.drift import drift_table, rounded
 from daskforest.report.drift_words import drift_summary
 from daskforest.report.summary import Summary
@@ -54,6 +54,7 @@ def print_report(summary: Summary, importance: pd.DataFrame, fit: pd.DataFrame) 
     if console.is_terminal and sum(_widths(_texts(top))) > console.width:
         top = unbiased_first(top)
     _print("Loss reduction variable importance", top, note)
+    _print_choices(summary)
     if changes := summary.get("changes"):
         _print(
             f"Changes since {cell_text(changes['previous'])}",
@@ -67,6 +68,17 @@ def print_report(summary: Summary, importance: pd.DataFrame, fit: pd.DataFrame) 
                 moves,
                 tables.moves_note(changes) if "importance_rule" in changes else "",
             )
+
+
+def _print_choices(summary: Summary) -> None:
+    if "selection" in summary:
+        _print("Selection", choices.selection_steps(summary["selection"]))
+    if "tuning" in summary:
+        note = f"These lead among the {len(summary['tuning']['candidates'])} in tuning.csv."
+        _print("Tuning", choices.leading_candidates(summary["tuning"]), note)
+    if paste := choices.to_paste(summary):
+        lead, lines = paste
+        Console(soft_wrap=True).print(Text.assemble((lead, "bold"), "\n".join(["", *lines, ""])))
 
 
 def unbiased_first(importance: pd.DataFrame) -> pd.DataFrame:

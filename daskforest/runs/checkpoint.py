@@ -40,6 +40,30 @@ def differences(old: Origin, new: Origin) -> list[str]:
     return changed
 
 
+def continues(manifest: bytes | None, origin: Origin, monitor: Monitor) -> bool:
+    if manifest is None:
+        return False
+    try:
+        changed = differences(json.loads(manifest), origin)
+    except (ValueError, KeyError, TypeError):
+        monitor.note("Starting afresh: the checkpoint is damaged.")
+        return False
+    if changed:
+        monitor.note(f"Starting afresh: since the checkpoint, {'; '.join(changed)}.")
+    return not changed
+
+
+@contextmanager
+def keeping(place: StoragePath) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RunError(
+            f"Cannot keep the checkpoint in {place}: {cause(error)}. "
+            "Once that is mended, the same command resumes."
+        ) from error
+
+
 class Checkpoint:
     def __init__(self, folder: StoragePath, origin: Origin) -> None:
         self._folder, self._origin = folder, origin
@@ -47,9 +71,9 @@ class Checkpoint:
 
     def resume(self, start: int, stop: int, monitor: Monitor) -> Iterator[PackedTree]:
         """The trees of an interrupted run with the same origin. Any others are discarded."""
-        with self._faults():
+        with keeping(self._folder):
             manifest = self._folder / "origin.json"
-            if self._continues(found := manifest.read(), monitor):
+            if continues(found := manifest.read(), self._origin, monitor):
                 self._manifest = found or b""
             else:
                 self._folder.remove()
@@ -59,18 +83,6 @@ class Checkpoint:
                 yield from trees[: stop - start]
                 start += len(trees)
 
-    def _continues(self, manifest: bytes | None, monitor: Monitor) -> bool:
-        if manifest is None:
-            return False
-        try:
-            changed = differences(json.loads(manifest), self._origin)
-        except (ValueError, KeyError, TypeError):
-            monitor.note("Starting afresh: the checkpoint is damaged.")
-            return False
-        if changed:
-            monitor.note(f"Starting afresh: since the checkpoint, {'; '.join(changed)}.")
-        return not changed
-
     def add(self, first: int, trees: Sequence[PackedTree]) -> None:
         body = [
             piece
@@ -79,19 +91,9 @@ class Checkpoint:
         ]
         # In pieces, since a batch may be the largest thing that the driver holds. One that a power
         # cut spoils fails its checksum and is grown again, so nothing waits for the disk.
-        with self._faults(), self._batch(first).writing(durable=False) as file:
+        with keeping(self._folder), self._batch(first).writing(durable=False) as file:
             for piece in (self._checksum(first, *body), *body):
                 file.write(piece)
-
-    @contextmanager
-    def _faults(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise RunError(
-                f"Cannot keep the checkpoint in {self._folder}: {cause(error)}. "
-                "Once that is mended, the same command resumes."
-            ) from error
 
     def _batch(self, first: int) -> StoragePath:
         return self._folder / f"trees-{first:06d}"

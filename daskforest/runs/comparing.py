@@ -24,6 +24,7 @@ from daskforest.runs.checkpoint import differences
 from daskforest.sources.files import list_files
 
 _SETTINGS = (*DataOptions.model_fields, "n_estimators", "extra_importance", "oob_predictions")
+_SETTINGS += ("tune", "select")
 _CHANGED = {name: f"the {name} files changed" for name in ("data", "validation")}
 _CHANGED["held_out"] = "the held-out rows changed"
 _MOST_BYTES_READ = 1 << 28
@@ -55,7 +56,8 @@ def _digest(location: str | None) -> str | None:
 
 def reasons_to_train(old: Summary, origin: Origin, now: dict[str, object]) -> list[str]:
     """What differs from a finished run, in words."""
-    changed, before = differences(old["origin"], origin), stored_options(old.get("sources", {}))
+    changed = differences(old.get("origin_before_search", old["origin"]), origin)
+    before = stored_options(old.get("sources", {}))
     if old["version"] != origin["options"]["version"]:  # Its report may be another.
         changed.append(f"version was {old['version']} and is {origin['options']['version']}")
     for name, value in now.items():

@@ -49,7 +49,7 @@ class Spool:
 def write_csv(table: "pd.DataFrame", file: IO[bytes]) -> None:
     names = {
         key: table[key].astype(object).str.replace(_FORMULA, "'", regex=True)
-        for key in table.select_dtypes(exclude="number")
+        for key in table.select_dtypes(exclude=["number", "bool"])
     }
     file.write(table.assign(**names).to_csv(index=False, lineterminator="\r\n").encode())
 
@@ -83,6 +83,8 @@ RUN_FILES = {
         "tree_importance", lambda t, f: t.to_parquet(f, index=False)
     ),
     "oob_predictions.parquet": RunFile("_oob", lambda s, f: shutil.copyfileobj(s.rewound(), f)),
+    "tuning.csv": RunFile("tuning", write_csv),
+    "selection.csv": RunFile("selection", write_csv),
     REPORT: RunFile("_page", lambda page, file: file.write(page), lambda file: file.read()),
     SUMMARY: RunFile("summary", _write_json, lambda file: dict(json.load(file))),
 }

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _WORK = ".daskforest"
 _CHECKPOINT = "checkpoint"
+_SEARCH = "search"
 # This file exists while the folder's files are a mix of old and new. It is empty if none were old.
 _REPLACING = "replacing"
 
@@ -107,7 +108,7 @@ class _Folder:
         """Remove all work, ours or a killed run's, that a later run cannot take up."""
         with suppress(OSError):
             for name in self._work.names() if self._lock.held() else ():
-                needed = name == _REPLACING or name.startswith(locks.PREFIX)
+                needed = name in (_REPLACING, _SEARCH) or name.startswith(locks.PREFIX)
                 if name == _CHECKPOINT:
                     needed = any(n.startswith("trees-") for n in (self._work / name).names())
                 if not needed:
@@ -182,6 +183,10 @@ class RunFolder(_Folder):
     def checkpoint(self) -> StoragePath:
         return self._work / _CHECKPOINT
 
+    @property
+    def journal(self) -> StoragePath:
+        return self._work / _SEARCH
+
     def write(self, run: object) -> None:
         with self._faults(RunError):
             resumable = self.checkpoint.exists()
@@ -193,3 +198,4 @@ class RunFolder(_Folder):
                         run_file.write(content, file)
         with suppress(OSError):
             self.checkpoint.remove()
+            self.journal.remove()

@@ -114,14 +114,16 @@ class RunHistory:
 
     def adopt(self, unfinished: str, name: str) -> None:
         """Hand the checkpoint of an unfinished run to a new one, which takes its place."""
-        old, new = (RunFolder(self.location(n), True).checkpoint for n in (unfinished, name))
+        old, new = (RunFolder(self.location(n), True) for n in (unfinished, name))
         with self._writing():
             if self._out.local:
                 (self._out / unfinished).replace(self._out / name)
                 return
-            new.make_folder()
-            for file in old.names():
-                (old / file).replace(new / file)
+            new.checkpoint.make_folder()
+            for file in old.checkpoint.names():
+                (old.checkpoint / file).replace(new.checkpoint / file)
+            if old.journal.exists():
+                old.journal.replace(new.journal)
         self.remove(unfinished)
 
     def remove(self, name: str) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import pandas as pd
 
 from daskforest.prediction.forest import Forest
+from daskforest.report.choices import selection_file, tuning_file
 from daskforest.report.page import in_frame, render_page
 from daskforest.report.summary import Summary
 from daskforest.runs.files import Spool
@@ -27,6 +28,16 @@ class Run:
     def oob_predictions(self) -> pd.DataFrame | None:
         """Each used row's out-of-bag prediction, if the option of that name was set."""
         return self._oob and pd.read_parquet(self._oob.rewound())
+
+    @property
+    def tuning(self) -> pd.DataFrame | None:
+        """A row for each candidate of option tune."""
+        return tuning_file(self.summary["tuning"]) if "tuning" in self.summary else None
+
+    @property
+    def selection(self) -> pd.DataFrame | None:
+        """A row for each step of option select."""
+        return selection_file(self.summary["selection"]) if "selection" in self.summary else None
 
     def save(self, out: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Write the run folder."""

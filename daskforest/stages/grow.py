@@ -58,7 +58,7 @@ def grow(
     total, splits = setup.options.n_estimators, Counter(histogram=0, local=0)
     grower = Grower(pool, prepared, setup, splits)
     while len(trees) < total:
-        if (prepared := _fitted_to_cluster(pool, prepared, setup, monitor)) is not grower.prepared:
+        if (prepared := fitted_to_cluster(pool, prepared, setup, monitor)) is not grower.prepared:
             grower = Grower(pool, prepared, setup, splits)
         batch = range(len(trees), min(total, len(trees) + grower.plan.batch_trees))
 
@@ -75,7 +75,7 @@ def grow(
     return prepared, dict(splits)
 
 
-def _fitted_to_cluster(pool: Pool, prepared: Prepared, setup: Setup, monitor: Monitor) -> Prepared:
+def fitted_to_cluster(pool: Pool, prepared: Prepared, setup: Setup, monitor: Monitor) -> Prepared:
     """A new budget, and more partitions if need be, once the cluster has outgrown the old one."""
     old, counted = prepared.budget, prepared.training.counted
     workers = pool.attempt("planning", pool.roll_call)

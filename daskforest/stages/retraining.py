@@ -11,12 +11,14 @@ from daskforest.config import PromotionOptions, TrainOptions, required
 from daskforest.errors import InputError
 from daskforest.evaluation.curves import FitFigures
 from daskforest.monitor import Monitor, Stage, log
+from daskforest.report.choices import search_cost
 from daskforest.report.summary import Changes, Summary
 from daskforest.runs import comparing, gate
 from daskforest.runs.files import IMPORTANCE
 from daskforest.runs.history import RunHistory
 from daskforest.runs.reading import load_forest, read_file, read_summary
 from daskforest.sources.files import check_apart
+from daskforest.stages.choosing import check_choosing
 from daskforest.stages.rescore import rescore
 from daskforest.stages.tracking import STAGE, check_tracking, log_schedule
 from daskforest.stages.training import Training, check_held_out
@@ -32,6 +34,7 @@ def check_retraining(options: TrainOptions, promotion: PromotionOptions) -> RunH
     if options.warm_start:
         raise InputError("Option warm_start cannot be scheduled: each run has a new folder.")
     check_held_out(options, options.validation)
+    check_choosing(options, options.validation is not None)
     gate.check_gate(promotion, options)
     check_tracking(options)
     out = required(options.out, "out")
@@ -96,12 +99,12 @@ class Retraining:
     @property
     def stages(self) -> Iterator[Stage]:
         for name, stage in self._training.stages:
-            if name == "grow":
+            if name != STAGE:  # It waits for the gate.
+                yield name, partial(self._evaluate, stage) if name == "evaluate" else stage
+            if name == "prepare":
                 yield "compare", self._compare
                 if self.reused:
                     break
-            if name != STAGE:  # It waits for the gate.
-                yield name, partial(self._evaluate, stage) if name == "evaluate" else stage
         yield "promote", self._promote
         if self._options.mlflow is not None:
             yield STAGE, partial(self._log, self._name)
@@ -149,6 +152,8 @@ class Retraining:
         (_, prepared), run = self._training.prepared, self._training.run
         summary = run.summary
         summary["sources"] = self._sources
+        if cost := search_cost(summary):
+            self._monitor.note(cost)
         summary["training_sample"] = gate.row_sample(prepared.training.profile, prepared.twins)
         if previous := self._current or self.history.newest(finished=True):
             old = read_summary(self.history.location(previous))

@@ -4,7 +4,8 @@ import itertools
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import partial
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any, Self
 
 import pyarrow as pa
@@ -21,17 +22,22 @@ from daskforest.monitor import Monitor, Stage, run_stages
 from daskforest.report.summary import Findings, Origin
 from daskforest.runs.checkpoint import Checkpoint
 from daskforest.runs.folder import RunFolder
+from daskforest.runs.journal import Journal
 from daskforest.runs.run import Run
 from daskforest.runs.warm_start import finished_trees
 from daskforest.sources.files import list_files
+from daskforest.stages.choosing import check_choosing, nothing_to_tune, search_origin
 from daskforest.stages.evaluate import evaluate
 from daskforest.stages.grow import grow
 from daskforest.stages.prepare import prepare
 from daskforest.stages.prune import prune
+from daskforest.stages.select import select, with_selected
+from daskforest.stages.shared.narrowing import drop_rows
 from daskforest.stages.shared.prepared import Prepared, Setup
 from daskforest.stages.shared.recording import Recording
 from daskforest.stages.shared.tables import is_partitioned
 from daskforest.stages.tracking import STAGE, check_tracking, log_run
+from daskforest.stages.tune import open_options, tune
 from daskforest.urls import redacting
 
 
@@ -55,6 +61,7 @@ def check_before_work(options: TrainOptions, validation: object = None) -> None:
             list_files(location)
     check_held_out(options, options.validation if validation is None else validation)
     check_bags(options)
+    check_choosing(options, validation is not None or options.validation is not None)
     if options.warm_start and (options.ccp_alpha == "auto" or options.out is None):
         raise InputError(
             "Option warm_start needs the folder of a finished run as out, and cannot go with "
@@ -111,7 +118,12 @@ class Training:
 
     @property
     def stages(self) -> list[Stage]:
-        methods = {"connect": self._connect, "prepare": self._prepare, "grow": self._grow}
+        methods = {"connect": self._connect, "prepare": self._prepare}
+        if self._options.select:
+            methods["select"] = self._select
+        if self._options.tune:
+            methods["tune"] = self._tune
+        methods["grow"] = self._grow
         if self._options.ccp_alpha == "auto":
             methods["prune"] = self._prune
         methods["evaluate"] = self._evaluate
@@ -123,7 +135,7 @@ class Training:
 
     @property
     def origin(self) -> Origin:
-        """Known after `prepare`."""
+        """Known after `prepare`. `select` and `tune` change it."""
         return self._setup.origin(self._prepared.training)
 
     @property
@@ -161,6 +173,34 @@ class Training:
         self._prepared, self._setup = prepare(
             self._pool, self._data, self._validation, self._options, self._monitor
         )
+        if self._options.tune and not open_options(self._prepared, self._setup):
+            raise nothing_to_tune(self._options)
+        if self._options.tune or self._options.select:
+            self._findings["origin_before_search"] = self.origin
+
+    @cached_property
+    def _journal(self) -> Journal:
+        file = self._folder.journal if self._folder else None
+        return Journal(file, search_origin(self._prepared, self._setup), self._monitor)
+
+    def _select(self) -> None:
+        pool, monitor = self._pool, self._monitor
+        self._prepared, found = select(pool, self._prepared, self._setup, self._journal, monitor)
+        self._findings.update(found)
+        options = with_selected(self._options, found["selected"], monitor)
+        self._setup = replace(self._setup, options=options)
+        if found["selected"] != self._prepared.schema.names:
+            # Fewer inputs are binned from a larger sample, as they would be if features named them.
+            drop_rows(pool, self._prepared)
+            self._prepared, self._setup = prepare(
+                pool, self._data, self._validation, options, monitor
+            )
+
+    def _tune(self) -> None:
+        self._prepared, self._setup, found = tune(
+            self._pool, self._prepared, self._setup, self._journal, self._monitor
+        )
+        self._findings.update(found)
 
     def _grow(self) -> None:
         checkpoint, total, monitor = None, self._options.n_estimators, self._monitor

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 
 from daskforest.arrays import Array
+from daskforest.bags.choice import bag_scheme
 from daskforest.binning.schema import Schema
 from daskforest.config import ModelOptions, TrainOptions
 from daskforest.evaluation.statistic import EvaluationSettings
@@ -18,6 +19,8 @@ from daskforest.stages.shared.blocks import BinnedTable
 from daskforest.stages.shared.counting import CountedTable
 from daskforest.stages.shared.plan import Budget, GrowthPlan, plan_growth
 from daskforest.version import __version__
+
+_NOT_OF_TREES = {"n_estimators", "tune", "select"}
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,9 @@ class Setup:
 
     def plan(self, budget: Budget, counted: CountedTable, largest: int | None = None) -> GrowthPlan:
         """`largest` counts the leaves of the largest tree so far, before pruning."""
-        leaves = most_leaves(self.growth, counted.counts.rows_used, counted.roles.bags.fraction)
+        leaves = most_leaves(
+            self.growth, counted.counts.rows_used, bag_scheme(self.options).fraction
+        )
         return plan_growth(
             budget, self.growth, self.options, self.options.n_estimators, leaves, largest
         )
@@ -66,7 +71,8 @@ class Setup:
         return EvaluationSettings(growth.scale, inputs, self.mean, weights, bags, thinning)
 
     def origin(self, rows: BinnedTable) -> Origin:
-        options = self.options.only(ModelOptions).model_dump(exclude={"n_estimators"})
+        # Trees are the same whether a search or the user chose their options.
+        options = self.options.only(ModelOptions).model_dump(exclude=_NOT_OF_TREES)
         bins = self.forest(PackedTrees()).fingerprint
         return {
             "options": options | {"group": self.options.group, "version": __version__},

@@ -1,0 +1,100 @@
+"""Forests that are grown only to be judged, on rows that are binned already."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from daskforest.arrays import Array
+from daskforest.bags.choice import bag_scheme
+from daskforest.cluster.pool import Pool
+from daskforest.config import TrainOptions
+from daskforest.errors import InputError
+from daskforest.evaluation.exact_unbiased import ExactUnbiased, add_trees
+from daskforest.evaluation.forest_error import Estimate, ForestError
+from daskforest.evaluation.statistic import turns
+from daskforest.growth.settings import growth_settings
+from daskforest.model.packed_trees import PackedTrees
+from daskforest.report.summary import HeldOut
+from daskforest.stages.grow import Grower
+from daskforest.stages.shared.passes import Evaluator
+from daskforest.stages.shared.prepared import Prepared, Setup
+from daskforest.stages.shared.trees import SharedTrees, shared_trees
+
+_GROWING = 0.8  # of a trial's progress
+
+
+def setup_for(options: TrainOptions, prepared: Prepared, setup: Setup) -> Setup:
+    """How a forest with other model options grows on these rows."""
+    counted, schema = prepared.training.counted, prepared.schema
+    roles = replace(counted.roles, bags=bag_scheme(options))
+    growth = growth_settings(options, schema, roles, counted.counts, prepared.deviation)
+    return replace(setup, options=options, schema=schema, growth=growth)
+
+
+def judged_on(prepared: Prepared) -> HeldOut:
+    return "oob" if prepared.validation is None else "validation"
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The first trees of the forest that `setup` describes."""
+
+    pool: Pool
+    prepared: Prepared
+    setup: Setup
+    trees: PackedTrees
+
+    def grow(self, count: int, progress: Callable[[float], None]) -> None:
+        """Until there are so many."""
+        options = self.setup.options.model_copy(update={"n_estimators": count})
+        grower = Grower(self.pool, self.prepared, replace(self.setup, options=options), Counter())
+        while len(self.trees) < count:
+            batch = range(len(self.trees), min(count, len(self.trees) + grower.plan.batch_trees))
+
+            def report(done: float, _: str, batch: range = batch) -> None:
+                progress(_GROWING * (batch.start + done * len(batch)) / count)
+
+            self.trees.extend(grower.grow(batch, report))
+
+    def estimates(self, depths: Sequence[int]) -> list[Estimate]:
+        with self._shared() as shared:
+            return self._estimates(shared, depths, with_standard_error=False)
+
+    def estimates_and_unbiased(self, depths: Sequence[int]) -> tuple[list[Estimate], Array]:
+        with self._shared() as shared:
+            return self._estimates(shared, depths, with_standard_error=True), self._unbiased(shared)
+
+    def _shared(self) -> AbstractContextManager[SharedTrees]:
+        return shared_trees(self.pool, self.setup.forest(self.trees), self.prepared.budget)
+
+    def _evaluator(self, shared: SharedTrees, validation: bool) -> Evaluator:
+        prepared, settings = self.prepared, self.setup.evaluation(validation)
+        table = prepared.validation if validation and prepared.validation else prepared.training
+        return Evaluator(self.pool, table, shared, prepared.budget, settings)
+
+    def _estimates(
+        self, shared: SharedTrees, depths: Sequence[int], with_standard_error: bool
+    ) -> list[Estimate]:
+        evaluator = self._evaluator(shared, self.prepared.validation is not None)
+        whole = self.setup.options.n_estimators
+        error = ForestError(evaluator.settings, whole, depths, with_standard_error)
+        found = evaluator.measure({error: range(len(self.trees))}, None, error.row_bytes)[error]
+        if not found:
+            raise InputError(
+                f"Option {'select' if with_standard_error else 'tune'} needs rows that the trees "
+                "do not see, and too few were out of bag. Pass --validation, or lower max_samples."
+            )
+        return found
+
+    def _unbiased(self, shared: SharedTrees) -> Array:
+        evaluator, trees = self._evaluator(shared, validation=False), self.trees
+        totals = float(self.prepared.training.counted.counts.weight), float(self.prepared.deviation)
+        tree_bytes = sum(trees.sizes) / sum(trees.leaves)
+        unbiased = ExactUnbiased(evaluator.settings, False, True, tree_bytes, *totals)
+        total = np.zeros(evaluator.settings.inputs)
+        for own in turns([unbiased], trees.leaves, evaluator.room):
+            add_trees(total, evaluator.measure({unbiased: own}, None)[unbiased].sums)
+        return total / len(trees)

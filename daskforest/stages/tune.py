@@ -1,0 +1,98 @@
+"""The tune stage: trials of the model options that are unset, in the order of evaluation/search."""
+
+from typing import Any
+
+from daskforest.cluster.pool import Pool
+from daskforest.evaluation import search
+from daskforest.evaluation.forest_error import Estimate
+from daskforest.model.packed_trees import PackedTrees
+from daskforest.monitor import Monitor, Progress
+from daskforest.report.choices import config_lines
+from daskforest.report.summary import Findings
+from daskforest.runs.journal import Journal
+from daskforest.stages.grow import fitted_to_cluster
+from daskforest.stages.shared.prepared import Prepared, Setup
+from daskforest.stages.trials import Trial, judged_on, setup_for
+
+_KEPT_BYTES = 128 << 20  # of the trees that wait on the driver for a later round
+
+
+def open_options(prepared: Prepared, setup: Setup) -> dict[str, search.Ladder]:
+    rows, schema = prepared.training.counted.counts.rows_used, prepared.schema
+    classes, many_levels = bool(schema.target.labels), setup.growth.kernel.level_weight.any()
+    return search.ladders(setup.options, rows, len(schema.inputs), classes, bool(many_levels))
+
+
+def tune(
+    pool: Pool, prepared: Prepared, setup: Setup, journal: Journal, monitor: Monitor
+) -> tuple[Prepared, Setup, Findings]:
+    """Returns the rows as they now lie, and how the chosen forest grows."""
+    options, ladders = setup.options, open_options(prepared, setup)
+    # Pruning follows growth, so a pruned tree cannot be cut to a lesser depth.
+    cuts_depth = "max_depth" in ladders and not setup.growth.alpha
+    trials = _Trials(pool, prepared, setup, journal, monitor, cuts_depth)
+    first = search.first_trees(prepared.training.counted.counts.rows_used, options.n_estimators)
+    candidates = search.Search(ladders, trials.judge, first, cuts_depth).run()
+    monitor.progress(Progress("Tuning", 1, f"{len(candidates)} candidates"))
+    tuned = {name: value for name, value in candidates[0].options.items() if value is not None}
+    monitor.note(f"The best of {len(candidates)} candidates has {', '.join(config_lines(tuned))}.")
+    records = [
+        candidate.options
+        | {
+            "round": candidate.round,
+            "trees": candidate.trees,
+            "leaves_per_tree": round(candidate.estimate.leaves / candidate.trees, 1),
+            "average_square_error": float(candidate.estimate.error),
+            "default": candidate.default,
+            "chosen": candidate is candidates[0],
+        }
+        for candidate in candidates
+    ]
+    chosen = setup_for(options.model_copy(update=tuned), trials.prepared, setup)
+    found = Findings(tuned=tuned, tuning={"chosen_on": judged_on(prepared), "candidates": records})
+    return trials.prepared, chosen, found
+
+
+class _Trials:
+    def __init__(
+        self,
+        pool: Pool,
+        prepared: Prepared,
+        setup: Setup,
+        journal: Journal,
+        monitor: Monitor,
+        cuts_depth: bool,
+    ) -> None:
+        self.prepared, self._pool, self._setup = prepared, pool, setup
+        self._journal, self._monitor, self._cuts_depth = journal, monitor, cuts_depth
+        self._grown: dict[str, tuple[float, PackedTrees]] = {}  # with their error
+
+    def judge(
+        self, changes: dict[str, Any], count: int, stretch: tuple[float, float]
+    ) -> tuple[int, list[Estimate]]:
+        name = ", ".join(config_lines({k: v for k, v in changes.items() if v is not None}))
+        deepest = {"max_depth": "none"} if self._cuts_depth else {}
+        options = self._setup.options.model_copy(update=changes | deepest)
+        count = search.trees_for(count, options, out_of_bag=self.prepared.validation is None)
+
+        def measure() -> list[Any]:
+            pool, monitor = self._pool, self._monitor
+            self.prepared = fitted_to_cluster(pool, self.prepared, self._setup, monitor)
+            setup = setup_for(options, self.prepared, self._setup)
+            _, trees = self._grown.pop(name, (0, PackedTrees()))
+            trial = Trial(pool, self.prepared, setup, trees)
+            trial.grow(count, monitor.reporter("Tuning", f"{count} trees; {name}", *stretch))
+            depths = search.DEPTHS if self._cuts_depth else [setup.growth.kernel.max_depth]
+            estimates = trial.estimates(depths)
+            self._keep(name, float(min(estimate.error for estimate in estimates)), trees)
+            return [estimate.as_json() for estimate in estimates]
+
+        found = self._journal.recall(f"{count} trees; {name}", measure)
+        return count, list(map(Estimate.from_json, found))
+
+    def _keep(self, name: str, error: float, trees: PackedTrees) -> None:
+        """The best that fit. The others would only be grown again."""
+        self._grown[name], room = (error, trees), _KEPT_BYTES
+        for other, (_, own) in sorted(self._grown.items(), key=lambda item: item[1][0]):
+            if (room := room - sum(own.sizes)) < 0:
+                del self._grown[other]
