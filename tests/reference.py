@@ -168,7 +168,11 @@ class Reference:
         for i in range(count):
             j = i + (draw(key, i) * (count - i) >> 32)
             order[i], order[j] = order[j], order[i]
-        return [f for f in order if len(set(self.rows.bins[rows, f])) > 1][: self.max_features]
+        return [f for f in order if self._varies(f, self.rows.bins[rows, f])][: self.max_features]
+
+    def _varies(self, feature, bins):
+        least = self.min_level_rows if self.min_level_rows and self.categorical[feature] else 1
+        return len(set(bins)) > 1 and np.bincount(bins).max() >= least
 
     def _counts(self, y, weight):
         return np.bincount(y, weight, len(self.classes))

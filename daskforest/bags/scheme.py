@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from daskforest.arrays import Array
-from daskforest.kernels.hashing import BAG, PASSED_OVER, count_draws
+from daskforest.kernels.hashing import BAG, count_draws, count_or_pass_over
 from daskforest.kernels.layout import Rows
 
 
@@ -51,8 +51,8 @@ class Bags:
         Out-of-bag rows are those that the bag would lack whatever their class. All that it lacks
         would be no fair sample, and the number of trees that vote on a row would tell its class.
         """
-        counts = self.counts(tree, rows)
-        if len(self.thresholds) > 1:
-            likeliest = Bags(self.seed, self.thresholds.min(axis=0, keepdims=True))
-            counts |= ((likeliest.counts(tree, rows) > 0) & (counts == 0)) * np.uint8(PASSED_OVER)
+        if len(self.thresholds) == 1:
+            return self.counts(tree, rows)
+        counts, lowest = np.empty(len(rows.bins), np.uint8), int(self.thresholds[:, 0].min())
+        count_or_pass_over(self.seed, tree, self.thresholds, lowest, rows, counts)
         return counts

@@ -9,6 +9,7 @@ from daskforest.kernels.entries import entry_at, offset
 from daskforest.kernels.hashing import next_input, restore_inputs
 from daskforest.kernels.intrinsics import WORDS, flattened, note_differences, stack_array
 from daskforest.kernels.jit import i64, inline, routine, u64
+from daskforest.kernels.layout import BINS, KernelSettings
 
 # An input that is the same in this many rows is probably constant.
 _GLANCE = 16
@@ -28,6 +29,21 @@ def _input_varies(flat: Array, feature: int, entries: Array) -> bool:
     first = flat[offset(entries[0]) + u64(feature)]
     for i in range(len(entries) - 1, 0, -1):
         if flat[offset(entries[u64(i)]) + u64(feature)] != first:
+            return True
+    return False
+
+
+@routine
+def _has_level_of(rows: int, flat: Array, feature: int, entries: Array) -> bool:
+    if len(entries) < rows:
+        return False
+    counts = stack_array(BINS, np.uint32)
+    for i in range(BINS):
+        counts[i] = 0
+    for entry in entries:
+        level = flat[offset(entry) + u64(feature)]
+        counts[level] += 1
+        if counts[level] >= rows:
             return True
     return False
 
@@ -67,11 +83,12 @@ def _note_constant(feature: int, known: int, constant: Array, constants: Array) 
 
 @inline
 def find_candidates(
-    bins: Array, entries: Array, key: int, known: int, categorical: Array, order: InputOrder
+    bins: Array, entries: Array, key: int, known: int, settings: KernelSettings, order: InputOrder
 ) -> tuple[int, int]:
     """Find the first inputs that vary. Returns their number and that of known constants."""
     inputs, swaps, candidates, constant, constants = order
     flat, swept = flattened(bins), stack_array(WORDS, np.uint64)
+    categorical, level_rows = settings.categorical, settings.level_rows
     found, position, chunk, done = 0, i64(0), -1, i64(0)
     while found < len(candidates) and position < len(inputs):
         feature = next_input(key, position, inputs, swaps)
@@ -93,6 +110,11 @@ def find_candidates(
                     if not (_byte(swept, other - chunk) | constant[other]):
                         known = _note_constant(other, known, constant, constants)
                 continue
+        # Levels that all travel together are as one, here and in every node below.
+        grouped = level_rows > 1 and categorical[u64(feature)]
+        if grouped and not _has_level_of(level_rows, flat, feature, entries):
+            known = _note_constant(feature, known, constant, constants)
+            continue
         candidates[u64(found)] = feature
         found += 1
         # Any number parts two rows in the same way, and the first of equal candidates wins.

@@ -57,20 +57,32 @@ def _add_records(
 
 
 @routine
-def _usable(candidates: Array, wanted: int, inputs: int, sizes: Array, constant: Array) -> int:
+def _has_level_of(rows: int, cells: Array, c: int, width: int, work: Workspace) -> bool:
+    most = 0
+    for level in work.occupied[c][1 : work.sizes[c] + 1]:
+        most = max(most, scalar(cells[u64((c * BINS + level + 1) * width - 1)]))
+    return most >= rows
+
+
+@routine
+def _usable(
+    candidates: Array, settings: KernelSettings, cells: Array, work: Workspace, constant: Array
+) -> int:
     """How many of the first candidates hold all that are wanted, or -1. Notes the constant ones."""
+    wanted, rows, width = settings.max_features, settings.level_rows, settings.lanes + 1
     count = varying = 0
     for c in range(len(candidates)):
         feature = candidates[c]
         if feature < 0:
             return count
-        if sizes[c] == 1:
+        grouped = rows > 1 and settings.categorical[u64(feature)]
+        if work.sizes[c] == 1 or (grouped and not _has_level_of(rows, cells, c, width, work)):
             constant[u64(feature >> 3)] |= 1 << (feature & 7)
         elif varying < wanted:
             count, varying = c + 1, varying + 1
     if varying == wanted:
         return count
-    for feature in range(inputs):
+    for feature in range(len(settings.categorical)):
         varying -= 1 - (scalar(constant[u64(feature >> 3)]) >> (feature & 7) & 1)
     return count if varying >= 0 else -1
 
@@ -110,10 +122,7 @@ def choose_splits(
                 total[u64(lane)] += scalar(cells[u64(work.occupied[0, i + 1] * width + lane)])
         feature, rule, count = LEAF, 0, 0
         if _worth_splitting(settings, depth, total) and not nodes.same_target[node]:
-            inputs = len(settings.categorical)
-            count = _usable(
-                candidates, settings.max_features, inputs, work.sizes, out.constant[node]
-            )
+            count = _usable(candidates, settings, cells, work, out.constant[node])
         if count > 0:
             feature, rule = best_split(cells, width, candidates[:count], total, settings, work)
         out.feature[node], out.rule[node], out.again[node] = feature, rule, count < 0

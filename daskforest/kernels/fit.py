@@ -36,6 +36,19 @@ def _score_rows(
     for first in range(start, min(start + _STRIPE, len(block.target)), _TILE):
         target, seen = block.target[first : first + _TILE], trees[first : first + _TILE]
         size = len(target)
+        if len(votes) == 2 and not len(block.weight):  # The same sums as below, in one loop.
+            others, events = votes[0][first:], votes[1][first:]
+            for i in range(size):
+                voters, event = float(count) if count else seen[i], target[i]
+                low, high = others[i] / max(voters, 1.0), events[i] / max(voters, 1.0)
+                counted = min(voters, 1.0)
+                weights[i] += counted
+                squares[i] += counted * (low - (1.0 - event)) ** 2
+                squares[i] += counted * (high - event) ** 2
+                mistakes[i] += counted * ((high > low) != (event > 0))
+                own = min(high if event > 0 else low, 1.0)
+                product[i] *= max(own, PROBABILITY_FLOOR, 1.0 - counted)
+            continue
         for i in range(size):
             voters = float(count) if count else seen[i]
             divisor[i], weight[i] = max(voters, 1.0), min(voters, 1.0)

@@ -70,7 +70,10 @@ def _reached(value: int, thresholds: Array) -> int:
 
 
 @routine
-def _draw_by_class(key: int, thresholds: Array, block: Rows, start: int, counts: Array) -> None:
+def _draw_by_class(
+    key: int, thresholds: Array, passed: int, block: Rows, start: int, counts: Array
+) -> None:
+    """A row that is not drawn is PASSED_OVER if its draw reaches `passed`."""
     # Most rows are of the class that is drawn least, so a loop in vectors settles them.
     rarely = 0
     for label in range(len(thresholds)):
@@ -78,18 +81,20 @@ def _draw_by_class(key: int, thresholds: Array, block: Rows, start: int, counts:
             rarely = label
     least, labels = thresholds[u64(rarely), 0], block.target[start:]
     for i in range(len(counts)):
-        counts[i] = (draw_row(key, block, start + i) >= least) | (labels[i] != rarely)
+        value = draw_row(key, block, start + i)
+        counts[i] = PASSED_OVER * (value >= passed) + ((value >= least) | (labels[i] != rarely))
     for i in range(len(counts)):
-        if counts[i]:
+        if counts[i] & 1:
             value, own = draw_row(key, block, start + i), thresholds[u64(labels[i])]
-            counts[i] = _reached(value, own) if value >= own[1] else i64(value >= own[0])
+            count = _reached(value, own) if value >= own[1] else i64(value >= own[0])
+            counts[i] = count + (counts[i] & PASSED_OVER) * (count == 0)
 
 
 @routine
 def draw_rows(key: int, thresholds: Array, block: Rows, start: int, counts: Array) -> None:
     """How often each row from `start` on is drawn. Every bag and sample comes from here."""
     if len(thresholds) > 1:
-        _draw_by_class(key, thresholds, block, start, counts)
+        _draw_by_class(key, thresholds, i64(DRAWS), block, start, counts)
         return
     common, most = stack_array(_COMMON, np.int64), np.uint8(0)
     for k in range(_COMMON):
@@ -111,6 +116,13 @@ def count_draws(
     seed: int, stream: int, tree: int, thresholds: Array, block: Rows, counts: Array
 ) -> None:
     draw_rows(stream_key(seed, stream, tree), thresholds, block, i64(0), counts)
+
+
+@kernel
+def count_or_pass_over(
+    seed: int, tree: int, thresholds: Array, passed: int, block: Rows, counts: Array
+) -> None:
+    _draw_by_class(stream_key(seed, BAG, tree), thresholds, passed, block, i64(0), counts)
 
 
 def sampled(

@@ -113,7 +113,7 @@ def grow_subtree(
             known -= 1
             order.constant[order.constants[known]] = False
         count, known = find_candidates(
-            rows.bins, entries, combine(order_key, key), known, settings.categorical, order
+            rows.bins, entries, combine(order_key, key), known, settings, order
         )
         candidates, width = order.candidates[:count], len(total)
         pick_bins(rows.bins, entries, candidates, picks)

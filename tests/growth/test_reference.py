@@ -120,6 +120,12 @@ def test_levels_with_few_rows_travel_together(classes, options):
     check(frame, n_estimators=2, **options)
 
 
+def test_inputs_whose_levels_all_travel_together_are_no_candidates():
+    codes = np.random.default_rng(0).integers(np.arange(2, 152, 2), size=(300, 75))
+    frame = pd.DataFrame(codes.astype(str)).add_prefix("code").join(make_table(300))
+    check(frame, n_estimators=2, max_features=3, min_level_rows=9)
+
+
 @pytest.mark.parametrize(
     ("classes", "options"),
     [

@@ -12,6 +12,7 @@ def fingerprints():
     for classes, criterion in [(2, "gini"), (6, "entropy"), (3, "margin"), (0, "squared_error")]:
         frame = make_table(700, classes)
         frame["fine"] = frame["gappy"] + frame.index / 7000
+        frame.loc[:200, "y"] = frame["y"][0]  # For balanced bags to thin.
         frame["code"] = (frame.index % 300).astype(str)
         for local_rows, alpha in [(0, "auto"), (40, 0), (None, "auto")]:
             forest = daskforest.train(
@@ -21,6 +22,8 @@ def fingerprints():
                 criterion=criterion,
                 bootstrap=local_rows == 40,
                 class_weight="balanced" if classes == 6 else None,
+                balanced_bags=classes == 3 and local_rows != 40,
+                min_level_rows=3 if classes in (0, 3) else None,
                 local_rows=local_rows,
                 partition_rows=257,
                 group="code" if local_rows == 40 else None,
