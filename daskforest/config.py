@@ -249,6 +249,29 @@ def _label(key: Any) -> str:
     return str(key).lower().removesuffix(".0")
 
 
+class DecisionOptions(Options):
+    """How votes become probabilities and classes. These never change the trees."""
+
+    event: str | None = Field(
+        default=None,
+        description="The class that curves, effects and the threshold are about; by default the "
+        "second of two.",
+    )
+    calibrate: bool = Field(
+        default=False,
+        description="For two classes: map the forest's vote to a probability, by the validation "
+        "rows if there are any, else out of bag.",
+    )
+    threshold: Annotated[float, Field(gt=0, le=1)] | None = Field(
+        default=None, description="For two classes: predict the event from this probability up."
+    )
+
+    @field_validator("event", mode="before")
+    @classmethod
+    def _a_label(cls, value: Any) -> Any:
+        return None if value is None else _label(value)
+
+
 class ReportOptions(Options):
     """What a run writes."""
 
@@ -379,7 +402,9 @@ class GrowthOptions(ClusterOptions):
     )
 
 
-class TrainOptions(GrowthOptions, TrackingOptions, ReportOptions, ModelOptions, DataOptions):
+class TrainOptions(
+    GrowthOptions, TrackingOptions, ReportOptions, DecisionOptions, ModelOptions, DataOptions
+):
     """The options of a training run."""
 
 

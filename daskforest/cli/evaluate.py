@@ -40,7 +40,7 @@ def evaluate(config: Path | None, prefect: bool | None, **values: Any) -> None:
         else:
             with Evaluating(options, monitor) as evaluating:
                 run_stages(evaluating.stages)
-    print_evaluation(evaluating.table, evaluating.notes)
+    print_evaluation(evaluating.evaluated)
     print_drift(evaluating.drift)
     if options.out is not None:
         monitor.note(f"The table and its page are in {redacted(options.out)}")

@@ -162,7 +162,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return map_rows(function, X, pd.Series(dtype=dtype, name=forest.schema.target.name))
 
     def predict(self, X: Any) -> Any:
-        """Each row's most probable class, or its number. Lazy for Dask input."""
+        """Each row's class, or its number. Lazy for Dask input."""
         return self._apply(X, "predict")
 
     def _score(self, metric: Callable[..., float], X: Any, y: Any, sample_weight: Any) -> float:
@@ -217,6 +217,9 @@ class ForestClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     _task, _impurity = "classification", "Gini"
 
     class_weight: str | Mapping[Any, float] | None = _DEFAULTS.class_weight
+    event: str | float | None = _DEFAULTS.event
+    calibrate: bool = _DEFAULTS.calibrate
+    threshold: float | None = _DEFAULTS.threshold
     balanced_bags: bool = _DEFAULTS.balanced_bags
 
     def predict_proba(self, X: Any) -> Any:
@@ -308,9 +311,11 @@ def _predicted(
         return np.asarray(forest.predict(frame))
     # The forest does not know a class whose rows all weigh 0.
     known = classes.searchsorted(forest.classes.astype(classes.dtype))
+    if method == "predict":
+        return classes[known][forest.decision.choose(forest.predict_proba(frame))]
     votes = np.zeros((len(frame), len(classes)))
     votes[:, known] = forest.predict_proba(frame)
-    return votes if method == "predict_proba" else classes[votes.argmax(axis=1)]
+    return votes
 
 
 def _with_predictions(predict: Callable[[Any], Array], roles: list[str], rows: Any) -> pd.DataFrame:

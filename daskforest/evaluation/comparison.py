@@ -9,13 +9,15 @@ import pandas as pd
 import pyarrow as pa
 
 from daskforest.arrays import Array
-from daskforest.evaluation.curves import SCORE_BINS, area_under_curve, score_bins
+from daskforest.evaluation.curves import ranking_figures
+from daskforest.evaluation.score_counts import MOST_CELLS, ScoreCounts
 from daskforest.kernels.fit import PROBABILITY_FLOOR
 from daskforest.sources.values import encode_labels
 
 ALL_ROWS = ""
 # Beyond this many, groups are pooled by their hash, which adds under 1% of noise to an error.
 _MOST_GROUPS = 1 << 14
+_SEGMENT_CELLS = MOST_CELLS // 4  # since there may be many segments
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,8 @@ class RowErrors(NamedTuple):
     target: Array  # the class's index, or the number less any constant
     weight: Array
     losses: Array  # [rows, model, square error or mistake or log loss]
-    scores: Array  # [rows, model]: the probability of the second of two classes; else no models
+    scores: Array  # [rows, model]: the probability of the event of two classes; else no models
+    is_event: Array
     groups: Array  # hashes
     alone: Array  # bool: the row is a group by itself
 
@@ -49,7 +52,7 @@ class RowErrors(NamedTuple):
         return RowErrors(*(array[rows] for array in self))
 
 
-def row_losses(votes: Array, target: Array, classes: int) -> Array:
+def row_losses(votes: Array, chosen: Array, target: Array, classes: int) -> Array:
     """[rows, 3] of votes[rows, class]. A `target` beyond those is a class that the model lacks."""
     losses = np.zeros((len(votes), 3))
     if not classes:
@@ -58,7 +61,7 @@ def row_losses(votes: Array, target: Array, classes: int) -> Array:
     known, rows = target < votes.shape[1], np.arange(len(votes))
     chance = np.where(known, votes[rows, np.where(known, target, 0)], 0)
     losses[:, 0] = (np.einsum("rc,rc->r", votes, votes) - 2 * chance + 1) / classes
-    losses[:, 1] = votes.argmax(axis=1) != target
+    losses[:, 1] = chosen != target
     losses[:, 2] = -np.log(np.maximum(chance, PROBABILITY_FLOOR))
     return losses
 
@@ -68,7 +71,7 @@ class SegmentSums:
     rows: int
     target: Array  # Σ weight × target ** (0, 1, 2)
     losses: Array  # [model, loss]
-    by_score: Sums  # by model and bin: the weights of the two classes
+    by_score: list[ScoreCounts]  # by model, for two classes
     # For the error of the differences: each group's weight, and its weighted difference by model.
     groups: Sums
     pooled: bool
@@ -76,17 +79,19 @@ class SegmentSums:
     products: Array  # of the same for rows that are alone: [Σ w², Σ w²d, Σ w²d²][model]
 
     @classmethod
-    def of(cls, rows: RowErrors) -> "SegmentSums":
+    def of(cls, rows: RowErrors, thresholds: Sequence[float | None], cells: int) -> "SegmentSums":
         weight, alone = rows.weight, rows.alone
         differences = rows.losses[:, :, 0] - rows.losses[:, :1, 0]
-        classes = np.column_stack([1 - rows.target, rows.target]) * weight[:, None]
-        bins = score_bins(rows.scores) + SCORE_BINS * np.arange(rows.scores.shape[1])
+        by_score = [
+            ScoreCounts.of(scores, rows.is_event, weight, threshold, cells)
+            for scores, threshold in zip(rows.scores.T, thresholds, strict=False)
+        ]
         grouped = np.column_stack([weight, weight[:, None] * differences])[~alone]
         return cls(
             len(weight),
             np.array([weight @ rows.target**power for power in range(3)]),
             np.einsum("r,rml->ml", weight, rows.losses),
-            Sums.of(bins.ravel(), classes.repeat(bins.shape[1], axis=0)),
+            by_score,
             *_pooled(Sums.of(rows.groups[~alone], grouped), False),
             int(alone.sum()),
             np.array([weight[alone] ** 2 @ differences[alone] ** power for power in range(3)]),
@@ -97,7 +102,7 @@ class SegmentSums:
             self.rows + other.rows,
             self.target + other.target,
             self.losses + other.losses,
-            self.by_score + other.by_score,
+            list(map(ScoreCounts.merged, zip(self.by_score, other.by_score, strict=True))),
             *_pooled(self.groups + other.groups, self.pooled or other.pooled),
             self.alone + other.alone,
             self.products + other.products,
@@ -116,15 +121,13 @@ class SegmentSums:
             variance = variance if variance > 1e-13 * squares / weight else np.nan
             found |= {"rmse": np.sqrt(error), "r2": 1 - error / variance}
         if classes == 2:
-            found["auc"] = np.array([self._auc(model) for model in range(len(error))])
+            ranked = [ranking_figures(counts) for counts in self.by_score]
+            for key in ("auc", "average_precision", "ks"):
+                found[key] = np.array([own.get(key, np.nan) for own in ranked])
         if len(error) > 1:
             difference = np.append(np.nan, error[1:] - error[0])
             found |= {"difference": difference, "difference_se": self._error_of(difference)}
         return found
-
-    def _auc(self, model: int) -> float:
-        others, events = self.by_score.values[self.by_score.keys // SCORE_BINS == model][::-1].T
-        return area_under_curve(others, events) if others.any() and events.any() else np.nan
 
     def _error_of(self, difference: Array) -> Array:
         """The standard error of a weighted mean, over independent groups."""
@@ -149,14 +152,16 @@ def add_segments(total: dict[str, SegmentSums], part: dict[str, SegmentSums]) ->
         total[name] = total[name] + sums if name in total else sums
 
 
-def sum_segments(rows: RowErrors, segments: pa.ChunkedArray | None) -> dict[str, SegmentSums]:
+def sum_segments(
+    rows: RowErrors, segments: pa.ChunkedArray | None, thresholds: Sequence[float | None]
+) -> dict[str, SegmentSums]:
     """Of all rows, and of those of each name in `segments`."""
-    found = {ALL_ROWS: SegmentSums.of(rows)}
+    found = {ALL_ROWS: SegmentSums.of(rows, thresholds, MOST_CELLS)}
     if segments is not None:
         names, places = encode_labels(segments)
         by_name = np.split(np.argsort(places, kind="stable"), np.cumsum(np.bincount(places))[:-1])
         for name, own in zip(names.to_pylist(), by_name, strict=False):
-            found[name] = SegmentSums.of(rows.take(own))
+            found[name] = SegmentSums.of(rows.take(own), thresholds, _SEGMENT_CELLS)
     return found
 
 

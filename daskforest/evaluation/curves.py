@@ -1,16 +1,26 @@
-"""Confusion matrix, ROC, lift and calibration, from counts that add up over blocks."""
+"""Confusion matrix, and the curves of two classes, from counts that add up over blocks."""
 
 from typing import Literal, TypedDict
 
 import numpy as np
 
 from daskforest.arrays import Array
+from daskforest.evaluation.cutoffs import cutoff_table
+from daskforest.evaluation.score_counts import ScoreCounts
 
-SCORE_BINS = 1 << 14
 _CURVE_POINTS = 200
 _GROUPS = 10
 
-Measure = Literal["average_square_error", "misclassification", "log_loss", "auc", "rmse", "r2"]
+Measure = Literal[
+    "average_square_error",
+    "misclassification",
+    "log_loss",
+    "auc",
+    "average_precision",
+    "ks",
+    "rmse",
+    "r2",
+]
 
 
 class FitFigures(TypedDict, total=False):
@@ -20,62 +30,41 @@ class FitFigures(TypedDict, total=False):
     misclassification: float
     log_loss: float
     auc: float
+    average_precision: float
+    ks: float
     rmse: float
     r2: float | None
     confusion: list[list[float]]
     roc: dict[str, list[float]]
+    precision_recall: dict[str, list[float]]
+    cutoffs: dict[str, list[float]]
     lift: dict[str, list[float]]
     calibration: dict[str, list[float]]
 
 
-def count_outcomes(predictions: Array, target: Array, weights: Array, mean: float) -> Array:
-    """A flat array of sums over predictions[output, row].
-
-    Numbers: the weight, and the centred target and its square. Classes: the confusion matrix and,
-    for two, the weight of each class and the summed score in each of SCORE_BINS.
-    """
-    classes = len(predictions)
-    if classes == 1:
-        return np.array([(weights * (target - mean) ** power).sum() for power in range(3)])
-    labels = target.astype(np.int64)
-    parts = [np.bincount(labels * classes + predictions.argmax(axis=0), weights, classes**2)]
-    if classes == 2:
-        scores, bins = predictions[1], score_bins(predictions[1])
-        for amounts in (1 - target, target, scores):
-            parts.append(np.bincount(bins, weights * amounts, SCORE_BINS))
-    return np.concatenate(parts, dtype=float)
+def count_numbers(target: Array, weights: Array, mean: float) -> Array:
+    """The outcomes of numbers: the sums of the weight, the centred target and its square."""
+    return np.array([(weights * (target - mean) ** power).sum() for power in range(3)])
 
 
-def score_bins(scores: Array) -> Array:
-    """They narrow towards 0 and 1, where the scores of rare events crowd."""
-    stretched = np.arcsin(np.sqrt(np.minimum(scores, 1))) / (np.pi / 2)
-    bins: Array = np.minimum((stretched * SCORE_BINS).astype(np.int64), SCORE_BINS - 1)
-    return bins
-
-
-def area_under_curve(others: Array, events: Array) -> float:
-    """From the weights of both classes in bins of falling score."""
-    return float(others @ (np.cumsum(events) - events / 2) / (others.sum() * events.sum()))
+def count_classes(labels: Array, chosen: Array, weights: Array, classes: int) -> Array:
+    """The outcomes of classes: the confusion matrix, flat."""
+    return np.bincount(labels * classes + chosen, weights, classes**2)
 
 
 def describe_outcomes(outcomes: Array, outputs: int, square_error: float) -> FitFigures:
-    """The figures and curves of a set of predictions, as summary.json holds them."""
+    """The figures of a set of predictions, as summary.json holds them."""
     if outputs == 1:
         weight, summed, squares = outcomes
         variance = squares / weight - (summed / weight) ** 2
         # Equal targets leave a variance of rounding error.
         r2 = float(1 - square_error / variance) if variance > 1e-13 * squares / weight else None
         return {"rmse": float(np.sqrt(square_error)), "r2": r2}
-    described = FitFigures(confusion=outcomes[: outputs**2].reshape(outputs, outputs).tolist())
-    if outputs == 2:
-        by_score = outcomes[4:].reshape(3, -1)[:, ::-1]
-        if by_score[:2].sum(axis=1).all():
-            described |= _curves(*by_score[:, by_score[:2].any(axis=0)])
-    return described
+    return {"confusion": outcomes.reshape(outputs, outputs).tolist()}
 
 
 def class_totals(outcomes: Array, classes: int) -> Array:
-    totals: Array = outcomes[: classes**2].reshape(classes, classes).sum(axis=1)
+    totals: Array = outcomes.reshape(classes, classes).sum(axis=1)
     return totals
 
 
@@ -84,10 +73,39 @@ def mean_square(outcomes: Array) -> float:
     return float(outcomes[2] / outcomes[0])
 
 
-def _curves(others: Array, events: Array, scores: Array) -> FitFigures:
-    """From bins in falling order of score. The event is the second class."""
+def ranking_figures(counts: ScoreCounts) -> FitFigures:
+    """How well the scores put the event first; nothing without both classes."""
+    if not counts.has_both_classes:
+        return {}
+    others, events = counts.others[::-1], counts.events[::-1]
+    false, true = _passed(others), _passed(events)
+    return {
+        "auc": float(np.diff(false) @ (true[1:] + true[:-1]) / 2),
+        "average_precision": float(np.diff(true) @ _precision(others, events)),
+        "ks": float(np.abs(true - false).max()),
+    }
+
+
+def _passed(weights: Array) -> Array:
+    """The share of the weight above each edge, of cells in falling order of score."""
+    summed = np.append(0, weights.cumsum())
+    shares: Array = summed / summed[-1]
+    return shares
+
+
+def _precision(others: Array, events: Array) -> Array:
+    precision: Array = events.cumsum() / (others + events).cumsum()
+    return precision
+
+
+def event_figures(counts: ScoreCounts) -> FitFigures:
+    """The ranking figures, with the curves and the cutoffs."""
+    if not counts.has_both_classes:
+        return {}
+    _, others, events, scores = counts.sums[:, ::-1]
     weights = others + events
-    false, true, depth = (np.append(0, np.cumsum(a) / a.sum()) for a in (others, events, weights))
+    false, true, depth = map(_passed, (others, events, weights))
+    steps = np.unique(np.searchsorted(true[1:], np.linspace(0, 1, _CURVE_POINTS)))
     along = np.searchsorted(false + true, np.linspace(0, 2, _CURVE_POINTS))
     points = np.unique(np.minimum(along, len(true) - 1))
     depths = np.arange(1, 101) / 100
@@ -99,7 +117,12 @@ def _curves(others: Array, events: Array, scores: Array) -> FitFigures:
         np.add.reduceat(a, starts)[::-1] for a in (weights, events, scores)
     )
     return {
-        "auc": area_under_curve(others, events),
+        **ranking_figures(counts),
+        "precision_recall": {
+            "recall": true[1:][steps].tolist(),
+            "precision": _precision(others, events)[steps].tolist(),
+        },
+        "cutoffs": cutoff_table(counts),
         "roc": {"false_positive": false[points].tolist(), "true_positive": true[points].tolist()},
         "lift": {
             "depth": depths.tolist(),

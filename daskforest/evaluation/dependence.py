@@ -55,8 +55,10 @@ def _bins_to_try(counts: Array, numbers: Array | None) -> Array:
     return np.append(filled, MISSING) if counts[MISSING] else filled
 
 
-def sum_dependence(trees: Iterable[Tree], scale: SumScale, grid: DependenceGrid) -> Array:
-    """[point, output]: the examples' mean prediction, summed over trees."""
+def sum_dependence(
+    trees: Iterable[Tree], scale: SumScale, grid: DependenceGrid, by_example: bool
+) -> Array:
+    """[point, example or only their mean, output]: the predictions, summed over trees."""
     examples, bins = grid.examples, np.concatenate(grid.bins)
     features = np.repeat(grid.features, [len(tried) for tried in grid.bins])
     at_once = min(len(bins), max(1, _COPIES_BYTES // examples.nbytes))
@@ -72,8 +74,7 @@ def sum_dependence(trees: Iterable[Tree], scale: SumScale, grid: DependenceGrid)
             add_votes(values, leaves, votes[some].reshape(len(leaves), -1))
             copies[range(len(changed)), :, changed] = examples[:, changed].T
         del tree, values  # A worker may have room for only one tree.
-    means: Array = votes.mean(axis=1)
-    return means
+    return votes if by_example else votes.mean(axis=1, keepdims=True)
 
 
 def describe_dependence(

@@ -10,14 +10,18 @@ from daskforest.arrays import Array
 from daskforest.binning.blocks import Block
 from daskforest.binning.row_counts import RowCounts
 from daskforest.binning.schema import Target
+from daskforest.evaluation.comparison import row_losses
 from daskforest.evaluation.curves import (
     FitFigures,
     class_totals,
-    count_outcomes,
+    count_classes,
+    count_numbers,
     describe_outcomes,
+    event_figures,
     mean_square,
 )
 from daskforest.evaluation.mean_prediction import PredictionSums
+from daskforest.evaluation.score_counts import CELL_BYTES, MOST_CELLS, ScoreCounts
 from daskforest.evaluation.statistic import HELD_OUT, EvaluationSettings, RoutedTree
 from daskforest.kernels.fit import (
     LOG_LOSS,
@@ -27,12 +31,16 @@ from daskforest.kernels.fit import (
     WEIGHT,
     add_tree_to_fit,
 )
+from daskforest.model.decision import Decision
 
 
 @dataclass(frozen=True)
 class FitSums:
     by_trees: Array  # [trees, all or held out, kernels.fit.WEIGHT…]
-    outcomes: Array  # of the held-out predictions; see curves.count_outcomes
+    # Of the held-out predictions, after any calibration and threshold:
+    losses: Array  # [kernels.fit.WEIGHT…]
+    outcomes: Array  # see curves.count_numbers and count_classes
+    scores: ScoreCounts | None  # for two classes
     predictions: PredictionSums  # held out, or of all trees for a row that none left out
 
 
@@ -41,25 +49,31 @@ class Fit:
     """A statistic of all the trees."""
 
     settings: EvaluationSettings
+    decision: Decision
 
     def nbytes(self, leaves: Sequence[int]) -> int:
-        return 64 * len(leaves)
+        return 64 * len(leaves) + (MOST_CELLS * CELL_BYTES if self.settings.outputs == 2 else 0)
 
     def chunk(self, block: Block) -> "_Votes":
-        return _Votes(block, self.settings)
+        return _Votes(block, self.settings, self.decision)
 
     def merge(self, parts: Sequence[FitSums]) -> FitSums:
-        by_trees = np.sum([part.by_trees for part in parts], axis=0)
-        outcomes = np.sum([part.outcomes for part in parts], axis=0)
-        return FitSums(by_trees, outcomes, sum((p.predictions for p in parts), PredictionSums()))
+        scores = [part.scores for part in parts if part.scores]
+        return FitSums(
+            np.sum([part.by_trees for part in parts], axis=0),
+            np.sum([part.losses for part in parts], axis=0),
+            np.sum([part.outcomes for part in parts], axis=0),
+            ScoreCounts.merged(scores) if scores else None,
+            sum((part.predictions for part in parts), PredictionSums()),
+        )
 
     def finish(self, total: FitSums) -> FitSums:
         return total
 
 
 class _Votes:
-    def __init__(self, block: Block, settings: EvaluationSettings) -> None:
-        self._block, self._mean = block, settings.mean
+    def __init__(self, block: Block, settings: EvaluationSettings, decision: Decision) -> None:
+        self._block, self._mean, self._decision = block, settings.mean, decision
         self._votes = np.zeros((2, settings.outputs, len(block)))
         self._voters = np.zeros(len(block))
         self._by_trees: list[Array] = []
@@ -73,10 +87,25 @@ class _Votes:
         rows, votes = self._block.rows(), self._votes[HELD_OUT]
         weights = np.minimum(self._voters, 1) * (rows.weight if len(rows.weight) else 1)
         votes /= np.maximum(self._voters, 1)
-        outcomes = count_outcomes(votes, rows.target, weights, self._mean)
         in_every_bag = np.flatnonzero(self._voters == 0)
         votes[:, in_every_bag] = self._votes[0][:, in_every_bag] / len(self._by_trees)
-        return FitSums(np.array(self._by_trees), outcomes, PredictionSums.of(votes))
+        by_trees, decision, classes = np.array(self._by_trees), self._decision, len(votes)
+        losses, scores, predicted = by_trees[-1, HELD_OUT], None, decision.probabilities(votes.T)
+        if classes == 1:
+            outcomes = count_numbers(rows.target, weights, self._mean)
+        else:
+            labels, chosen = rows.target.astype(np.int64), decision.choose(predicted)
+            outcomes = count_classes(labels, chosen, weights, classes)
+        if decision.changes_predictions:
+            # The kernel sums the squares over the classes, where row_losses takes their mean.
+            summed = weights @ row_losses(predicted, chosen, labels, classes) * (classes, 1, 1)
+            losses = np.append(losses[WEIGHT], summed)
+        if classes == 2:
+            event = decision.event
+            scores = ScoreCounts.of(
+                predicted[:, event], labels == event, weights, decision.threshold
+            )
+        return FitSums(by_trees, losses, outcomes, scores, PredictionSums.of(predicted.T))
 
 
 def row_memory(outputs: int) -> int:
@@ -104,14 +133,15 @@ def fit_statistics(
 
 def held_out_fit(target: Target, fit: FitSums) -> FitFigures | None:
     """How the whole forest does on OOB or validation rows; None if there are none."""
-    sums = fit.by_trees[-1, HELD_OUT]
+    sums = fit.losses
     if not sums[WEIGHT]:
         return None
     means = (sums / sums[WEIGHT]).tolist()
     figures = FitFigures(average_square_error=means[SQUARES] / target.outputs)
     if target.labels is not None:
         figures["misclassification"], figures["log_loss"] = means[MISTAKES], means[LOG_LOSS]
-    return figures | describe_outcomes(fit.outcomes, target.outputs, means[SQUARES])
+    figures |= describe_outcomes(fit.outcomes, target.outputs, means[SQUARES])
+    return figures | event_figures(fit.scores) if fit.scores else figures
 
 
 def baseline(target: Target, counts: RowCounts, squares: float) -> FitFigures:

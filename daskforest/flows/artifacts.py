@@ -12,9 +12,11 @@ from daskforest.evaluation.curves import Measure
 from daskforest.evaluation.drift import Drift
 from daskforest.flows.markdown import card, escaped, markdown_table, wrapped
 from daskforest.place import StoragePath
+from daskforest.report import decisions
 from daskforest.report.choices import to_paste
 from daskforest.report.drift import drift_note, drift_table, rounded
 from daskforest.report.drift_words import drift_summary, drift_verdict, drift_warnings
+from daskforest.report.evaluated import Evaluated
 from daskforest.report.summary import Changes, Summary
 from daskforest.report.tables import (
     HELD_OUT,
@@ -70,9 +72,10 @@ def run_artifacts(folder: str, verdict: str = "Completed", message: str = "") ->
     figures = [
         f"{title} {held_out[key]:.4g}"
         for key, title in MEASURES.items()
-        if held_out.get(key) is not None
+        if held_out.get(key) is not None and key not in ("average_precision", "ks")
     ]
     rows = "on validation rows" if summary["validation"] else "out of bag"
+    cutoffs = decisions.leading_cutoffs(summary)
     return [
         _page(
             "run",
@@ -97,6 +100,8 @@ def run_artifacts(folder: str, verdict: str = "Completed", message: str = "") ->
             escaped(headline_rows(summary)),
             escaped(optimism(summary)),
             some_tree_counts(fit),
+            escaped(decisions.before_decision(summary)),
+            *([f"### Cutoffs, {cutoffs[0]}", cutoffs[1]] if cutoffs else []),
         ),
     ]
 
@@ -218,7 +223,9 @@ def drift_artifacts(by_model: Mapping[str, Drift | None]) -> list[Artifact]:
     ]
 
 
-def evaluation_artifacts(table: pd.DataFrame, notes: Sequence[str]) -> list[Artifact]:
+def evaluation_artifacts(evaluated: Evaluated) -> list[Artifact]:
+    table, notes = evaluated.table, evaluated.notes
+    cutoffs = [(f"### {escaped(title)}", own) for title, own in evaluated.cutoffs.items()]
     description = f"Evaluated on {table['rows'].iloc[0]:,} rows"
     return [
         _page(
@@ -226,5 +233,6 @@ def evaluation_artifacts(table: pd.DataFrame, notes: Sequence[str]) -> list[Arti
             description,
             *map(escaped, [*verdicts(table), *notes]),
             evaluation_table(table),
+            *(part for pair in cutoffs for part in pair),
         )
     ]

@@ -153,6 +153,6 @@ def evaluate_flow(options: EvaluateOptions) -> Any:
         if options.out is not None:
             _log_report(options.out)
         monitor.finish(
-            run, lambda: evaluation_artifacts(run.table, run.notes) + drift_artifacts(run.drift)
+            run, lambda: evaluation_artifacts(run.evaluated) + drift_artifacts(run.drift)
         )
     return run.table

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict
 
 from daskforest.binning.schema import NumericInput, Schema
 from daskforest.config import ReadOptions
+from daskforest.model.decision import BY_VOTE, Decision
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.model.training_counts import TrainingCounts
 from daskforest.model.tree import SumScale
@@ -50,10 +51,11 @@ class Model:
     remembered: Remembered
     # Optional parts. Each is stored by a field of the same name in the file's header.
     training_counts: TrainingCounts | None = None
+    decision: Decision = BY_VOTE
 
     @cached_property
     def fingerprint(self) -> str:
-        """A SHA-256 of the bins, the classes and the trees."""
+        """A SHA-256 of the bins, the classes and the trees, and of any calibration or threshold."""
         inputs = [
             [column.name, column.edges.tobytes().hex()]
             if isinstance(column, NumericInput)
@@ -61,4 +63,5 @@ class Model:
             for column in self.schema.inputs
         ]
         schema = json.dumps([inputs, self.schema.target.labels]).encode()
-        return hashlib.sha256(schema + b"".join(self.trees.digests)).hexdigest()
+        parts = [schema, *self.trees.digests, self.decision.digested()]
+        return hashlib.sha256(b"".join(parts)).hexdigest()

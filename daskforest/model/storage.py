@@ -5,7 +5,7 @@ import hashlib
 import struct
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import fields
+from dataclasses import MISSING, fields
 from typing import IO, Annotated, Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from daskforest.binning.schema import (
 from daskforest.errors import InputError
 from daskforest.kernels.layout import NUMERIC_RULES
 from daskforest.kernels.routing import MAX_INPUTS
+from daskforest.model.decision import Decision
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.model.record import Model, Remembered
 from daskforest.model.training_counts import TrainingCounts
@@ -36,7 +37,7 @@ _CHECKSUM_BYTES = 32
 _CHUNK = 1 << 22
 _THREADS = 2  # that check trees; more would only wait for each other's Python code
 _MOST_HEADER_BYTES = 1 << 30
-_OPTIONAL_PARTS = [part.name for part in fields(Model) if part.default is None]
+_OPTIONAL_PARTS = [part.name for part in fields(Model) if part.default is not MISSING]
 
 _Scale = Annotated[float, Field(gt=0)]
 
@@ -69,6 +70,7 @@ class _Header(_Record):
     target_scale: _Scale
     remembered: Remembered
     training_counts: TrainingCounts | None = None
+    decision: Decision = Decision()
     tree_bytes: list[Annotated[int, Field(gt=0)]] = Field(min_length=1)
 
 
@@ -160,6 +162,8 @@ def _model(header: _Header, file: IO[bytes]) -> Model:
     if header.training_counts is not None:
         header.training_counts.check(schema)
     classes = 0 if target.classes is None else len(target.classes)
+    if not header.decision.suits(classes):
+        raise ValueError("its event, threshold or calibration does not suit its target")
     scale = SumScale(classes, header.weight_scale, header.centre, header.target_scale)
     trees = PackedTrees()
     with ThreadPoolExecutor(_THREADS) as threads:

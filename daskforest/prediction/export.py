@@ -25,6 +25,7 @@ from daskforest.kernels.layout import (
     NUMERIC_RULES,
     SUBSET_BYTES,
 )
+from daskforest.model.decision import Calibration, Decision
 from daskforest.prediction.forest import Forest
 from daskforest.prediction.onnx_graph import Graph
 from daskforest.prediction.outputs import class_name, vote_name
@@ -89,7 +90,9 @@ def onnx_model(forest: Forest) -> Any:
     else:
         if classes.dtype == object and schema.target.kind == Kind.NUMBER:
             classes = np.array(schema.target.labels, object)  # They fit no integer type.
-        labels = graph.add("Gather", classes, graph.add("ArgMax", votes, axis=1, keepdims=0))
+        if forest.decision.calibration is not None:
+            votes = _calibrated(graph, forest.decision.calibration, votes)
+        labels = graph.add("Gather", classes, _chosen(graph, forest.decision, votes))
         graph.output(labels, class_name(schema.target), classes.dtype, ["rows"])
         graph.output(votes, vote_name(schema.target), float, ["rows", len(classes)])
     model = helper.make_model(
@@ -102,6 +105,26 @@ def onnx_model(forest: Forest) -> Any:
     facts = {"fingerprint": forest.fingerprint, "classes": json.dumps(schema.target.labels)}
     helper.set_model_props(model, facts)
     return model
+
+
+def _calibrated(graph: Graph, calibration: Calibration, votes: str) -> str:
+    """The steps of Decision.probabilities, in its order, so that the bits are the same."""
+    second, starts = graph.add("Gather", votes, [1], axis=1), calibration.segments[0]
+    edges = np.pad(starts[1:], (0, BINS + 1 - len(starts)), constant_values=np.inf)
+    at = _number_bins(graph, second, edges[:, None])
+    start, low, slope, high = (graph.add("Gather", lane, at) for lane in calibration.segments)
+    rise = graph.add("Mul", graph.add("Sub", second, start), slope)
+    mapped = graph.add("Min", graph.add("Add", rise, low), high)
+    return graph.add("Concat", graph.add("Sub", 1.0, mapped), mapped, axis=1)
+
+
+def _chosen(graph: Graph, decision: Decision, probabilities: str) -> str:
+    """As Decision.choose."""
+    if decision.threshold is None:
+        return graph.add("ArgMax", probabilities, axis=1, keepdims=0)
+    own = graph.add("Gather", probabilities, decision.event, axis=1)
+    flagged = graph.add("GreaterOrEqual", own, decision.threshold)
+    return graph.add("Where", flagged, decision.event, 1 - decision.event)
 
 
 def _bins(graph: Graph, schema: Schema) -> str:

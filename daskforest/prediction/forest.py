@@ -47,12 +47,12 @@ class Forest(Model):
         return self.schema.target.classes
 
     def predict(self, frame: Any) -> Any:
-        """Each row's most probable class, or its number."""
+        """Each row's most probable class, or that which the threshold gives, or its number."""
         if is_dask_frame(frame):
             dtype = np.dtype(float) if self.classes is None else self.classes.dtype
             return frame.map_partitions(self._series, meta=(self.schema.target.name, dtype))
-        votes = self._votes(frame)
-        return votes[:, 0] if self._classes is None else self._classes[votes.argmax(axis=1)]
+        found = self._predicted(frame)
+        return found[:, 0] if self._classes is None else self._classes[self.decision.choose(found)]
 
     def predict_proba(self, frame: Any) -> Any:
         """Each row's probabilities, with a column for each of `classes`."""
@@ -60,7 +60,7 @@ class Forest(Model):
             raise InputError("This forest predicts a number, not classes. Use predict.")
         if is_dask_frame(frame):
             return frame.map_partitions(self._frame, meta=dict.fromkeys(self._classes, float))
-        return self._votes(frame)
+        return self._predicted(frame)
 
     @cached_property
     def _classes(self) -> Array | None:
@@ -78,7 +78,8 @@ class Forest(Model):
     def _reading(self) -> ModelReading:
         return self.remembered.reading(ReadOptions())
 
-    def _votes(self, data: Any) -> Array:
+    def _predicted(self, data: Any) -> Array:
+        """[rows, outputs]: the probabilities, after any calibration, or the number."""
         rows = as_rows(data)
         if rows is None:
             votes, doubts = self._frame_votes(data, "The frame")
@@ -89,7 +90,7 @@ class Forest(Model):
             votes, doubts = self._frame_votes(as_frame(rows, self.schema.names), name)
         for message in doubts:
             warnings.warn(one_line(message), stacklevel=3)
-        return votes
+        return self.decision.probabilities(votes)
 
     def _inputs(self, frame: Any, name: str) -> tuple[pa.Table, tuple[Column, ...]]:
         wanted = {name.strip() for name in self.schema.names}
@@ -135,7 +136,7 @@ class Forest(Model):
     def _frame(self, frame: Any) -> Any:
         import pandas as pd
 
-        return pd.DataFrame(self._votes(frame), frame.index, self.classes)
+        return pd.DataFrame(self._predicted(frame), frame.index, self.classes)
 
     def __dask_tokenize__(self) -> str:
         return self.fingerprint

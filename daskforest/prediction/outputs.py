@@ -13,6 +13,7 @@ from daskforest.bags.scheme import Bags
 from daskforest.binning.blocks import Block
 from daskforest.binning.schema import Target
 from daskforest.errors import InputError
+from daskforest.model.decision import Decision
 from daskforest.model.tree import SumScale, TreeStream
 from daskforest.model.voting import mean_votes
 
@@ -59,10 +60,11 @@ def _classes(target: Target) -> pa.Array:
 
 @dataclass(frozen=True)
 class Predictions:
-    """The probabilities and the most probable class, or the number."""
+    """The probabilities and the predicted class, or the number."""
 
     target: Target
     scale: SumScale
+    decision: Decision
     bags: Bags | None = None  # if given, only the trees that left a row out vote on it
 
     @property
@@ -79,12 +81,14 @@ class Predictions:
         def held_out(tree: int) -> Array | None:
             return None if bags is None else np.flatnonzero(bags.standing(tree, rows) == 0)
 
-        return self.of_votes(mean_votes(trees(), self.scale, block.bins, held_out))
+        votes = mean_votes(trees(), self.scale, block.bins, held_out)
+        return self.of_predicted(self.decision.probabilities(votes))
 
-    def of_votes(self, votes: Array) -> list[pa.Array]:
-        unscored = np.isnan(votes[:, 0])
-        columns = [pa.array(values, mask=unscored) for values in votes.T]
+    def of_predicted(self, predicted: Array) -> list[pa.Array]:
+        """From the probabilities, after any calibration, or the numbers."""
+        unscored = np.isnan(predicted[:, 0])
+        columns = [pa.array(values, mask=unscored) for values in predicted.T]
         if self.target.labels:
-            chosen = pa.array(votes.argmax(axis=1), mask=unscored)
+            chosen = pa.array(self.decision.choose(predicted), mask=unscored)
             columns.append(_classes(self.target).take(chosen))
         return columns

@@ -29,13 +29,16 @@ class Series(NamedTuple):
     shown: bool  # until the reader chooses
 
 
-def series(target: Target, records: Sequence[Dependence]) -> list[Series]:
-    """The event of two classes, or every class. Of many, each input shows the one it moves most."""
+def series(target: Target, records: Sequence[Dependence], event: str | None) -> list[Series]:
+    """The event of two classes, or every class. Of many, each input shows the one it moves most.
+
+    If one of several classes is the event, that alone is shown at first.
+    """
     names = target.labels or (target.name,)
+    shown = set(range(len(names))) if event is None else {names.index(event)}
     if len(names) <= 2:
-        return [Series(len(names) - 1, names[-1], plotting.BLUE, True)]
-    shown = set(range(len(names)))
-    if len(names) > len(plotting.PALETTE):
+        return [Series(output, names[output], plotting.BLUE, True) for output in shown]
+    if len(shown) > len(plotting.PALETTE):
         shown = {int(np.ptp(record["predictions"], axis=0).argmax()) for record in records}
     order = sorted(range(len(names)), key=lambda output: output not in shown)
     return [
@@ -49,6 +52,7 @@ def charts(
 ) -> dict[str, Figure]:
     """A chart under each input's name. Its key `along` names the axis of the predictions."""
     columns = dict(zip(schema.names, schema.inputs, strict=True))
+    scale = _scale(schema.target, outputs[0].name)
     labels = short_labels([output.name for output in outputs], 30)
     outputs = [output._replace(name=label) for output, label in zip(outputs, labels, strict=True)]
     found = {}
@@ -58,17 +62,17 @@ def charts(
             figure = _by_level(column, record["values"], means, outputs)
         else:
             figure = _by_number(column, record["values"], means, outputs)
-        figure["layout"] |= {f"{figure['along']}axis": _scale(schema.target), "showlegend": False}
+        figure["layout"] |= {f"{figure['along']}axis": dict(scale), "showlegend": False}
         found[record["name"]] = figure
     return found
 
 
-def _scale(target: Target) -> dict[str, Any]:
+def _scale(target: Target, event: str) -> dict[str, Any]:
     if target.labels is None:
         return plotting.axis(f"Predicted {short_label(target.name, 22)}")
     title = "Probability"
     if len(target.labels) == 2:
-        title += f" of {short_label(f'{target.name} = {target.labels[1]}', 18)}"
+        title += f" of {short_label(f'{target.name} = {event}', 18)}"
     return plotting.axis(title, tickformat="~%", hoverformat=".3~%")
 
 

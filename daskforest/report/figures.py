@@ -107,15 +107,17 @@ def error_by_trees(fit: pd.DataFrame, baseline: FitFigures) -> dict[str, Figure]
 
 
 def event_curves(fits: Mapping[str, Mapping[str, Any]]) -> dict[str, Figure]:
-    """ROC, lift and calibration, for the sets of rows that hold both of two classes."""
+    """For the sets of rows, or the models, whose rows hold both of two classes."""
     fits = {name: fit for name, fit in fits.items() if "roc" in fit}
     if not fits:
         return {}
+    labels = dict(zip(fits, short_labels(list(fits), 36), strict=True))
 
     def lines(curve: str, x: str, y: str, **settings: Any) -> list[dict[str, Any]]:
         return [
-            line(name, _COLOURS[name], fit[curve][x], fit[curve][y], **settings)
-            for name, fit in fits.items()
+            line(labels[name], _COLOURS.get(name, colour(place)), own[x], own[y], **settings)
+            for place, (name, fit) in enumerate(fits.items())
+            if (own := fit.get(curve))
         ]
 
     def figure(data: list[dict[str, Any]], x: str, y: str, y_format: str = "~%") -> Figure:
@@ -128,7 +130,16 @@ def event_curves(fits: Mapping[str, Mapping[str, Any]]) -> dict[str, Figure]:
     lift = [*lines("lift", "depth", "lift"), _guide("Chance", [0, 1], [1, 1])]
     calibration = lines("calibration", "predicted", "observed", mode="lines+markers")
     calibration.append(_guide("Perfect", [0, top], [0, top]))
+    precision = lines("precision_recall", "recall", "precision", mode="lines")
+    for trace in precision:
+        # In steps from a recall of 0, as the average precision takes the area.
+        trace |= {"x": [0, *trace["x"]], "y": [trace["y"][0], *trace["y"]]}
+        trace["line"]["shape"] = "vh"
+    groups = list(fits.values())[-1]["calibration"]
+    rate = float(np.average(groups["observed"], weights=groups["weight"]))
+    precision.append(_guide("Chance", [0, 1], [rate, rate]))
     return {
+        "precision_recall": figure(precision, "Recall", "Precision"),
         "roc": figure(roc, "False positive rate", "True positive rate"),
         "lift": figure(lift, "Share of rows, highest scores first", "Lift", "~f"),
         "calibration": figure(calibration, "Predicted probability", "Observed share"),
@@ -211,7 +222,10 @@ def fit_by_segment(table: pd.DataFrame) -> dict[str, Figure]:
         "customdata": list(map(plain, segments)),
         "hovertemplate": "%{customdata}: %{y:.4g}<extra></extra>",
     }
-    titles = {str(key): MEASURES[key] for key in ("auc", "rmse", "average_square_error")}
+    titles = {
+        str(key): MEASURES[key]
+        for key in ("auc", "average_precision", "rmse", "average_square_error")
+    }
     scales = titles | {"difference": "Difference"}
     titles["difference"] = "Average square error less the first model's, ± 2 standard errors"
     charts = {}

@@ -15,11 +15,12 @@ import pandas as pd
 
 from daskforest.binning.profile import InputRecord
 from daskforest.binning.schema import Schema
-from daskforest.config import ModelOptions
+from daskforest.config import DecisionOptions, ModelOptions
 from daskforest.evaluation.drift import Drift
 from daskforest.evaluation.importance import ranking_measure
-from daskforest.report import cards, choices, effects, figures, markup, tables
+from daskforest.report import cards, choices, decisions, effects, figures, markup, tables
 from daskforest.report.drift import drift_section
+from daskforest.report.evaluated import Evaluated
 from daskforest.report.glossary import MEANINGS
 from daskforest.report.labels import short_labels
 from daskforest.report.plotting import HEIGHT
@@ -44,7 +45,7 @@ def render_page(
     names = top["Variable"].tolist()
     used = set(top["Variable"][top["NRules"] > 0])
     records = [record for record in summary["partial_dependence"] if record["name"] in used]
-    series = effects.series(schema.target, records)
+    series = effects.series(schema.target, records, decisions.event_of(summary))
     few = len(classes) <= figures.CLASSES_WITH_COUNTS
     charts = {
         "importance": figures.importance_bars(top, measure),
@@ -78,21 +79,26 @@ def render_page(
 
 
 def render_evaluation(
-    table: pd.DataFrame,
-    target: str,
-    by: str | None,
-    notes: Sequence[str],
-    warnings: Sequence[str],
-    drift: Mapping[str, Drift | None],
+    evaluated: Evaluated, warnings: Sequence[str], drift: Mapping[str, Drift | None]
 ) -> bytes:
-    charts = figures.fit_by_segment(table) if by else {}
-    facts = {"target": target, "by": by, "notes": notes, "warnings": warnings}
-    sections = {name: found and drift_section(found) for name, found in drift.items()}
-    return _render("evaluation.html", figures=table, charts=charts, drift=sections, **facts)
+    return _render(
+        "evaluation.html",
+        evaluated=evaluated,
+        warnings=warnings,
+        charts=figures.fit_by_segment(evaluated.table) if evaluated.by else {},
+        curves=figures.event_curves(evaluated.fits),
+        drift={name: found and drift_section(found) for name, found in drift.items()},
+    )
 
 
 def _render(template: str, **content: Any) -> bytes:
-    common = {"tables": tables, "meanings": MEANINGS, "version": __version__, "height": HEIGHT}
+    common = {
+        "tables": tables,
+        "decisions": decisions,
+        "meanings": MEANINGS,
+        "version": __version__,
+        "height": HEIGHT,
+    }
     page = _environment().get_template(template).render(common | content)
     before, after = page.encode().split(_LIBRARY_PLACE)
     return b"".join([before, b"<script>", _plotly(), b"</script>", after])
@@ -170,7 +176,14 @@ def _options(options: Mapping[str, Any]) -> pd.DataFrame:
     """What decides the model. Locations stay out, since the page is made to be passed on."""
     rows = [
         (name, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
-        for name in (*ModelOptions.model_fields, "filters", "group", "time", "holdout")
+        for name in (
+            *ModelOptions.model_fields,
+            *DecisionOptions.model_fields,
+            "filters",
+            "group",
+            "time",
+            "holdout",
+        )
         if (value := options.get(name)) not in (None, [])
     ]
     return pd.DataFrame(rows, columns=["Option", "Value"])

@@ -95,6 +95,7 @@ class Findings(TypedDict, total=False):
     trees_kept: int
     splits: dict[str, int]
     pruning: Pruning
+    calibrated_on: HeldOut
     tuned: dict[str, Any]
     tuning: Tuning
     selected: list[str]
@@ -112,6 +113,7 @@ class Summary(Findings):
     task: str
     target: str
     classes: list[str] | None
+    event: NotRequired[str | None]
     criterion: str
     inputs_tried: int
     rows_read: int

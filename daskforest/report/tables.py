@@ -9,6 +9,7 @@ import pandas as pd
 from daskforest.errors import counted
 from daskforest.evaluation.curves import FitFigures, Measure
 from daskforest.evaluation.unbiased import FORMULA
+from daskforest.report import decisions
 from daskforest.report.console import printable
 from daskforest.report.summary import Changes, HeldOut, Pruning, Summary
 
@@ -17,6 +18,8 @@ MEASURES: dict[Measure, str] = {
     "misclassification": "Misclassification rate",
     "log_loss": "Log loss",
     "auc": "AUC",
+    "average_precision": "Average precision",
+    "ks": "KS",
     "rmse": "RMSE",
     "r2": "R²",
 }
@@ -79,6 +82,7 @@ def model_information(summary: Summary) -> pd.DataFrame:
     }
     if alpha := summary.get("pruning", {}).get("alpha", options["ccp_alpha"]):
         facts["Pruning α"] = alpha_text(alpha)
+    facts |= decisions.decision_facts(summary)
     facts["Fingerprint"] = summary["fingerprint"][:16]
     facts = {item: value for item, value in facts.items() if value is not None}
     return pd.DataFrame(
@@ -92,7 +96,7 @@ def held_out(summary: Summary) -> dict[str, FitFigures]:
 
 
 def training_baseline(summary: Summary) -> FitFigures:
-    return _in_every_measure(summary["baseline"], summary, r2=0.0)
+    return _in_every_measure(summary["baseline"], summary, summary["oob"], r2=0.0)
 
 
 def validation_baseline(summary: Summary) -> FitFigures | None:
@@ -102,13 +106,22 @@ def validation_baseline(summary: Summary) -> FitFigures | None:
     # On other rows the training mean scores below zero. The forest's R² tells their variance.
     r2, error = fit.get("r2"), fit["average_square_error"]
     if r2 is None or not error:
-        return _in_every_measure(baseline, summary, r2=None)
+        return _in_every_measure(baseline, summary, fit, r2=None)
     r2 = min(0.0, 1 - (1 - r2) * baseline["average_square_error"] / error)
-    return _in_every_measure(baseline, summary, r2)
+    return _in_every_measure(baseline, summary, fit, r2)
 
 
-def _in_every_measure(baseline: FitFigures, summary: Summary, r2: float | None) -> FitFigures:
+def _in_every_measure(
+    baseline: FitFigures, summary: Summary, fit: FitFigures | None, r2: float | None
+) -> FitFigures:
+    """`fit` is the forest's on the same rows."""
     if classes := summary["classes"]:
+        if fit and "ks" in fit:
+            baseline = {
+                **baseline,
+                "average_precision": decisions.event_share(summary, fit),
+                "ks": 0.0,
+            }
         return {**baseline, "auc": 0.5} if len(classes) == 2 else baseline
     error = baseline["average_square_error"]
     return {**baseline, "rmse": math.sqrt(error), "r2": r2 if error else None}
@@ -185,6 +198,10 @@ def old_formula(summary: Summary) -> str:
 
 def headline_rows(summary: Summary) -> str:
     """Which rows the leading figures are of, and what they can be taken for."""
+    return f"{_leading_rows(summary)} {decisions.calibration_caveat(summary)}".strip()
+
+
+def _leading_rows(summary: Summary) -> str:
     group, count = summary["options"].get("group"), summary.get("validation_rows", 0)
     if not (holdout := summary.get("holdout")):
         if summary["validation"]:
@@ -197,9 +214,10 @@ def headline_rows(summary: Summary) -> str:
     else:
         which = f'whole groups of "{cell_text(group)}", ' if holdout["by"] == "group" else ""
         which += "chosen at random"
+    learner = "The trees have" if "calibrated_on" in summary else "The model has"
     return (
         f"The leading figures are of {counted(count, 'held-out row')}: {which}. "
-        "The model has not learnt from them."
+        f"{learner} not learnt from them."
     )
 
 

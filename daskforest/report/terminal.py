@@ -9,9 +9,10 @@ from rich.table import Table
 from rich.text import Text
 
 from daskforest.evaluation.drift import Drift
-from daskforest.report import choices, tables
+from daskforest.report import choices, decisions, tables
 from daskforest.report.drift import drift_table, rounded
 from daskforest.report.drift_words import drift_summary
+from daskforest.report.evaluated import Evaluated
 from daskforest.report.summary import Summary
 from daskforest.report.tables import (
     cell_text,
@@ -36,9 +37,14 @@ def print_report(summary: Summary, importance: pd.DataFrame, fit: pd.DataFrame) 
         for rows, figures in tables.held_out(summary).items():
             matrix = tables.confusion_matrix(summary["classes"], figures)
             _print(f"Confusion matrix, {rows.lower()}", matrix)
+    if cutoffs := decisions.leading_cutoffs(summary):
+        event = cell_text(f"{summary['target']} = {decisions.event_of(summary)}")
+        _print(f"Cutoffs for {event}, {cutoffs[0]}", cutoffs[1], decisions.CUTOFFS)
     if "pruning" in summary:
         _print("Pruning", tables.alpha_path(summary["pruning"]))
-    _print("Fit statistics", tables.aligned(some_tree_counts(fit)))
+    _print(
+        "Fit statistics", tables.aligned(some_tree_counts(fit)), decisions.before_decision(summary)
+    )
     note = (
         "Trust Unbiased: in-bag columns flatter inputs with many values, and OOB ones punish them."
     )
@@ -86,12 +92,15 @@ def unbiased_first(importance: pd.DataFrame) -> pd.DataFrame:
     return importance[list(dict.fromkeys([*first, *importance]))]
 
 
-def print_evaluation(table: pd.DataFrame, notes: Sequence[str]) -> None:
-    notes = [*tables.verdicts(table), *notes]
+def print_evaluation(evaluated: Evaluated) -> None:
+    table = evaluated.table
+    notes = [*tables.verdicts(table), *evaluated.notes]
     shown = tables.evaluation_table(table.head(_MOST_LINES))
     if len(table) > _MOST_LINES:
         notes = [*notes, f"These are the first {_MOST_LINES} of {len(table):,} lines."]
     _print("Fit on these rows", shown, "\n".join(map(cell_text, notes)))
+    for title, cutoffs in evaluated.cutoffs.items():
+        _print(cell_text(title), cutoffs, decisions.CUTOFFS)
 
 
 def print_drift(by_model: Mapping[str, Drift | None]) -> None:

@@ -11,6 +11,7 @@ import pandas as pd
 from daskforest.binning.advice import listed
 from daskforest.config import (
     DataOptions,
+    DecisionOptions,
     GrowthOptions,
     TrackingOptions,
     TrainOptions,
@@ -18,12 +19,19 @@ from daskforest.config import (
 )
 from daskforest.errors import counted
 from daskforest.evaluation.curves import FitFigures, Measure
+from daskforest.report.decisions import event_of
 from daskforest.report.summary import Changes, HeldOut, Move, Origin, Summary
 from daskforest.report.tables import MEASURES
 from daskforest.runs.checkpoint import differences
 from daskforest.sources.files import list_files
 
-_SETTINGS = (*DataOptions.model_fields, "n_estimators", "extra_importance", "oob_predictions")
+_SETTINGS = (
+    *DataOptions.model_fields,
+    *DecisionOptions.model_fields,
+    "n_estimators",
+    "extra_importance",
+    "oob_predictions",
+)
 _SETTINGS += ("tune", "select")
 _CHANGED = {name: f"the {name} files changed" for name in ("data", "validation")}
 _CHANGED["held_out"] = "the held-out rows changed"
@@ -82,6 +90,10 @@ def changes(
         for key in MEASURES
         if None not in (before.get(key), now.get(key))
     }
+    if event_of(old) != event_of(new):
+        fit.pop("average_precision", None)
+    if fit and new.get("calibrated_on"):
+        rows += " The new model's calibration was fitted on its rows, which flatters it slightly."
     if fit and old["classes"] and new["classes"]:
         # It is a mean over classes, so one row of a new class would otherwise lower it.
         scale = len(old["classes"]) / len(new["classes"])

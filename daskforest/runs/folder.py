@@ -156,7 +156,7 @@ class ScoreFolder(_Folder):
 
 class EvaluationFolder(_Folder):
     _holds = "an evaluation"
-    _ours = re.compile(r"evaluation\.csv|report\.html")
+    _ours = re.compile(r"evaluation\.csv|cutoffs\.csv|report\.html")
 
     def check(self) -> None:
         with self._faults(InputError):
@@ -167,10 +167,11 @@ class EvaluationFolder(_Folder):
                 )
         super().check()
 
-    def write(self, table: "pd.DataFrame", page: bytes) -> None:
+    def write(self, tables: dict[str, "pd.DataFrame"], page: bytes) -> None:
         with self.staging() as staging:
-            with (staging / "evaluation.csv").writing() as file:
-                write_csv(table, file)
+            for name, table in tables.items():
+                with (staging / name).writing() as file:
+                    write_csv(table, file)
             with (staging / REPORT).writing() as file:
                 file.write(page)
 

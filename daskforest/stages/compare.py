@@ -34,6 +34,7 @@ from daskforest.evaluation.comparison import (
     sum_segments,
 )
 from daskforest.evaluation.segments import check_segments, segments_of
+from daskforest.model.decision import Decision
 from daskforest.model.record import Model
 from daskforest.model.tree import SumScale
 from daskforest.model.voting import mean_votes
@@ -61,6 +62,7 @@ class ComparedColumns:
     group: Column | None
     by: Column | None
     inputs: dict[str, Column]  # by alias
+    event: int  # of two classes, by which all models are judged
 
 
 @dataclass
@@ -128,6 +130,7 @@ def compare(
 class _Voter:
     inputs: slice  # of the bins of all models
     scale: SumScale
+    decision: Decision
     classes: Array  # its own index of each class of any model; beyond its own if it lacks one
     groups: BinGroups | None
 
@@ -139,6 +142,7 @@ class _Comparing:
     schema: Schema  # of the inputs of all models in turn
     voters: list[_Voter]
     by: Column | None
+    event: int
     block_rows: int
 
     @classmethod
@@ -156,13 +160,23 @@ class _Comparing:
             inputs += [replace(c, name=alias(c.name, number)) for c in model.schema.inputs]
             classes = [own.index(c) if c in own else len(own) for c in target.labels or ()]
             span = slice(start, len(inputs))
-            voters.append(_Voter(span, model.scale, np.array(classes), BinGroups.of(model)))
+            voters.append(
+                _Voter(span, model.scale, model.decision, np.array(classes), BinGroups.of(model))
+            )
         roles = Roles(columns.target, columns.weight, (), (), (), ByRow())
         always = {column.name: column for column in roles.outcome}
         always |= {name: c for name, c in ((_BY, columns.by), (_GROUP, columns.group)) if c}
         reader = table.aliased_reader(always, columns.inputs)
-        block_rows = table.budget.block_rows(24 * target.outputs + 160 * len(models))
-        return cls(reader, roles, Schema(tuple(inputs), target), voters, columns.by, block_rows)
+        block_rows = table.budget.block_rows(24 * target.outputs + 160 * len(models) + 64)
+        return cls(
+            reader,
+            roles,
+            Schema(tuple(inputs), target),
+            voters,
+            columns.by,
+            columns.event,
+            block_rows,
+        )
 
     def compare(self, piece: Piece, store: Store, keys: list[list[Key]]) -> Compared:
         (partition, frame), found = piece, Compared()
@@ -175,9 +189,18 @@ class _Comparing:
         )
         for labels, block in joined_with_tables(pairs, self.block_rows):
             rows = self._errors(block, labels, [HeldTrees(store, own) for own in keys], found)
-            segments = sum_segments(rows, labels["segment"] if self.by else None)
+            segments = sum_segments(rows, labels["segment"] if self.by else None, self._thresholds)
             found.add(Compared(segments, block.unseen), self.by)
         return found
+
+    @property
+    def _thresholds(self) -> list[float | None]:
+        """Each model's own, if it is about the same event."""
+        return [
+            d.threshold if d.threshold and voter.classes[self.event] == d.event else None
+            for voter in self.voters
+            for d in [voter.decision]
+        ]
 
     def _checked(self, batches: Iterable[Batch], found: Compared) -> Iterator[Batch]:
         for batch in batches:
@@ -201,18 +224,19 @@ class _Comparing:
         losses, scores = [], [np.empty((len(block), 0))]
         for number, (voter, own) in enumerate(zip(self.voters, trees, strict=True)):
             bins = np.ascontiguousarray(block.bins[:, voter.inputs])
-            votes = mean_votes(own(), voter.scale, bins)
+            votes = voter.decision.probabilities(mean_votes(own(), voter.scale, bins))
             if voter.groups is not None:
                 found.counts[number] += voter.groups.count(bins, votes.T)
             truth = voter.classes[block.target] if classes else target
-            losses.append(row_losses(votes, truth, classes))
+            losses.append(row_losses(votes, voter.decision.choose(votes), truth, classes))
             if classes == 2:
-                scores.append(votes[:, voter.classes[1:]])
+                scores.append(votes[:, voter.classes[[self.event]]])
         return RowErrors(
             target - self.voters[0].scale.centre,  # Squares keep their digits near the mean.
             block.weight if len(block.weight) else np.ones(len(block)),
             np.stack(losses, axis=1),
             np.hstack(scores),
+            target == self.event,
             labels["group"].to_numpy(),
             labels["alone"].to_numpy(),
         )

@@ -31,6 +31,7 @@ from daskforest.evaluation.permutation import METHODS, LossRise
 from daskforest.evaluation.significance import BUCKETS, INPUT_BYTES, BucketScores, with_significance
 from daskforest.evaluation.unbiased import FORMULA, Unbiased
 from daskforest.growth.settings import criterion_name
+from daskforest.model.decision import Decision
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.model.training_counts import TrainingCounts
 from daskforest.monitor import Harm, Monitor, Progress
@@ -59,12 +60,12 @@ def evaluate(
     with shared_trees(pool, forest, budget) as shared:
         evaluator = Evaluator(pool, training, shared, budget, setup.evaluation(validation=False))
         progress = monitor.reporter("Evaluating", "", 0, 0.9)
-        oob, sums, buckets = _out_of_bag(evaluator, options, progress)
+        oob, sums, buckets = _out_of_bag(evaluator, options, forest.decision, progress)
         valid = None
         if prepared.validation is not None:
             settings = setup.evaluation(validation=True)
             evaluator = Evaluator(pool, prepared.validation, shared, budget, settings)
-            whole, losses = fit.Fit(settings), LossReduction(settings)
+            whole, losses = fit.Fit(settings, forest.decision), LossReduction(settings)
             progress = monitor.reporter("Evaluating", "validation rows", 0.9, 1)
             turns = list(evaluator.in_turns(whole, [losses], progress))
             valid = turns[0][whole]
@@ -87,6 +88,7 @@ def evaluate(
         "task": target.task,
         "target": target.name,
         "classes": list(target.labels) if target.labels else None,
+        "event": forest.decision.event_among(target.labels),
         "criterion": criterion_name(options, target),
         "inputs_tried": setup.growth.kernel.max_features,
         "rows_read": counts.rows_read,
@@ -112,13 +114,16 @@ def evaluate(
 
 
 def _out_of_bag(
-    evaluator: Evaluator, options: TrainOptions, progress: Callable[[float], None]
+    evaluator: Evaluator,
+    options: TrainOptions,
+    decision: Decision,
+    progress: Callable[[float], None],
 ) -> tuple[fit.FitSums, list[list[InputSums]], Array | None]:
     """The fit, each importance's sums from every turn, and the buckets of the significance."""
     settings, asked = evaluator.settings, options.extra_importance
     trees, weighted = evaluator.trees.trees, evaluator.table.counted.roles.weight is not None
     tree_bytes = sum(trees.sizes) / sum(trees.leaves)
-    whole = fit.Fit(settings)
+    whole = fit.Fit(settings, decision)
     unbiased = Unbiased(settings, "significance" in asked, weighted, tree_bytes)
     importances: list[Importance] = [LossReduction(settings)]
     if methods := [name for name in asked if name in METHODS]:
@@ -172,9 +177,8 @@ def _dependence(
 ) -> list[Dependence]:
     schema, typical, names = prepared.schema, prepared.typical, importance["Variable"].tolist()
     grid = dependence_grid(schema, prepared.training.profile, typical, names)
-    chunk, add = (
-        partial(sum_dependence, scale=setup.growth.scale, grid=grid),
-        partial(np.sum, axis=0),
-    )
+    by_example, add = setup.calibration is not None, partial(np.sum, axis=0)
+    chunk = partial(sum_dependence, scale=setup.growth.scale, grid=grid, by_example=by_example)
     summed = pool.map_reduce("evaluating", shared, chunk, add, add)
-    return describe_dependence(schema, typical, grid, summed / len(shared.trees))
+    means = [setup.decision.probabilities(own / len(shared.trees)).mean(axis=0) for own in summed]
+    return describe_dependence(schema, typical, grid, np.array(means))

@@ -17,12 +17,16 @@ from daskforest.cluster.pool import Pool
 from daskforest.config import EvaluateOptions, required
 from daskforest.errors import InputError
 from daskforest.evaluation.bin_groups import BinGroups
-from daskforest.evaluation.comparison import comparison_table
+from daskforest.evaluation.comparison import ALL_ROWS, comparison_table
+from daskforest.evaluation.curves import event_figures
 from daskforest.evaluation.drift import Drift, measure_drift
+from daskforest.evaluation.score_counts import ScoreCounts
 from daskforest.evaluation.segments import in_order
 from daskforest.model.record import Model
 from daskforest.monitor import Monitor, Stage
+from daskforest.report.decisions import cutoffs_by_model
 from daskforest.report.drift_words import drift_warnings
+from daskforest.report.evaluated import Evaluated
 from daskforest.report.page import render_evaluation
 from daskforest.runs.folder import EvaluationFolder
 from daskforest.runs.reading import load_with_roles
@@ -40,6 +44,7 @@ class Evaluating:
     """Use it as a context, and call `stages` in order."""
 
     table: pd.DataFrame
+    evaluated: Evaluated
     _pool: Pool
 
     @redacting()
@@ -113,6 +118,20 @@ class Evaluating:
             self._monitor.warn_all(f"{name}: {text}" for text in warnings)
         segments = [(name, found.segments[name]) for name in in_order(found.segments, columns.by)]
         self.table = comparison_table(list(self._models), segments, len(self._target.labels or ()))
+        self.evaluated = self._evaluated(found.segments[ALL_ROWS].by_score, columns.event)
+
+    def _evaluated(self, by_score: Sequence[ScoreCounts], event: int) -> Evaluated:
+        pairs = zip(self._models, by_score, strict=False)
+        ranked = {name: counts for name, counts in pairs if counts.has_both_classes}
+        return Evaluated(
+            self.table,
+            self._target.name,
+            self._options.by,
+            self.notes,
+            self._target.labels[event] if self._target.labels and ranked else None,
+            {name: event_figures(counts) for name, counts in ranked.items()},
+            {name: counts.threshold for name, counts in ranked.items()},
+        )
 
     def _columns(self, source: Source) -> ComparedColumns:
         columns, options = table_columns(source.fragments), self._options
@@ -144,12 +163,27 @@ class Evaluating:
             group_column(columns, group, "the group") if group else None,
             group_column(columns, options.by, "option by") if options.by else None,
             inputs,
+            self._event(),
         )
         read = {
             c.name: c for c in (target, found.weight, found.group, found.by, *inputs.values()) if c
         }
         self._monitor.warn_all(advice.reading_warnings(source.fragments, list(read.values())))
         return found
+
+    def _event(self) -> int:
+        """Of two classes: that of the first model to name one, since all are judged alike."""
+        labels, models = self._target.labels or (), self._models.values()
+        if len(labels) != 2:
+            return 1
+        events = [str(m.decision.event_among(m.schema.target.labels)) for m in models]
+        named = (
+            e for e, m in zip(events, models, strict=True) if m.decision.named_event is not None
+        )
+        event = next(named, events[0])
+        if len(set(events)) > 1:
+            self.notes.append(f'The models differ in their event. All curves are of "{event}".')
+        return labels.index(event)
 
     def _remembered(self, role: str, columns: Mapping[str, Column], otherwise: str) -> str | None:
         """The first model's that has one. All are judged alike, or they could not be compared."""
@@ -163,8 +197,12 @@ class Evaluating:
     @redacting()
     def _publish(self) -> None:
         assert self._folder is not None
-        facts = self._target.name, self._options.by, self.notes, self._monitor.warnings, self.drift
-        self._folder.write(self.table, render_evaluation(self.table, *facts))
+        tables = {"evaluation.csv": self.table}
+        if fits := self.evaluated.fits:
+            tables["cutoffs.csv"] = cutoffs_by_model(fits)
+        self._folder.write(
+            tables, render_evaluation(self.evaluated, self._monitor.warnings, self.drift)
+        )
 
 
 def _named(models: Sequence[Model | str | os.PathLike[str]]) -> dict[str, Model]:

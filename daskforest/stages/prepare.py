@@ -28,6 +28,7 @@ from daskforest.cluster.store import Store
 from daskforest.config import ReadOptions, TrainOptions
 from daskforest.errors import InputError, counted, one_line
 from daskforest.growth.settings import check_options, growth_settings
+from daskforest.model.decision_options import decision_for
 from daskforest.monitor import Harm, Monitor, Progress
 from daskforest.prediction.outputs import check_names, prediction_fields
 from daskforest.runs.reading import read_summary
@@ -208,6 +209,7 @@ def _fix_schema(
     table, roles, counts = training.table, training.roles, training.counts
     target = decide_target(counts, roles, options.task, roles.target.name in options.categorical)
     check_options(options, target, len(roles.inputs), monitor)
+    decision_for(options, target)
     rate, mean = Rate.of(counts.rows_used, roles), None if target.labels else counts.mean
     how = _Sampling(
         training.used_rows(),

@@ -32,7 +32,8 @@ def rescore(
     budget = replace(budget, row_bytes=max(budget.row_bytes, row_bytes(len(inputs), numbers=2)))
     table = BinnedTable(pool, rows, schema, budget, validation=True)
     weights = np.ones(model.scale.classes)
-    fit = Fit(EvaluationSettings(model.scale, len(inputs), rows.counts.mean, weights, None))
+    settings = EvaluationSettings(model.scale, len(inputs), rows.counts.mean, weights, None)
+    fit = Fit(settings, model.decision)
     with shared_trees(pool, model, budget) as trees:
         evaluator = Evaluator(pool, table, trees, budget, fit.settings)
         sums = evaluator.measure({fit: range(len(model.trees))}, None)[fit]

@@ -18,6 +18,7 @@ from daskforest.runs.files import IMPORTANCE
 from daskforest.runs.history import RunHistory
 from daskforest.runs.reading import load_forest, read_file, read_summary
 from daskforest.sources.files import check_apart
+from daskforest.stages.calibrate import check_decision
 from daskforest.stages.choosing import check_choosing
 from daskforest.stages.rescore import rescore
 from daskforest.stages.tracking import STAGE, check_tracking, log_schedule
@@ -35,6 +36,7 @@ def check_retraining(options: TrainOptions, promotion: PromotionOptions) -> RunH
         raise InputError("Option warm_start cannot be scheduled: each run has a new folder.")
     check_held_out(options, options.validation)
     check_choosing(options, options.validation is not None)
+    check_decision(options, options.validation)
     gate.check_gate(promotion, options)
     check_tracking(options)
     out = required(options.out, "out")

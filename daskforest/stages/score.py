@@ -115,7 +115,7 @@ def out_of_bag_predictions(
 ) -> Spool:
     counted, schema, growth = training.counted, setup.schema, setup.growth
     copied = tuple({c.name: c for c in counted.roles.ids + counted.roles.outcome}.values())
-    outputs = [Predictions(schema.target, growth.scale, growth.bags)]
+    outputs = [Predictions(schema.target, growth.scale, setup.decision, growth.bags)]
     rows = counted.used_rows(copied)
     scoring = Scoring(rows, schema, copied, outputs, training.block_rows, training.checksums)
     progress = monitor.reporter("Predicting out of bag")

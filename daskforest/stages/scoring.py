@@ -60,7 +60,9 @@ class ScoringRun:
                 "since an earlier daskforest wrote it. Train it again, or leave --max-drift out."
             )
         self._training = training_facts(run, self._forest)
-        self._outputs = [Predictions(self._forest.schema.target, self._forest.scale)]
+        self._outputs = [
+            Predictions(self._forest.schema.target, self._forest.scale, self._forest.decision)
+        ]
         check_names(options.id, [field for output in self._outputs for field in output.fields])
         self._stack = ExitStack()
         self.rows = 0

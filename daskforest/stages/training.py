@@ -26,6 +26,7 @@ from daskforest.runs.journal import Journal
 from daskforest.runs.run import Run
 from daskforest.runs.warm_start import finished_trees
 from daskforest.sources.files import list_files
+from daskforest.stages.calibrate import calibrate, check_calibration_rows, check_decision
 from daskforest.stages.choosing import check_choosing, nothing_to_tune, search_origin
 from daskforest.stages.evaluate import evaluate
 from daskforest.stages.grow import grow
@@ -62,6 +63,7 @@ def check_before_work(options: TrainOptions, validation: object = None) -> None:
     check_held_out(options, options.validation if validation is None else validation)
     check_bags(options)
     check_choosing(options, validation is not None or options.validation is not None)
+    check_decision(options, options.validation if validation is None else validation)
     if options.warm_start and (options.ccp_alpha == "auto" or options.out is None):
         raise InputError(
             "Option warm_start needs the folder of a finished run as out, and cannot go with "
@@ -126,6 +128,8 @@ class Training:
         methods["grow"] = self._grow
         if self._options.ccp_alpha == "auto":
             methods["prune"] = self._prune
+        if self._options.calibrate:
+            methods["calibrate"] = self._calibrate
         methods["evaluate"] = self._evaluate
         if self._options.out is not None:
             methods["publish"] = self._publish
@@ -173,6 +177,7 @@ class Training:
         self._prepared, self._setup = prepare(
             self._pool, self._data, self._validation, self._options, self._monitor
         )
+        check_calibration_rows(self._prepared, self._options, self._monitor)
         if self._options.tune and not open_options(self._prepared, self._setup):
             raise nothing_to_tune(self._options)
         if self._options.tune or self._options.select:
@@ -220,6 +225,10 @@ class Training:
         self._trees, self._findings["pruning"] = prune(
             self._pool, self._prepared, self._setup, self._trees, self._monitor
         )
+
+    def _calibrate(self) -> None:
+        self._setup = calibrate(self._pool, self._prepared, self._setup, self._trees, self._monitor)
+        self._findings["calibrated_on"] = "validation" if self._prepared.validation else "oob"
 
     def _evaluate(self) -> None:
         self.run = evaluate(

@@ -15,13 +15,13 @@ from daskforest.runs.reading import load_forest
 class ServedForest:
     def __init__(self, forest: Forest) -> None:
         self._forest = forest
-        self._output = Predictions(forest.schema.target, forest.scale)
+        self._output = Predictions(forest.schema.target, forest.scale, forest.decision)
         self.fields = self._output.fields
 
     def predict(self, model_input: Any, params: object = None) -> pd.DataFrame:
         """The P_ and I_ columns of `score`."""
         rows = _as_sent(model_input)
-        columns = self._output.of_votes(self._forest._votes(rows))
+        columns = self._output.of_predicted(self._forest._predicted(rows))
         frame = pa.table(columns, schema=pa.schema(self.fields)).to_pandas()
         return frame.set_axis(rows.index) if isinstance(rows, pd.DataFrame) else frame
 

@@ -55,7 +55,10 @@ def expected_figures(forest, rows, w):
     found["misclassification"] = 1 - metrics.accuracy_score(y, predicted, sample_weight=w)
     found["log_loss"] = np.average(-np.log(np.maximum(own, 1e-10)), weights=w)
     if len(forest.classes) == 2:
-        found["auc"] = metrics.roc_auc_score(y, chances[:, 1].round(12), sample_weight=w)
+        rows = {"y_true": y == forest.classes[1], "y_score": chances[:, 1].round(12)}
+        false, true, _ = metrics.roc_curve(**rows, sample_weight=w)
+        found["auc"], found["ks"] = metrics.auc(false, true), np.abs(true - false).max()
+        found["average_precision"] = metrics.average_precision_score(**rows, sample_weight=w)
     return found
 
 

@@ -1,7 +1,7 @@
 """What the prepare stage leaves for the others."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
 from daskforest.arrays import Array
@@ -10,8 +10,10 @@ from daskforest.binning.schema import Schema
 from daskforest.config import ModelOptions, TrainOptions
 from daskforest.evaluation.statistic import EvaluationSettings
 from daskforest.growth.settings import GrowthSettings, most_leaves
+from daskforest.model.decision import Calibration, Decision
+from daskforest.model.decision_options import decision_for
 from daskforest.model.packed_trees import PackedTrees
-from daskforest.model.record import Remembered
+from daskforest.model.record import Model, Remembered
 from daskforest.prediction.forest import Forest
 from daskforest.report.summary import Origin
 from daskforest.sources.cell_format import Spelling
@@ -45,6 +47,11 @@ class Setup:
     growth: GrowthSettings
     mean: float  # of the training target
     spellings: dict[str, Spelling] = field(default_factory=dict)
+    calibration: Calibration | None = None  # once it is fitted
+
+    @property
+    def decision(self) -> Decision:
+        return replace(decision_for(self.options, self.schema.target), calibration=self.calibration)
 
     @property
     def remembered(self) -> Remembered:
@@ -61,7 +68,9 @@ class Setup:
         )
 
     def forest(self, trees: PackedTrees) -> Forest:
-        return Forest(self.schema, self.growth.scale, trees, self.remembered)
+        return Forest(
+            self.schema, self.growth.scale, trees, self.remembered, decision=self.decision
+        )
 
     def evaluation(self, validation: bool) -> EvaluationSettings:
         growth, inputs = self.growth, len(self.schema.inputs)
@@ -73,7 +82,7 @@ class Setup:
     def origin(self, rows: BinnedTable) -> Origin:
         # Trees are the same whether a search or the user chose their options.
         options = self.options.only(ModelOptions).model_dump(exclude=_NOT_OF_TREES)
-        bins = self.forest(PackedTrees()).fingerprint
+        bins = Model(self.schema, self.growth.scale, PackedTrees(), self.remembered).fingerprint
         return {
             "options": options | {"group": self.options.group, "version": __version__},
             "target": self.schema.target.name,

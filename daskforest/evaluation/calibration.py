@@ -1,0 +1,215 @@
+"""Fitting the map from a forest's vote to the observed share of a class.
+
+The share's log odds are a broken line in the vote's log odds, of greatest likelihood under a prior
+that keeps neighbouring slopes alike. Slopes are exponentials, so the line rises. Few events give
+nearly a straight line, which is Platt's scaling, and many let it follow the data.
+
+The map is part of the model, so it must have the same bits everywhere. The counts are exact, and
+the fit uses only what IEEE 754 rounds in one way: no BLAS, and no logarithm of the C library's.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from daskforest.arrays import Array
+from daskforest.binning.blocks import Block
+from daskforest.binning.row_counts import RowCounts
+from daskforest.evaluation.score_counts import CELL_BYTES, ScoreCounts
+from daskforest.evaluation.statistic import RoutedTree
+from daskforest.model.decision import MOST_KNOTS, Calibration
+
+_CELLS = 1024
+_MOST_SEGMENTS = 24
+# The prior's precisions: of the mean log slope about 0, and of the step between two log slopes.
+_LEVEL, _BEND = 0.25, 2.0
+_LEAST_SLOPE = 1e-3  # Even without skill, votes that differ keep their order in float64.
+_MOST_LOG_ODDS = 18
+_MOST_STEPS = 100
+
+
+@dataclass(frozen=True, eq=False)
+class VoteCounts:
+    """A statistic of all the trees: both classes' weights by the held-out vote for the second."""
+
+    counts: RowCounts  # of the same table
+    all_lacking: bool = False  # Also the trees vote that lack a row because its class is thinned.
+
+    @property
+    def scale(self) -> float:
+        """Weights become whole numbers, which add up exactly while the total is below 2⁵³."""
+        return math.ldexp(1, 52 - math.frexp(self.counts.weight)[1])
+
+    @property
+    def row_weight(self) -> float:
+        """The scaled weight that says as much as one row about the odds, if classes weigh apart."""
+        weights, rows = self.counts.labels or {}, self.counts.label_rows
+        by_weight = sum(1 / weight for weight in weights.values())
+        return math.fsum(1 / rows[label] for label in weights) / float(by_weight) * self.scale
+
+    def nbytes(self, leaves: Sequence[int]) -> int:
+        return 2 * _CELLS * CELL_BYTES
+
+    def chunk(self, block: Block) -> "_HeldOutVotes":
+        return _HeldOutVotes(block, self)
+
+    def merge(self, parts: Sequence[ScoreCounts]) -> ScoreCounts:
+        return ScoreCounts.merged(parts)
+
+    def finish(self, total: ScoreCounts) -> ScoreCounts:
+        return total
+
+
+class _HeldOutVotes:
+    def __init__(self, block: Block, statistic: VoteCounts) -> None:
+        self._block, self._scale, self._lacking = block, statistic.scale, statistic.all_lacking
+        self._votes, self._voters = np.zeros((2, len(block)))
+
+    def add(self, routed: RoutedTree) -> None:
+        bags = routed.settings.bags if self._lacking else None
+        voting = (bags.counts(routed.number, routed.rows) if bags else routed.bags) == 0
+        self._votes += routed.values[:, 1].take(routed.leaves) * voting
+        self._voters += voting
+
+    def result(self) -> ScoreCounts:
+        block, votes = self._block, self._votes / np.maximum(self._voters, 1)
+        weights = np.minimum(self._voters, 1) * (block.weight if len(block.weight) else 1)
+        return ScoreCounts.of(votes, block.target == 1, np.ceil(weights * self._scale), most=_CELLS)
+
+
+def fit_calibration(counts: ScoreCounts, row_weight: float) -> Calibration:
+    """Both classes have weight in `counts`."""
+    votes = (counts.low + counts.high) / 2
+    others, events = counts.others / row_weight, counts.events / row_weight
+    weights, other_total, event_total = others + events, _sum(others), _sum(events)
+    telling = 1 / (1 / other_total + 1 / event_total)  # about the rows of the rarer class
+    # As in Platt's method, about one row of each class counts as the other. That keeps the mean,
+    # and keeps the odds finite where the classes are perfectly separated.
+    events = events + telling / (telling + 2) * (others / other_total - events / event_total)
+
+    # A vote of 0 means less than one tree's, which is no certainty.
+    doubt = max(min(_sum(weights * votes), _sum(weights * (1 - votes))) / _sum(weights) / 4, 1e-9)
+    places = _log((votes + doubt) / (1 - votes + doubt))
+    segments = min(2 + int(math.sqrt(telling) / 3), _MOST_SEGMENTS)
+    knots = places[_at_even_steps((others / other_total + events / event_total).cumsum(), segments)]
+    spans = np.clip(places[:, None] - knots[:-1], 0, np.diff(knots))
+    log_odds = _most_probable(spans - _sum(spans * events[:, None]) / event_total, weights, events)
+
+    kept = _at_even_steps(np.maximum.accumulate(places + log_odds), MOST_KNOTS - 3)
+    excess = np.maximum(np.abs(log_odds) - _MOST_LOG_ODDS, 0)
+    log_odds -= np.sign(log_odds) * excess * excess / (1 + excess)
+    return _broken_line(votes[kept], log_odds[kept])
+
+
+def levelled(line: Calibration, counts: ScoreCounts, share: float) -> Calibration:
+    """With all its odds scaled, by e at most, so that its mean on `counts` is `share`.
+
+    Out of bag, fewer trees vote on a row than will on a new one, so those votes scatter more. With
+    balanced bags the map is convex, and would then fall short on new rows: by 5% with 100 trees,
+    and 10% with 30. Nearly all trees lack a row of the common class, and their vote mends that.
+    """
+    votes, weights = (counts.low + counts.high) / 2, counts.others + counts.events
+    knots, chances = np.array(line.votes), np.array(line.probabilities)
+    log_odds, shift = _log(chances / (1 - chances)), 0.0
+    for halving in range(1, 17):
+        line = _broken_line(knots, log_odds + shift)
+        too_low = _sum(weights * line(votes)) < share * _sum(weights)
+        shift += math.ldexp(1 if too_low else -1, -halving)
+    return line
+
+
+def _at_even_steps(rising: Array, steps: int) -> Array:
+    """The indices of both ends, and of where each step between them is reached."""
+    wanted = rising[0] + (rising[-1] - rising[0]) * (np.arange(steps) / steps)
+    return np.unique(np.append(rising.searchsorted(wanted), len(rising) - 1))
+
+
+def _most_probable(spans: Array, weights: Array, events: Array) -> Array:
+    """Each cell's log odds, by Gauss-Newton on an intercept and a log slope for each segment."""
+    size = spans.shape[1]
+    prior = np.zeros((1 + size, 1 + size))
+    prior[1:, 1:] = np.eye(size) * _LEVEL / max(size, 1)
+    for segment in range(1, size):
+        prior[segment : segment + 2, segment : segment + 2] += [[_BEND, -_BEND], [-_BEND, _BEND]]
+
+    def log_odds(point: Array) -> Array:
+        found: Array = point[0] + _sum((spans * (_exp(point[1:]) + _LEAST_SLOPE)).T)
+        return found
+
+    def loss(point: Array) -> float:
+        z = log_odds(point)
+        each = weights * (np.maximum(z, 0) + _log(1 + _exp(-np.abs(z)))) - events * z
+        return float(_sum(each) + _sum(point * _sum(prior * point[:, None])) / 2)
+
+    point = np.append(_log(_sum(events) / _sum(weights - events)), np.zeros(size))
+    for _ in range(_MOST_STEPS):
+        chances = _logistic(log_odds(point))
+        by_point = np.column_stack([np.ones(len(spans)), spans * _exp(point[1:])])
+        gradient = _sum(by_point * (weights * chances - events)[:, None])
+        gradient += _sum(prior * point[:, None])
+        spread = by_point * (weights * (chances * (1 - chances) + 1e-12))[:, None]
+        curvature = _sum(spread[:, :, None] * by_point[:, None, :]) + prior
+        # Where a slope wants to be below 0, the exponential's own curvature prevents a zigzag.
+        pressure = np.maximum(gradient - _sum(prior * point[:, None]), 0)
+        step = _solved(curvature + np.diag(np.append(0, pressure[1:])), gradient)
+        step, before = step / max(1, np.abs(step).max() / 2), loss(point)
+        while np.abs(step).max() > 1e-5 and not loss(point - step) < before:
+            step /= 2
+        if not np.abs(step).max() > 1e-5:
+            break
+        point -= step
+    return log_odds(point)
+
+
+def _broken_line(votes: Array, log_odds: Array) -> Calibration:
+    """Beyond the votes that were seen, the odds only double or halve."""
+    if votes[0] > 0:
+        votes, log_odds = np.append(0, votes), np.append(log_odds[0] - 0.7, log_odds)
+    if votes[-1] < 1:
+        votes, log_odds = np.append(votes, 1), np.append(log_odds, log_odds[-1] + 0.7)
+    chances = _logistic(log_odds).tolist()
+    for knot in range(1, len(chances)):  # Rounding may have left two knots level.
+        chances[knot] = max(chances[knot], math.nextafter(chances[knot - 1], 1))
+    return Calibration(tuple(votes.tolist()), tuple(chances))
+
+
+def _sum(values: Array) -> Array:
+    """Over the first axis, strictly in order."""
+    total: Array = values.cumsum(axis=0)[-1] if len(values) else np.zeros(values.shape[1:])
+    return total
+
+
+def _solved(matrix: Array, vector: Array) -> Array:
+    """By Gauss-Jordan elimination. The matrix is positive definite, and so needs no pivoting."""
+    table = np.column_stack([matrix, vector])
+    for place in range(len(table)):
+        row = table[place] / table[place, place]
+        table -= table[:, place, None] * row
+        table[place] = row
+    return table[:, -1]
+
+
+def _logistic(x: Array) -> Array:
+    return 1 / (1 + _exp(-x))
+
+
+def _exp(x: Array) -> Array:
+    """To about 13 digits: a series for a small part of x, which is then squared back."""
+    part, power = np.clip(x, -200, 200) / 1024, np.ones_like(x)
+    for order in range(10, 0, -1):
+        power = 1 + power * part / order
+    for _ in range(10):
+        power = power * power
+    return power
+
+
+def _log(x: Array) -> Array:
+    """To about 15 decimals: the series of artanh, for the mantissa."""
+    mantissa, exponent = np.frexp(x)
+    ratio, series = (mantissa - 1) / (mantissa + 1), np.zeros_like(x)
+    for odd in range(33, 0, -2):
+        series = 1 / odd + series * ratio * ratio
+    logarithm: Array = 2 * ratio * series + exponent * 0.6931471805599453
+    return logarithm

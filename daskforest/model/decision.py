@@ -1,0 +1,99 @@
+"""From a forest's vote to probabilities and a class. Every way of predicting goes through here."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from daskforest.arrays import Array
+
+MOST_KNOTS = 256
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """A rising broken line from the vote for the second of two classes to its probability."""
+
+    votes: tuple[float, ...]  # from 0 to 1
+    probabilities: tuple[float, ...]
+
+    def __post_init__(self) -> None:
+        if not (
+            2 <= len(self.votes) == len(self.probabilities) <= MOST_KNOTS
+            and (self.votes[0], self.votes[-1]) == (0, 1)
+            and np.diff(self.votes).min() >= np.finfo(float).tiny
+            and np.diff([0, *self.probabilities, 1]).min() > 0
+        ):
+            raise ValueError("the calibration does not rise from a vote of 0 to one of 1")
+
+    @cached_property
+    def segments(self) -> Array:
+        """[first vote, first probability, slope, last probability][segment]"""
+        x, y = np.array(self.votes), np.array(self.probabilities)
+        return np.stack([x[:-1], y[:-1], np.diff(y) / np.diff(x), y[1:]])
+
+    def __call__(self, votes: Array) -> Array:
+        # np.interp may fuse the product with the sum, on some processors.
+        start, low, slope, high = self.segments
+        at = start[1:].searchsorted(votes)
+        mapped: Array = np.minimum((votes - start[at]) * slope[at] + low[at], high[at])
+        return mapped
+
+
+@dataclass(frozen=True)
+class Decision:
+    """The options event, threshold and calibrate, as a model keeps them."""
+
+    named_event: int | None = None  # the index of the class, if one was named
+    threshold: float | None = None
+    calibration: Calibration | None = None
+
+    @property
+    def event(self) -> int:
+        return 1 if self.named_event is None else self.named_event
+
+    @property
+    def changes_predictions(self) -> bool:
+        return self.threshold is not None or self.calibration is not None
+
+    def event_among(self, labels: Sequence[str] | None) -> str | None:
+        """With more than two classes there is none, unless one was named."""
+        if labels is None or (len(labels) > 2 and self.named_event is None):
+            return None
+        return labels[self.event]
+
+    def suits(self, classes: int) -> bool:
+        if self.changes_predictions and classes != 2:
+            return False
+        known = self.named_event is None or 0 <= self.named_event < classes
+        return known and (self.threshold is None or 0 < self.threshold <= 1)
+
+    def probabilities(self, votes: Array) -> Array:
+        """Of votes[rows, outputs]. The NaN of a row without a vote stays."""
+        if self.calibration is None:
+            return votes
+        second = self.calibration(votes[:, 1])
+        return np.column_stack([1 - second, second])
+
+    def choose(self, probabilities: Array) -> Array:
+        """The index of each row's class."""
+        chosen: Array
+        if self.threshold is None:
+            chosen = probabilities.argmax(axis=1)
+        else:
+            flagged = probabilities[:, self.event] >= self.threshold
+            chosen = np.where(flagged, self.event, 1 - self.event)
+        return chosen
+
+    def digested(self) -> bytes:
+        """What enters the fingerprint: all that changes a prediction, and so usually nothing."""
+        parts = []
+        if self.threshold is not None:
+            parts += [b"threshold", np.array([self.event, self.threshold], "<f8").tobytes()]
+        if (line := self.calibration) is not None:
+            parts += [b"calibration", np.array([line.votes, line.probabilities], "<f8").tobytes()]
+        return b"".join(parts)
+
+
+BY_VOTE = Decision()  # that of a model with none of the options

@@ -1,0 +1,57 @@
+"""The options event, threshold and calibrate, checked against a target."""
+
+from contextlib import suppress
+
+from daskforest.binning.advice import listed
+from daskforest.binning.level_codes import are_numbers, level_codes
+from daskforest.binning.schema import Target
+from daskforest.config import DecisionOptions
+from daskforest.errors import InputError, suggest
+from daskforest.model.decision import Decision
+
+
+def _are_set(options: DecisionOptions) -> list[str]:
+    fields = DecisionOptions.model_fields
+    return [name for name, field in fields.items() if getattr(options, name) != field.default]
+
+
+def check_task(options: DecisionOptions, task: str | None) -> None:
+    if task == "regression" and (names := _are_set(options)):
+        raise InputError(
+            f"Options {names[0]} and task = regression exclude each other: {names[0]} is for "
+            "classes."
+        )
+
+
+def decision_for(options: DecisionOptions, target: Target) -> Decision:
+    """As yet without its calibration."""
+    for name in _are_set(options):
+        if target.labels is None:
+            raise InputError(
+                f'Option {name} is for classes, and the target "{target.name}" holds numbers, so '
+                f"the task is regression. Unset {name}, or pass --task classification."
+            )
+        if name != "event" and len(target.labels) > 2:
+            raise InputError(
+                f'Option {name} is for two classes, and the target "{target.name}" has '
+                f"{len(target.labels):,}: {listed(target.labels)}. Unset {name}, or choose a "
+                "target of two."
+            )
+    event = None if options.event is None else _class_index(options.event, target)
+    return Decision(event, options.threshold)
+
+
+def _class_index(event: str, target: Target) -> int:
+    labels = target.labels or ()
+    if (index := level_codes(labels).get(event)) is not None:
+        return index
+    with suppress(ValueError):
+        # As 1.0 for 1, unless it could mean several: long integers round to one float.
+        (index,) = (
+            i for i, c in enumerate(labels) if are_numbers([c]) and float(c) == float(event)
+        )
+        return index
+    raise InputError(
+        f'Option event names "{event}", which is no class of "{target.name}".'
+        f"{suggest(event, labels)} The classes are {listed(labels)}."
+    )

@@ -1,0 +1,71 @@
+"""The calibrate stage: one pass that counts held-out votes, and the map that is fitted to them."""
+
+from dataclasses import replace
+
+from daskforest.bags.choice import bag_scheme
+from daskforest.cluster.pool import Pool
+from daskforest.config import TrainOptions
+from daskforest.errors import InputError, counted
+from daskforest.evaluation.calibration import VoteCounts, fit_calibration, levelled
+from daskforest.model.decision_options import check_task
+from daskforest.model.packed_trees import PackedTrees
+from daskforest.monitor import Monitor
+from daskforest.stages.shared.passes import Evaluator
+from daskforest.stages.shared.prepared import Prepared, Setup
+from daskforest.stages.shared.trees import shared_trees
+
+_FEW_ROWS = 25  # of a class, whose share is then uncertain by a fifth
+
+
+def check_decision(options: TrainOptions, validation: object) -> None:
+    """The faults that show without any data."""
+    check_task(options, options.task)
+    unseen = bag_scheme(options).leaves_rows_out or options.holdout is not None
+    if options.calibrate and not unseen and validation is None:
+        raise InputError(
+            "Option calibrate needs rows that the trees do not see, and max_samples = 1 leaves "
+            "none. Pass --holdout or --validation, or lower max_samples."
+        )
+
+
+def check_calibration_rows(prepared: Prepared, options: TrainOptions, monitor: Monitor) -> None:
+    """Before any tree is grown."""
+    if not options.calibrate:
+        return
+    rows = (prepared.validation or prepared.training).counted.counts.label_rows
+    label = min(prepared.schema.target.labels or (), key=rows.__getitem__)
+    option = "validation" if options.holdout is None else "holdout"
+    which = f"the rows of option {option}" if prepared.validation else "the training rows"
+    if not rows[label]:
+        raise InputError(
+            f'Option calibrate needs both classes, and {which} have no "{label}". Choose other '
+            f"rows, or unset {option} to calibrate out of bag."
+        )
+    if rows[label] < _FEW_ROWS:
+        monitor.warn(
+            f'The calibration rests on only {counted(rows[label], "row")} of the class "{label}" '
+            f"among {which}, so its probabilities are rough."
+        )
+
+
+def calibrate(
+    pool: Pool, prepared: Prepared, setup: Setup, trees: PackedTrees, monitor: Monitor
+) -> Setup:
+    table, budget = prepared.validation or prepared.training, prepared.budget
+    settings = setup.evaluation(validation=table is prepared.validation)
+    votes = VoteCounts(table.counted.counts)
+    thinned = setup.options.balanced_bags and prepared.validation is None
+    fuller = [replace(votes, all_lacking=True)] if thinned else []
+    with shared_trees(pool, setup.forest(trees), budget) as shared:
+        found = Evaluator(pool, table, shared, budget, settings).measure(
+            dict.fromkeys([votes, *fuller], range(len(trees))), monitor.reporter("Calibrating")
+        )
+    if not found[votes].has_both_classes:
+        raise InputError(
+            "Option calibrate needs out-of-bag rows of both classes, and one class was in every "
+            "bag. Raise n_estimators, lower max_samples, or pass --validation."
+        )
+    line = fit_calibration(found[votes], votes.row_weight)
+    if fuller:
+        line = levelled(line, found[fuller[0]], found[votes].event_share)
+    return replace(setup, calibration=line)
