@@ -1,8 +1,9 @@
 """Running a flow from the command line, on the configured server or on a temporary one."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Any
+from uuid import UUID
 
 from daskforest.config import EvaluateOptions, ScoreOptions, TrainOptions
 from daskforest.errors import RunError
@@ -92,3 +93,16 @@ def _prefect(monitor: Monitor) -> Iterator[list[Any]]:
             monitor.warn(
                 f"The Prefect server did not record this run ({cause}). Its files are complete."
             )
+        finally:
+            if caller.cancelled:
+                with suppress(HTTPError):
+                    _record_as_cancelled(caller.cancelled)
+
+
+def _record_as_cancelled(run: UUID) -> None:
+    """Prefect takes a run that was interrupted for crashed."""
+    from prefect import get_client
+    from prefect.states import Cancelled
+
+    with get_client(sync_client=True) as client:
+        client.set_flow_run_state(run, Cancelled(), force=True)

@@ -1,5 +1,6 @@
 """A flow's monitor. It talks to the server on a thread of its own, so the work never waits."""
 
+import _thread
 import contextvars
 import logging
 import re
@@ -13,7 +14,7 @@ from typing import Any, Self, cast
 from uuid import UUID
 
 from httpx import HTTPError
-from prefect import get_run_logger
+from prefect import get_client, get_run_logger
 from prefect.artifacts import (
     create_markdown_artifact,
     create_progress_artifact,
@@ -42,6 +43,7 @@ class Caller:
     monitor: Monitor
     results: list[Any] = field(default_factory=list)
     error: Exception | None = None
+    cancelled: UUID | None = None  # the run, if it was cancelled in the UI
 
 
 _caller: contextvars.ContextVar[Caller | None] = contextvars.ContextVar("caller", default=None)
@@ -82,7 +84,7 @@ class FlowMonitor(Monitor):
 
     def __init__(self) -> None:
         caller = _caller.get()
-        self._caller = caller or Caller(Monitor())
+        self._caller, self._of_command = caller or Caller(Monitor()), caller is not None
         self._patience = _PATIENCE_SECONDS if caller else _UNATTENDED_PATIENCE_SECONDS
         self._logger = get_run_logger()
         self._run_id = flow_run.id
@@ -152,6 +154,8 @@ class FlowMonitor(Monitor):
             last = self._ended.is_set()
             try:
                 self._send_status()
+                if self._of_command and not (last or self._caller.cancelled):
+                    self._stop_if_cancelled()
                 while last and self._artifacts:
                     key, description, markdown = self._artifacts[0]
                     create_markdown_artifact(markdown, key, description)
@@ -165,6 +169,15 @@ class FlowMonitor(Monitor):
             if last:
                 return
             self._ended.wait(_UPDATE_SECONDS)
+
+    def _stop_if_cancelled(self) -> None:
+        """Prefect stops only a deployment's runs. A command's would go on, and keep its cluster."""
+        with get_client(sync_client=True) as client:
+            state = client.read_flow_run(run := UUID(self._run_id)).state
+        if state and (state.is_cancelling() or state.is_cancelled()) and not self._ended.is_set():
+            self._caller.cancelled = run
+            self.note("The run was cancelled in the Prefect UI.")
+            _thread.interrupt_main(signal.SIGTERM)
 
     def _send_status(self) -> None:
         done, text = status = self._status
