@@ -21,6 +21,10 @@ _BASES = {("distributed.deploy.cluster", "Cluster"), ("dask_gateway.client", "Ga
 # Dask imports, and then calls or runs, whatever text stands under these keys.
 _CODE_KEYS = re.compile(r"(\w+_)?cls|(worker|scheduler)_class|(.*\.)?preload([-_]nanny)?")
 _GATEWAY_LOGINS = ("basic", "jupyterhub", "kerberos")
+_REMEDY = (
+    " Name one of Dask's, as dask_jobqueue.SLURMCluster, or a subclass by the module that "
+    "defines it."
+)
 _FIXED = {"asynchronous": False, "shutdown_on_close": True, "shutdown_scheduler": True}
 
 
@@ -32,10 +36,7 @@ def checked_class(options: ClusterOptions) -> type[Any]:
     refusal = f"Option cluster_class = {path!r}"
     try:
         if sys.modules.get(module_name) is None and not _may_import(module_name, name):
-            raise InputError(
-                f"{refusal} is no Dask cluster class. Name one of Dask's, as "
-                "dask_jobqueue.SLURMCluster, or a subclass by the module that defines it."
-            )
+            raise InputError(f"{refusal} is no Dask cluster class.{_REMEDY}")
         module = importlib.import_module(module_name)
     except ImportError as error:
         extra = _EXTRAS.get(package := module_name.partition(".")[0])
@@ -47,7 +48,7 @@ def checked_class(options: ClusterOptions) -> type[Any]:
     if not _is_cluster(found := getattr(module, name, None)):
         others = [other for other, value in vars(module).items() if _is_cluster(value)]
         hint = suggest(name, others) if found is None else ""
-        raise InputError(f"{refusal} is no Dask cluster class.{hint}")
+        raise InputError(f"{refusal} is no Dask cluster class.{hint or _REMEDY}")
     kind: type[Any] = found
     return kind
 

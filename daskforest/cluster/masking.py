@@ -8,6 +8,7 @@ import json
 import logging
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from traceback import format_exception
 from typing import Any
 
@@ -18,27 +19,31 @@ from daskforest.urls import redacted
 _PLACES = re.compile(r"host|interface|protocol|(\w+_)?address")
 _ASSIGNED = re.compile(r"""(?:=|(?<!\S)--[\w-]+ +)["']?([^\s"'&;]+)|://[^/:@]*:([^@]+)@""")
 _WORDS = re.compile(r"""[^\s=:@"',;&?]{8,}""")
+_FLAG_OR_HOST = re.compile(r"--[a-z-]+|[0-9]+(\.[0-9]+){3}(:[0-9]+)?")
 _LIBRARIES = re.compile(r"dask(?!forest)|distributed|coiled|tornado|asyncio|aiohttp|httpx|kr8s")
 _SHORTEST = 3
 _DISTINCT = 8  # So many characters are no part of another word by chance.
 
-# They stay for as long as the process, since a failed task is logged only when it is collected.
-_secrets: frozenset[str] = frozenset()
+_hidden: list[set[str]] = []  # for each run
 
 
-def hide(keywords: Mapping[str, Any]) -> None:
-    global _secrets
-    _secrets |= {
+@contextmanager
+def hiding(keywords: Mapping[str, Any]) -> Iterator[None]:
+    """After an error they stay hidden, since a failed task is logged only when it is collected."""
+    secrets = {
         spelling
         for piece in _pieces(keywords)
-        if len(piece) >= _SHORTEST
+        if len(piece) >= _SHORTEST and not _FLAG_OR_HOST.fullmatch(piece)
         for spelling in (piece, repr(piece)[1:-1], json.dumps(piece)[1:-1])
     }
     _mask_logs()
+    _hidden.append(secrets)
+    yield
+    _hidden.remove(secrets)
 
 
 def masked(text: str) -> str:
-    for secret in sorted(_secrets, key=len, reverse=True):
+    for secret in sorted(set().union(*_hidden), key=len, reverse=True):
         alone = rf"(?<!\w){re.escape(secret)}(?!\w)"
         text = re.sub(re.escape(secret) if len(secret) >= _DISTINCT else alone, "***", text)
     return str(redacted(text))
@@ -61,7 +66,7 @@ def _mask_logs() -> None:
 
     def masked_record(*arguments: Any, **keywords: Any) -> logging.LogRecord:
         record = make_record(*arguments, **keywords)
-        if _LIBRARIES.match(record.name or ""):
+        if _hidden and _LIBRARIES.match(record.name or ""):
             error = record.exc_info[1] if record.exc_info else None
             lines = [record.getMessage(), *(["\n", *format_exception(error)] if error else [])]
             if (safe := masked(text := "".join(lines))) != text:

@@ -2,21 +2,21 @@
 
 import concurrent.futures
 import inspect
-import signal
-import sys
+import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from traceback import format_exc
+from traceback import clear_frames, format_exc
 from typing import Any
 
-from distributed import Client, SpecCluster
+from distributed import Client, SpecCluster, Status
 
 from daskforest.cluster.arrivals import MOST_PATIENCE, wait_for_workers
 from daskforest.cluster.classes import checked_class
-from daskforest.cluster.masking import hide, masked
+from daskforest.cluster.masking import hiding, masked
 from daskforest.cluster.members import Members
+from daskforest.cluster.signals import signals_deferred, unwinding_at_signals
 from daskforest.config import ClusterOptions
 from daskforest.errors import InputError, RunError, counted
 from daskforest.monitor import Monitor, Progress, log
@@ -25,17 +25,19 @@ _POLL_SECONDS = 0.25
 _SETTLE_SECONDS = 5
 _CLOSE_SECONDS = 60
 _LONGEST_CAUSE = 1500
+# If one were collected, it would close itself again and print a traceback.
+_closed_gateways: list[object] = []
 
 
 @contextmanager
 def started_client(options: ClusterOptions, monitor: Monitor) -> Iterator[Client]:
     """Yield a client of the new cluster, once that has workers."""
-    hide(options.cluster_options or {})
     cluster = _OwnCluster(options, monitor)
     with ExitStack() as stack:
-        stack.enter_context(_unwinding_at_signals())
+        stack.enter_context(hiding(options.cluster_options or {}))
+        stack.enter_context(unwinding_at_signals())
         stack.callback(cluster.close)
-        with _masked_errors(options):
+        with _masked_errors(options), _loop_errors_in_our_log():
             client = cluster.start()
         yield client
 
@@ -45,10 +47,12 @@ class _OwnCluster:
         self._options, self._monitor, self._name = options, monitor, options.cluster_class
         kind = checked_class(options)
         self._keywords = dict(options.cluster_options or {})
-        # Some classes would first start a number of their own.
-        count = inspect.signature(kind).parameters.get("n_workers")
-        if options.workers and count and count.default != 0:
-            self._keywords["n_workers"] = options.workers
+        self._wanted = options.workers
+        if count := inspect.signature(kind).parameters.get("n_workers"):
+            self._wanted = self._keywords.pop("n_workers", None) or options.workers
+            # One that starts empty is scaled later, when its jobs can be watched.
+            if self._wanted and count.default != 0:
+                self._keywords["n_workers"] = self._wanted
         # A constructor may take minutes, and a cluster that is half made must be closed too.
         self._cluster: Any = object.__new__(kind)
         self._making: concurrent.futures.Future[None] | None = None
@@ -76,10 +80,10 @@ class _OwnCluster:
     def _await_workers(self) -> None:
         cluster, monitor, timeout = self._cluster, self._monitor, self._options.cluster_timeout
         own = len(getattr(cluster, "plan", ())) or getattr(cluster, "n_workers", None)
-        if not (wanted := self._options.workers or own):
+        if not (wanted := self._wanted or own):
             monitor.note("It is asked for one worker. Option workers asks for more.")
         wanted = wanted or 1
-        scaling = _in_thread(lambda: _scale(cluster, wanted if wanted != own else None))
+        scaling = _in_thread(lambda: None if own and not self._wanted else _scale(cluster, wanted))
         present = wait_for_workers(
             Members(self._client, timeout),
             wanted,
@@ -98,20 +102,18 @@ class _OwnCluster:
                 "when they join."
             )
 
+    @signals_deferred()  # A second Ctrl-C would leave jobs in the queue.
     def close(self) -> None:
-        """An interrupt waits for this, or a second Ctrl-C would leave jobs in the queue."""
         if self._making is None:
             return
-        closing, deadline = _in_thread(self._close), time.monotonic() + _CLOSE_SECONDS
-        interrupt = None
-        while not closing.done() and time.monotonic() < deadline:
-            try:
-                concurrent.futures.wait([closing], _POLL_SECONDS)
-            except BaseException as error:  # Prefect has an exception of its own for SIGTERM.
-                interrupt = error
-                self._monitor.note(f"Waiting for the {self._name} to close.")
-        if self._making.done() and self._making.exception():
-            pass  # The constructor's error says all.
+        closing = _in_thread(self._close)
+        if not concurrent.futures.wait([closing], _SETTLE_SECONDS).done:
+            self._monitor.note(f"Waiting for the {self._name} to close.")
+            concurrent.futures.wait([closing], _CLOSE_SECONDS - _SETTLE_SECONDS)
+        if self._making.done() and (failure := self._making.exception()):
+            # The constructor's error says all. Libraries stumble at exit over what is half made.
+            clear_frames(failure.__traceback__)
+            del self._cluster
         elif fault := closing.result() if closing.done() else f"no end in {_CLOSE_SECONDS} s":
             self._monitor.warn(
                 f"The {self._name} may not have closed ({fault}). Look for jobs or pods that it "
@@ -119,8 +121,6 @@ class _OwnCluster:
             )
         else:
             self._monitor.note(f"The {self._name} is closed.")
-        if interrupt is not None:
-            raise interrupt
 
     def _close(self) -> str | None:
         """Returns what went wrong."""
@@ -132,23 +132,32 @@ class _OwnCluster:
                 with suppress(OSError):  # A scheduler that is gone cannot say goodbye.
                     self._client.close(timeout=_SETTLE_SECONDS)
             self._cluster.close()
+            if hasattr(self._cluster, "gateway"):
+                _closed_gateways.append(self._cluster.gateway)
         except Exception as error:
             return _cause(error)
         return None
 
 
-def _scale(cluster: Any, workers: int | None) -> None:
-    if workers is not None:
-        cluster.scale(workers)
+def _scale(cluster: Any, workers: int) -> None:
     if isinstance(cluster, SpecCluster):
-        cluster.sync(_submitted, cluster)
+        cluster.sync(_submit_jobs, cluster, workers)
+    else:
+        cluster.scale(workers)
 
 
-async def _submitted(cluster: Any) -> None:
+async def _submit_jobs(cluster: Any, workers: int) -> None:
     """`scale` alone would only log that a queue refuses the jobs."""
-    await cluster
-    for job in list(cluster.workers.values()):
-        await job
+    cluster.scale(workers)
+    try:
+        await cluster
+    except Exception:
+        # Closing stumbles over jobs that never started, and over any that the error keeps alive.
+        for name, job in list(cluster.workers.items()):
+            if job.status != Status.running:
+                del cluster.workers[name], cluster.worker_spec[name]
+            job.status = Status.failed
+        raise
 
 
 def _in_thread(function: Callable[[], Any]) -> concurrent.futures.Future[Any]:
@@ -179,22 +188,25 @@ def _masked_errors(options: ClusterOptions) -> Iterator[None]:
         raise RunError(f"The {name} could not start: {cause}.") from None
 
 
+@contextmanager
+def _loop_errors_in_our_log() -> Iterator[None]:
+    """The cluster's event loop would print a traceback for the error that the run reports."""
+
+    def diverted(record: logging.LogRecord) -> bool:
+        log.debug("%s", record.getMessage(), exc_info=record.exc_info)
+        return False
+
+    logger = logging.getLogger("tornado.application")
+    logger.addFilter(diverted)
+    try:
+        yield
+    finally:
+        logger.removeFilter(diverted)
+
+
 def _cause(error: Exception) -> str:
     """Of the error that is being handled."""
     log.debug("%s", masked(format_exc()))
-    text = masked(str(error)) or type(error).__name__
+    text, inner = str(error).rstrip(".") or type(error).__name__, str(error.__cause__ or "")
+    text = masked(text if inner in text or len(text) > len(inner) else f"{text}: {inner}")
     return " ".join(text.split())[:_LONGEST_CAUSE].rstrip(".")
-
-
-@contextmanager
-def _unwinding_at_signals() -> Iterator[None]:
-    """By default Python ends at once when it is terminated, or when its terminal closes."""
-    if sys.platform == "win32" or threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    with ExitStack() as stack:
-        for number in (signal.SIGTERM, signal.SIGHUP):
-            if signal.getsignal(number) is signal.SIG_DFL:
-                signal.signal(number, lambda received, _: sys.exit(128 + received))
-                stack.callback(signal.signal, number, signal.SIG_DFL)
-        yield

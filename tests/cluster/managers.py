@@ -20,7 +20,7 @@ _QUIET_WORKER = ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
 
 def jobqueue_options(folder, **changes):
-    """Each job is a process whose command line names the folder."""
+    """Each job is a process that names the folder. With "error" in that name, none starts."""
     return {
         "cores": 1,
         "processes": 1,
