@@ -30,7 +30,7 @@ class NodeBatch:
     trees: Array
     keys: Array
     depths: Array
-    rows: Array  # in-bag rows; for a root that has not been counted, the table's rows
+    rows: Array  # in-bag rows; for a root that has not been counted, the most it can have
     constant: Array  # bits[nodes, inputs]: known not to vary in the node
     # Too many candidates proved constant, so this round finds all the node's constant inputs.
     find_constants: Array
@@ -49,13 +49,13 @@ class TreeTop:
 
 class Frontier:
     def __init__(
-        self, trees: range, settings: KernelSettings, table_rows: int, local_rows: int
+        self, trees: range, settings: KernelSettings, root_rows: int, local_rows: int
     ) -> None:
         self.trees, self._local_rows, self._size = trees, local_rows, len(trees)
         table = self._columns = _empty_columns(settings, self._size)
-        table["tree"][:], table["rows"][:] = trees, table_rows
+        table["tree"][:], table["rows"][:] = trees, root_rows
         table["feature"][:], table["parent"][:] = LEAF, -1
-        table["state"][:] = _SMALL if table_rows <= local_rows else _OPEN
+        table["state"][:] = _SMALL if root_rows <= local_rows else _OPEN
 
     @staticmethod
     def node_bytes(settings: KernelSettings) -> int:

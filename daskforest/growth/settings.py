@@ -45,6 +45,11 @@ class GrowthSettings:
     alpha: float
     table_sums: Array  # int64[lanes]: what a tree with an empty bag predicts from
     thinning: Array  # float64[classes]: see BagScheme
+    most_bagged: float  # bounds the rows of a thinned bag; otherwise infinite
+
+    def root_rows(self, table_rows: int) -> int:
+        """The most that a bag holds."""
+        return int(min(table_rows, self.most_bagged))
 
     @property
     def entropy(self) -> bool:
@@ -154,9 +159,13 @@ def growth_settings(
         fixed=FixedPoint(class_weights, weight_scale, centre, target_scale),
     )
     alpha = 0.0 if options.ccp_alpha == "auto" else options.ccp_alpha
-    return GrowthSettings(
-        settings, scale, alpha, np.array(table_sums, np.int64), np.array(thinning, np.float64)
-    )
+    most_bagged = math.inf
+    if options.balanced_bags:
+        expected = roles.bags.fraction * min(class_rows) * len(class_rows)
+        # By Bernstein's inequality, a bag passes this with a chance below 1e-21.
+        most_bagged = expected + 10 * math.sqrt(expected) + 100
+    sums, factors = np.array(table_sums, np.int64), np.array(thinning, np.float64)
+    return GrowthSettings(settings, scale, alpha, sums, factors, most_bagged)
 
 
 def _class_weights(options: ModelOptions, labels: tuple[str, ...], totals: list[Fraction]) -> Array:
@@ -189,4 +198,5 @@ def most_leaves(growth: GrowthSettings, rows: int, bag_fraction: float) -> int:
     """About the most leaves that one tree can have."""
     settings = growth.kernel
     by_weight = int(growth.table_sums[0] * bag_fraction) // settings.min_weight
-    return max(1, min(1 << min(settings.max_depth, 62), rows // settings.min_rows, by_weight))
+    by_rows = growth.root_rows(rows) // settings.min_rows
+    return max(1, min(1 << min(settings.max_depth, 62), by_rows, by_weight))

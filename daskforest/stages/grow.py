@@ -115,7 +115,8 @@ class Grower:
             self._frontier = None  # The driver has room for one.
             rounds = _ROUNDS_FRACTION if self.plan.local_rows else 1.0
             ahead = range(trees.start, min(self._total, trees.start + self.plan.top_trees))
-            self._frontier = Frontier(ahead, self._growth.kernel, self._rows, self.plan.local_rows)
+            rows = self._growth.root_rows(self._rows)
+            self._frontier = Frontier(ahead, self._growth.kernel, rows, self.plan.local_rows)
             decide = partial(self._round, lambda done, text: progress(rounds * done, text))
             weighted = self._table.counted.roles.weight is not None
             grow_tops(self._frontier, self._growth.kernel, weighted, self.plan.rounds, decide)

@@ -178,9 +178,9 @@ def plan_growth(
     largest_grown: int | None = None,
 ) -> GrowthPlan:
     """`leaves` bounds a tree's size. Most have far fewer, so batches follow those already grown."""
-    settings = growth.kernel
+    settings, bagged = growth.kernel, growth.root_rows(budget.rows)
     rounds = _plan_rounds(budget, histogram_bytes(settings))
-    usual = min(2 * budget.rows // 3, budget.rows * trees // (_NODES_A_THREAD * budget.threads))
+    usual = min(2 * budget.rows // 3, bagged * trees // (_NODES_A_THREAD * budget.threads))
     usual = min(max(usual, _LOCAL_ROWS[0]), _LOCAL_ROWS[1])
     most = budget.thread_bytes // (3 * budget.row_bytes + finishing_bytes(settings))
     local_rows = min(most, usual if options.local_rows is None else options.local_rows)
@@ -188,14 +188,15 @@ def plan_growth(
     leaf_bytes = 6 + (4 if small_sums else 8) * settings.lanes
     leaf_bytes += SUBSET_BYTES if settings.categorical.any() else 0
     likely = leaves if largest_grown is None else min(leaves, 2 * largest_grown + _LEAVES_IN_DOUBT)
-    top_nodes = min(2 * likely, 4 * budget.rows // max(local_rows, 1) + 1)
+    top_nodes = min(2 * likely, 4 * bagged // max(local_rows, 1) + 1)
     held = _DRIVER_BYTES // (likely * leaf_bytes + 2 * top_nodes * Frontier.node_bytes(settings))
     each = max(4, min(_BATCH_WORK // budget.rows, math.ceil(trees / _BATCHES / budget.threads)))
     each = min(each, max(1, _MOST_BATCH_TREES // budget.threads))
     each = min(each, held // budget.threads)
     batch = options.batch_trees or max(1, each * budget.threads or held)
     # Copying the table to every worker must move less than gathering every tree's bag would.
-    few_workers = len(budget.workers) <= max(1, trees // 2) and min(trees, batch) >= budget.threads
+    copies = max(1, trees * bagged // (2 * budget.rows))
+    few_workers = len(budget.workers) <= copies and min(trees, batch) >= budget.threads
     # In waves the driver learns a tree's size before any worker has to hold it.
     largest = _tree_bytes(leaves, settings.lanes) / (1 - _TREE_FRACTION)
     small_trees = all(usable(w.memory) >= w.threads * largest for w in budget.workers)
