@@ -1,5 +1,6 @@
 """Workers die, join and differ, and the scheduler goes away."""
 
+import json
 import socket
 from contextlib import closing
 from functools import partial
@@ -28,6 +29,9 @@ def test_a_worker_is_killed_and_replaced_in_every_stage(job, cluster, tmp_path):
         job.check_run(job.train(cluster, log, batch_trees=1))
         assert job.score(cluster, tmp_path / "scored", log) == len(job.frame)
     job.check_scored(sorted((tmp_path / "scored").glob("*.parquet")))
+    # These are the training rows, so any that a repeated step counted twice would show.
+    drift = json.loads((tmp_path / "scored/_summary.json").read_text())["drift"]
+    assert {one["psi"] for one in drift} == {0}
     for doing in [*STEPS, "scoring"]:
         assert f"While {doing}," in str(log)
     until(cluster.is_clean)

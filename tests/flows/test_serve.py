@@ -19,7 +19,7 @@ ODD = r"<img src=x> a|b *c* $\d$ [e](f) 日本"
 
 @pytest.fixture(scope="module")
 def served(api, scheduler, tmp_path_factory):
-    """The scheduled example on a small table: a good run, its scoring, and two custom runs."""
+    """The scheduled example on a small table: a good run, its scoring, and three custom runs."""
     folder = tmp_path_factory.mktemp("serve")
     data, out = folder / "data.parquet", folder / "out"
     table = make_table().assign(delayed=lambda t: t.pop("x") > 0).drop(columns="y")
@@ -27,9 +27,10 @@ def served(api, scheduler, tmp_path_factory):
     table["date"] = pd.date_range("2030-01-01", periods=len(table))
     table.to_parquet(data)
     pd.concat([table, table.assign(delayed=~table["delayed"])]).to_parquet(folder / "noise.parquet")
+    table.assign(**{ODD: table[ODD] * 1000}).to_parquet(folder / "moved.parquet")
     flags = ["--data", data, "--out", out, "--score-data", data, "--score-out", folder / "scored"]
     flags += ["--n-estimators", 8, "--max-features", "all", "--scheduler", scheduler]
-    flags += ["--max-error", 0.2]
+    flags += ["--max-error", 0.2, "--max-drift", 0.25]
     # No test may meet the example's own time of day.
     flags += ["--cron", "0 2 29 2 *", "--now"]
     config = ROOT / "configs/scheduled.toml"
@@ -43,6 +44,7 @@ def served(api, scheduler, tmp_path_factory):
             api.start(training, "try-flag", options={"target": "flag"}, promotion={"max_error": 1})
         )
         [good, *_], [scored] = api.runs(training), api.runs(scoring)
+        stopped = api.ended(api.start(scoring, options={"data": str(folder / "moved.parquet")}))
         until(lambda: "promote" in api.tasks(rejected), "the last task")
         status = serve.interrupt()
     return SimpleNamespace(**locals())
@@ -156,6 +158,18 @@ def test_users_text_stays_text_in_the_browser(api, served, page):
     assert chart.evaluate("image => image.decode().then(() => image.naturalWidth)") > 0
     svg = base64.b64decode(chart.get_attribute("src").partition(",")[2])
     assert f"{ODD[:31]}…" in list(ElementTree.fromstring(svg).itertext())
+
+
+def test_drift_is_an_artifact_with_a_chart_also_when_it_stops_the_run(api, served, page):
+    assert card(api.artifacts(served.scored)["drift"])[0].startswith("No drift in")
+    state, artifact = served.stopped["state"], api.artifacts(served.stopped)["drift"]
+    assert state["type"] == "FAILED" and "above max_drift = 0.25" in state["message"]
+    assert card(artifact)[0].startswith("Drift in 1 of")
+    page.goto(f"{api.url.removesuffix('/api')}/v2/artifacts/artifact/{artifact['id']}")
+    page.get_by_role("cell", name=ODD, exact=True).first.wait_for()
+    assert page.locator("img[src=x]").count() == 0
+    chart = page.get_by_alt_text("Drift of the inputs")
+    assert chart.evaluate("image => image.decode().then(() => image.naturalWidth)") > 0
 
 
 def test_the_form_refuses_credentials(api, served):
