@@ -49,6 +49,7 @@ class Drift:
     inputs: list[InputDrift]  # most important first
     limit: float  # An input whose PSI exceeds it has drifted.
     target: Target
+    event: str | None
     mean_prediction: tuple[float, ...]
     training_mean_prediction: tuple[float, ...]
 
@@ -90,7 +91,8 @@ def measure_drift(
         )
         for rank, place in enumerate(kept.ranking, 1)
     ]
-    return Drift(found, limit, model.schema.target, counts.predictions.means, kept.mean_prediction)
+    target, means = model.schema.target, (counts.predictions.means, kept.mean_prediction)
+    return Drift(found, limit, target, model.decision.event_among(target.labels), *means)
 
 
 def psi(now: Array, training: Array) -> Array:

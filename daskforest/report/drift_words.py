@@ -42,9 +42,11 @@ def drift_summary(drift: Drift) -> str:
 
 
 def _mean_prediction(drift: Drift) -> str:
-    """Of many classes, that whose probability has moved most."""
+    """Of the event, or else of the class whose probability has moved most."""
     labels, now, before = drift.target.labels, drift.mean_prediction, drift.training_mean_prediction
-    place = 1 if len(now) == 2 else int(np.abs(np.subtract(now, before)).argmax())
+    place = int(np.abs(np.subtract(now, before)).argmax())
+    if labels and drift.event is not None:
+        place = labels.index(drift.event)
     what = f'probability of "{labels[place]}"' if labels else "prediction"
     digits = ".3g" if labels else ",.6g"
     return (

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import psutil
 
-from tests.benchmarks import figures, memory, predicting, release, speed, tables, traffic
+from tests.benchmarks import drift, figures, memory, predicting, release, speed, tables, traffic
 from tests.benchmarks.measure import score, train
 
 SUITES = {
     suite.__name__: suite
     for suite in (
         *(speed.onedal, speed.others, speed.shapes, speed.startup, speed.accuracy),
-        *(predicting.predicting, release.release, release.haswell),
+        *(predicting.predicting, drift.drift, release.release, release.haswell),
         *(memory.rows, memory.hard, traffic.traffic, figures.figures, figures.figures_out_of_core),
     )
 }

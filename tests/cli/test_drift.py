@@ -62,6 +62,16 @@ def test_what_moved_is_warned_of_and_recorded(score, run, frame):
     assert found["mean_prediction"] == pytest.approx(means.to_dict(), abs=1e-12)
 
 
+def test_the_mean_prediction_is_of_the_event_after_calibration(score):
+    past = make_table(3000).assign(y=lambda t: (t["y"] == "c1") & (t["count"] == 0))
+    options = {"class_weight": "balanced", "max_depth": 2, "calibrate": True, "event": "false"}
+    daskforest.train(past, "y", n_estimators=20, out="rare", **options)
+    done, found = score("fresh.parquet", run="rare"), summary()
+    now, before = pd.read_parquet("scored")["P_yfalse"].mean(), found["training_mean_prediction"]
+    assert before["P_ytrue"] == pytest.approx(past["y"].mean(), abs=0.005)
+    assert f'probability of "false" is {now:.3g}, against {before["P_yfalse"]:.3g}' in done.err
+
+
 def test_a_cluster_finds_what_threads_do(score, scheduler):
     score("moved.parquet")
     expected = summary()
