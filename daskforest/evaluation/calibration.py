@@ -192,7 +192,8 @@ def _solved(matrix: Array, vector: Array) -> Array:
 
 
 def _logistic(x: Array) -> Array:
-    return 1 / (1 + _exp(-x))
+    chances: Array = 1 / (1 + _exp(-x))
+    return chances
 
 
 def _exp(x: Array) -> Array:

@@ -105,7 +105,8 @@ def event_figures(counts: ScoreCounts) -> FitFigures:
     _, others, events, scores = counts.sums[:, ::-1]
     weights = others + events
     false, true, depth = map(_passed, (others, events, weights))
-    steps = np.unique(np.searchsorted(true[1:], np.linspace(0, 1, _CURVE_POINTS)))
+    # Not from a recall of 0, where the precision of a single row would set the chart's scale.
+    steps = np.unique(np.searchsorted(true[1:], np.linspace(0, 1, _CURVE_POINTS + 1)[1:]))
     along = np.searchsorted(false + true, np.linspace(0, 2, _CURVE_POINTS))
     points = np.unique(np.minimum(along, len(true) - 1))
     depths = np.arange(1, 101) / 100

@@ -102,4 +102,4 @@ def _joined(
 def _round_scores() -> Array:
     """A cell begins at each score of two digits, less rounding, so that it can be a cutoff."""
     scores = [digits / 10**power for power in range(2, 9) for digits in range(10, 100)]
-    return np.array(scores) * (1 - 1e-13)
+    return np.array([score * (1 - 1e-13) for score in scores])

@@ -17,6 +17,7 @@ from daskforest.monitor import Monitor, run_stages
 from daskforest.stages import training
 from daskforest.stages.retraining import Retraining
 from daskforest.stages.shared.plan import Budget
+from daskforest.tracking.pyfunc import _load_pyfunc
 from tests.evaluation.test_cutoffs import assert_cutoffs
 from tests.helpers import make_table, write_parts
 
@@ -284,3 +285,20 @@ def test_few_events_draw_a_warning_and_none_out_of_bag_an_error():
     assert run.forest.predict_proba(rows).min() > 0
     with pytest.raises(daskforest.InputError, match="one class was in every bag"):
         daskforest.train(rows, "y", calibrate=True, n_estimators=1, max_samples=0.98)
+
+
+def test_a_search_is_followed_by_the_calibration_and_survives_a_new_threshold(tmp_path):
+    rows, options = claims(600, 0), {"n_estimators": 8, "calibrate": True, "event": "fraud"}
+    searching = options | {"tune": True, "select": True, "features": INPUTS, "out": tmp_path}
+    daskforest.train(rows, "y", **searching)
+    run = daskforest.train(rows, "y", warm_start=True, threshold=0.2, **searching)
+    found = run.summary["tuned"] | {"features": run.summary["selected"]}
+    plain = daskforest.train(rows, "y", threshold=0.2, **options, **found)
+    assert run.forest.fingerprint == plain.forest.fingerprint
+
+
+def test_mlflow_serves_the_calibration_and_the_threshold(decided):
+    (run, folder), new = decided, claims(300, 2)
+    served = _load_pyfunc(str(folder / "model.forest")).predict(new)
+    np.testing.assert_array_equal(served.filter(like="P_"), run.forest.predict_proba(new))
+    np.testing.assert_array_equal(served["I_y"], run.forest.predict(new))
