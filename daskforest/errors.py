@@ -52,6 +52,17 @@ def counted(number: int, noun: str) -> str:
 
 
 @contextmanager
+def needing_extra(extra: str, what: str) -> Iterator[None]:
+    """Around the import of an optional library."""
+    try:
+        yield
+    except ImportError as error:
+        raise InputError(
+            f"{what} needs the extra {extra}: pip install 'daskforest[{extra}]' ({error})."
+        ) from error
+
+
+@contextmanager
 def if_disk_is_full(message: str | None = None) -> Iterator[None]:
     try:
         yield

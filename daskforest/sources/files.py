@@ -17,7 +17,7 @@ from daskforest.errors import InputError, RunError
 from daskforest.place import cause, locate, store_errors
 from daskforest.sources import web
 from daskforest.sources.streams import download, open_url
-from daskforest.sources.table_logs import check_plain
+from daskforest.sources.table_logs import ICEBERG_CATALOG, check_plain
 from daskforest.urls import is_url, redacted, redacting, url_of, without_cache
 
 PARQUET_SUFFIXES = ("parquet", "parq", "pq")
@@ -174,6 +174,8 @@ def _size(system: Any, info: dict[str, Any]) -> int:
 
 def check_apart(data: str, out: str) -> None:
     """What is written into a folder of data would be read as more of it."""
+    if data.startswith(ICEBERG_CATALOG):
+        return
     system, folder = _resolved(data)
     other, written = _resolved(out)
     inside = type(system) is type(other) and f"{written}/".startswith(f"{folder}/")

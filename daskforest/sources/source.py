@@ -41,6 +41,7 @@ class Source:
     fragments: list[Fragment]
     frames: Sequence[Any] = ()  # for each fragment, if they are no files
     conditions: tuple[Condition, ...] = ()
+    version: str | None = None  # of a Delta or Iceberg table
 
     @property
     def rows(self) -> int:

@@ -1,14 +1,34 @@
-"""Refusing the files of a table format, which also hold deleted and replaced rows."""
+"""Telling a table by its log, and refusing its bare files, which also hold deleted rows."""
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from daskforest.errors import InputError
-from daskforest.urls import redacted
+from daskforest.place import StoragePath
+from daskforest.urls import is_url, redacted
 
 # Only a table's log tells which rows count.
 _LOGS = {"_delta_log": "a Delta", ".hoodie": "a Hudi"}
+ICEBERG_CATALOG = "iceberg://"
+_DELTA_STORES = re.compile(r"(file|s3a?|gs|az|abfss?|hdfs)://")
+_EXPORT = "Export the table to plain Parquet, or pass it to daskforest.train as a frame."
+_REMEDIES = {
+    "a Delta": "Give the table's own folder, on a disk or an object store, and choose rows with "
+    "filters.",
+    "an Iceberg": "Give the table's metadata file, or iceberg://CATALOG/NAMESPACE.TABLE.",
+}
+
+
+def table_format(location: str) -> str | None:
+    """Delta or Iceberg, if the location is such a table as a whole."""
+    if location.startswith(ICEBERG_CATALOG) or location.endswith(".metadata.json"):
+        return "Iceberg"
+    if not is_url(location) or _DELTA_STORES.match(location):
+        with suppress(OSError):  # Listing the location says what is wrong.
+            return "Delta" if (StoragePath(location) / "_delta_log").is_dir() else None
+    return None
 
 
 def check_plain(system: Any, root: str, found: Iterable[str], location: str) -> tuple[str, ...]:
@@ -53,14 +73,14 @@ def _is_denial(error: Exception) -> bool:
 
 
 def _refuse_logs(names: Iterable[str], location: str) -> None:
-    if kind := next(filter(None, map(_table_format, names)), None):
+    if kind := next(filter(None, map(_log_kind, names)), None):
         raise InputError(
             f"{location} is in {kind} table, whose files also hold deleted and replaced rows. "
-            "Export the table to plain Parquet, or pass it to daskforest.train as a frame."
+            + _REMEDIES.get(kind, _EXPORT)
         )
 
 
-def _table_format(name: str) -> str | None:
+def _log_kind(name: str) -> str | None:
     if "/metadata/" in name and name.endswith(".metadata.json"):
         return "an Iceberg"
     return next((kind for log, kind in _LOGS.items() if f"/{log}/" in name), None)

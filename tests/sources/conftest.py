@@ -9,6 +9,7 @@ from daskforest.config import ReadOptions
 from daskforest.sources.columns import Kind
 from daskforest.sources.partitions import plan_partitions, read_partition
 from daskforest.sources.selection import Selection, table_columns
+from daskforest.sources.tables.pinning import pinned
 from daskforest.stages.shared import tables
 
 
@@ -23,8 +24,8 @@ def _on_threads(monkeypatch):
 def read():
     """A table's values by column, as training reads them, in partitions of `rows` rows."""
 
-    def read(data, rows=1000, categorical=(), **options):
-        data = data if hasattr(data, "columns") else str(data)
+    def read(data, rows=1000, categorical=(), version=None, **options):
+        data = data if hasattr(data, "columns") else pinned(str(data), version)
         with thread_pool(2, None) as pool:
             source = tables.open_source(pool, data, ReadOptions(**options), "The frame")
         found = table_columns(source.fragments, categorical).values()

@@ -97,7 +97,7 @@ class ParquetFormatReader(FormatReader):
         with _opened(file, leaves, unit) as new_reader:
             reader = new_reader()
             metadata = reader.metadata
-            edges = [0, *accumulate(_group_rows(metadata))]
+            edges = [0, *accumulate(self._rows_by_group(metadata))]
             own = [i for i, at in enumerate(edges[:-1]) if max(at, start) < min(edges[i + 1], stop)]
             batch_rows = min(batch_rows, edges[-1])
             fitting = {
@@ -110,13 +110,21 @@ class ParquetFormatReader(FormatReader):
                 return
             for group, rows in fitting.items():
                 at = edges[group]
-                for batch in reader.iter_batches(rows, [group], leaves, use_threads=False):
+                for batch in self._batches(reader, group, rows, leaves):
                     yield from in_batches(
                         pa.Table.from_batches([batch]), start - at, stop - at, rows
                     )
                     at += batch.num_rows
                     if at >= stop:
                         break
+
+    def _rows_by_group(self, metadata: pq.FileMetaData) -> tuple[int, ...]:
+        return _group_rows(metadata)
+
+    def _batches(
+        self, reader: pq.ParquetReader, group: int, rows: int, leaves: list[int]
+    ) -> Iterator[pa.RecordBatch]:
+        yield from reader.iter_batches(rows, [group], leaves, use_threads=False)
 
 
 def _group_rows(metadata: pq.FileMetaData) -> tuple[int, ...]:
@@ -173,13 +181,17 @@ def _check_years(table: pa.Table, file: File) -> None:
             )
 
 
+Description = tuple[tuple[Column, ...], ParquetFormatReader]
+
+
 class Footers:
     """Inspects files. Those with one schema share one description, which keeps the list small."""
 
-    def __init__(self) -> None:
+    def __init__(self, describe: Callable[[Any, File], Description] | None = None) -> None:
+        self._describe = describe or describe_file
         self._schema: pq.ParquetSchema | None = None
         self._notes: dict[bytes, bytes] | None = None
-        self._described: tuple[tuple[Column, ...], ParquetFormatReader]
+        self._described: Description
 
     def inspect(self, file: File) -> Fragment:
         with _opened(file) as new_reader:
@@ -188,16 +200,14 @@ class Footers:
             groups = _group_rows(metadata)
             schema, notes = metadata.schema, metadata.metadata
             if self._schema is None or notes != self._notes or not schema.equals(self._schema):
-                described = _describe(reader, file)
+                described = self._describe(reader, file)
                 if self._schema is None or described != self._described:
                     self._described = described
                 self._schema, self._notes = schema, notes
         return Fragment(file.name, self._described[0], groups, file, self._described[1])
 
 
-def _describe(
-    reader: pq.ParquetReader, file: File
-) -> tuple[tuple[Column, ...], ParquetFormatReader]:
+def describe_file(reader: pq.ParquetReader, file: File) -> Description:
     categories = _written_as_categories(reader)
     columns = tuple(
         replace(column, dictionary=True) if column.name in categories else column

@@ -22,7 +22,8 @@ def passing_groups(
     """Those of the groups in which some row may meet all conditions."""
     for condition in (c for c in conditions if c.column.name in leaves):
         name = condition.column.name
-        stored = describe(name, reader.schema_arrow.field(name).type)
+        own_name = reader.column_paths[leaves[name][0]][0]  # A table may have renamed it.
+        stored = describe(name, reader.schema_arrow.field(own_name).type)
         # A number that is read as text has another order, and float16 is compared as float32.
         alike = {stored.kind, condition.column.kind} in ({stored.kind}, INSTANTS)
         if alike and stored.kind in _ORDERED and stored.type != pa.float16():

@@ -18,6 +18,8 @@ from daskforest.sources.partitions import Partition, plan_partitions
 from daskforest.sources.reading import ModelReading
 from daskforest.sources.selection import Selection
 from daskforest.sources.source import Reader, Source, file_fragments, filtered, read_filters
+from daskforest.sources.tables.reader import table_fragments
+from daskforest.sources.tables.snapshot import Snapshot
 from daskforest.stages.shared.plan import Budget
 
 Piece: TypeAlias = tuple[Partition, Any]  # with its frame, or None if it is of files
@@ -34,6 +36,10 @@ def is_partitioned(data: Any) -> bool:
     return hasattr(type(data), "to_delayed")
 
 
+def is_in_memory(data: Any) -> bool:
+    return not isinstance(data, str | Snapshot) and not is_partitioned(data)
+
+
 def open_source(
     pool: Pool,
     data: Any,
@@ -42,13 +48,16 @@ def open_source(
     used: Callable[[str], bool] = lambda _: True,
     check: NameCheck | None = None,
 ) -> Source:
-    """Look at a location, a frame or an Arrow table. A Dask frame computes only `used` columns."""
+    """Look at a location, a snapshot or a frame. A Dask frame computes only `used` columns."""
     filters = read_filters(options)
     if isinstance(data, str):
         fragments = file_fragments(data, filters, options, partial(_inspect, pool), check)
         if isinstance(options, ModelReading):
             fragments = list(map(options.file, fragments))
         source = Source(data, fragments)
+    elif isinstance(data, Snapshot):
+        fragments = table_fragments(data, filters, partial(_inspect, pool))
+        source = Source(data.location, fragments, version=data.version)
     elif is_partitioned(data):
         tested = {found.name for found in filters}
         source = _open_dask_frame(

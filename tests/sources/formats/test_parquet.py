@@ -107,11 +107,13 @@ def test_a_truncated_or_stray_file_is_named(read, tmp_path, name, kept):
 @pytest.mark.parametrize(
     ("log", "kind"), [("data/_delta_log/0.json", "Delta"), ("metadata/v1.metadata.json", "Iceberg")]
 )
-def test_table_formats_are_refused(read, tmp_path, log, kind, below):
+def test_the_bare_files_of_a_table_are_refused(read, tmp_path, log, kind, below):
     put(tmp_path / "data" / "k=1" / "0.parquet", x=[1])
     (tmp_path / log).parent.mkdir()
     (tmp_path / log).touch()
-    with pytest.raises(InputError, match=f"{kind} table.*Export"):
+    whole = (kind, below) == ("Delta", "data")  # Its log is empty.
+    remedy = "cannot be read" if whole else "Give the table"
+    with pytest.raises(InputError, match=f"{kind} table.*{remedy}"):
         read(tmp_path / below)
 
 
