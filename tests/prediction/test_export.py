@@ -91,6 +91,15 @@ def test_bare_roots_and_inputs_of_one_kind(options):
     assert_alike(daskforest.train(frame, "y", n_estimators=1, **options).forest, frame)
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_rare_levels_and_balanced_bags():
+    frame = make_table(900, 3).query("y != 'c0' or index < 300")
+    options = {"min_level_rows": 8, "balanced_bags": True}
+    forest = daskforest.train(frame, "y", n_estimators=5, **options).forest
+    frame.loc[::7, ["colour", "city"]] = ["mauve", "Ys"]
+    assert_alike(forest, frame)
+
+
 def test_columns_may_have_the_names_of_outputs_and_inner_values():
     frame = make_table().rename(columns={"x": "P_y", "gappy": "v3", "city": "a b/é"})
     forest = daskforest.train(frame, "y", n_estimators=3).forest

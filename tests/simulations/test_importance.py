@@ -19,6 +19,10 @@ DESIGNS = {
         {"rows": 15_000, "base": -4.8},
         {"class_weight": "balanced"},
     ),
+    "1% events, `balanced_bags`, 15,000 rows": (
+        {"rows": 15_000, "base": -4.8},
+        {"balanced_bags": True},
+    ),
     "a numeric target, 2,000 rows": ({"rows": 2000, "numeric": True}, {}),
     "300 groups with effects of their own, 4,500 rows": (
         {"rows": 4500, "groups": 300},

@@ -1,0 +1,77 @@
+"""Out-of-bag figures of balanced bags against new rows and shuffled labels, over many tables.
+
+With -s, these print their figures.
+"""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import log_loss, roc_auc_score
+
+import daskforest
+from tests.designs import SIGNALS, by_input, design
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+TABLES = 40
+SHAPE = {"rows": 20_000, "base": -4.8, "noise": 4}  # 1% events
+
+
+def train(frame, **options):
+    return daskforest.train(frame, "y", balanced_bags=True, **options)
+
+
+def assert_near_zero(gaps):
+    """gaps[table, figure]: each mean is within three standard errors."""
+    print("", gaps.agg(["mean", "sem"]).to_string(), sep="\n")
+    assert (gaps.mean().abs() <= 3 * gaps.sem()).all()
+
+
+@pytest.mark.parametrize("trees", [3, 50])
+def test_shuffled_labels_show_no_skill(trees):
+    runs, extra = [], ["permutation", "significance"]
+    for seed in range(TABLES):
+        frame = design(seed, **SHAPE)
+        frame["y"] = np.random.default_rng(seed).permutation(frame["y"])
+        runs.append(train(frame, n_estimators=trees, random_state=seed, extra_importance=extra))
+    gaps = {"auc": [run.summary["oob"]["auc"] - 0.5 for run in runs]}
+    gaps |= {name: by_input(runs, name).values.sum(1) for name in ("Unbiased", "PermutationGini")}
+    assert_near_zero(pd.DataFrame(gaps))
+    assert (by_input(runs, "PValue") < 0.05).mean(axis=None) <= 0.08
+    assert all("no better than the baseline" in "".join(run.summary["warnings"]) for run in runs)
+
+
+@pytest.mark.parametrize(("bootstrap", "trees"), [(False, 52), (True, 56)])
+def test_figures_are_those_of_as_many_trees_on_new_rows(bootstrap, trees):
+    """Of so many trees, a row out of bag has votes that are worth those of 20."""
+    gaps = []
+    for seed in range(TABLES):
+        frame, new = design(seed, **SHAPE), design(TABLES + seed, **SHAPE)
+        options = {"bootstrap": bootstrap, "min_samples_leaf": 5, "random_state": seed}
+        run = train(frame, n_estimators=trees, validation=new, **options)
+        forest = train(frame, n_estimators=20, **options).forest
+        votes, oob = forest.predict_proba(new)[:, 1], run.summary["oob"]
+        signals = run.importance.set_index("Variable").loc[SIGNALS].sum()
+        gaps.append(
+            {
+                "auc": oob["auc"] - roc_auc_score(new["y"], votes),
+                "error": oob["average_square_error"] - np.mean((votes - new["y"]) ** 2),
+                "log_loss": oob["log_loss"] - log_loss(new["y"], votes),
+                "misclassification": oob["misclassification"] - np.mean((votes > 0.5) != new["y"]),
+                "gini": signals["GiniOOB"] - signals["GiniValid"],
+            }
+        )
+    assert_near_zero(pd.DataFrame(gaps))
+
+
+def test_auto_pruning_chooses_what_new_rows_bear_out():
+    gaps = []
+    for seed in range(TABLES // 2):
+        frame, new = design(seed, **SHAPE), design(TABLES + seed, **SHAPE | {"rows": 60_000})
+        options = {"n_estimators": 50, "ccp_alpha": "auto"}
+        own = train(frame, **options).summary["pruning"]
+        path = train(frame, validation=new, **options).summary["pruning"]["path"]
+        errors = pd.Series(path["average_square_error"], path["alpha"])
+        gaps.append(errors[own["alpha"]] / errors.min() - 1)
+    print(f"\nAbove the least error on new rows by {np.mean(gaps):.2%}")
+    assert np.mean(gaps) < 0.01
