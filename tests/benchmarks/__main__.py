@@ -8,18 +8,28 @@ from pathlib import Path
 
 import psutil
 
-from tests.benchmarks import drift, figures, memory, predicting, release, speed, tables, traffic
+from tests.benchmarks import (
+    drift,
+    figures,
+    memory,
+    predicting,
+    rare,
+    release,
+    speed,
+    tables,
+    traffic,
+)
 from tests.benchmarks.measure import score, train
 
 SUITES = {
     suite.__name__: suite
     for suite in (
         *(speed.onedal, speed.others, speed.shapes, speed.startup, speed.accuracy),
-        *(predicting.predicting, drift.drift, release.release, release.haswell),
+        *(predicting.predicting, drift.drift, rare.rare, release.release, release.haswell),
         *(memory.rows, memory.hard, traffic.traffic, figures.figures, figures.figures_out_of_core),
     )
 }
-REPEATED = ("onedal", "shapes", "release", "haswell", "figures")
+REPEATED = ("onedal", "shapes", "release", "haswell", "figures", "rare")
 
 
 def warm_kernels(scratch):
