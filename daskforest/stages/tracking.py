@@ -53,6 +53,7 @@ def log_run(options: TrackingOptions, run: Run, out: str | None, monitor: Monito
         run.save(copy := stack.enter_context(tempfile.TemporaryDirectory()))
         return [Entry(files=copy, folder=redacted(out))]
 
+    monitor.note("Logging the run to MLflow.")
     _attempt(options, entries, monitor, "The model is not affected.")
 
 

@@ -61,7 +61,8 @@ class Store:
             timer.cancel()
 
     def __getattr__(self, method: str) -> Callable[..., Any]:
-        return self._limit()(getattr(self._client, method))
+        call: Callable[..., Any] = getattr(self._client, method)
+        return self._limit()(call)
 
     def upload(self, method: str, owner: str, folder: Path) -> None:
         sizes = [file.stat().st_size for file in folder.rglob("*")]

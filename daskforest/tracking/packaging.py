@@ -42,7 +42,7 @@ def save_model(model_file: Path, folder: Path, logged: LoggedModel) -> None:
         ),
         # With inputs in it, MLflow would refuse integers for numbers and pandas' categories for
         # text. The forest checks its own.
-        signature=ModelSignature(outputs=Schema(outputs)),
+        signature=ModelSignature(outputs=Schema([*outputs])),
         metadata={"inputs": inputs},
         pip_requirements=[_WHEEL, f"daskforest=={__version__}", *pinned],
     )

@@ -24,6 +24,7 @@ from tests.helpers import ROOT, make_table, run_python
 from tests.tracking.servers import PASSWORD, mlflow_command
 
 pytestmark = pytest.mark.filterwarnings("ignore:Column ", "ignore:.*An input example")
+GROWN = {"holdout": 0.2, "n_estimators": 8, "categorical": ["code", "month"]}
 ODD = 'a (b) = "c"/é '
 
 
@@ -38,6 +39,9 @@ def awkward_table(rows=300, seed=0):
     frame["maybe"] = pd.Series(random.random(rows) < 0.5, dtype="boolean").mask(gaps[2])
     frame["code"] = pd.Series(random.integers(4, size=rows), dtype="Int64").mask(gaps[3])
     frame[ODD] = pd.Series(random.choice(["u", "v"], rows), dtype="category").mask(gaps[4])
+    frame["zip"] = pd.Series(random.choice(["007", "010", "123"], rows)).mask(gaps[0])
+    frame["month"] = frame["when"].dt.floor("30D", ambiguous=True)
+    frame["wait"] = pd.Series(seconds[::-1]).mask(gaps[2])
     frame["1"] = random.integers(9, size=rows)
     return frame.assign(y=np.where(frame["x"] + random.normal(size=rows) > 0, "yes", "no"))
 
@@ -58,7 +62,7 @@ def runs_of(client, experiment):
 def logged(server, tmp_path_factory):
     """The folder of a run that is registered as "awkward"."""
     out = tmp_path_factory.mktemp("logged") / "first"
-    options = {"categorical": "code", "holdout": 0.2, "oob_predictions": True, "n_estimators": 8}
+    options = GROWN | {"oob_predictions": True, "calibrate": True, "event": "no", "threshold": 0.3}
     daskforest.train(
         awkward_table(), "y", out=out, mlflow=server, mlflow_model="awkward", **options
     )
@@ -68,7 +72,7 @@ def logged(server, tmp_path_factory):
 def test_a_run_is_logged_with_its_options_figures_and_files(logged, client, tmp_path):
     (run,), summary = runs_of(client, "awkward"), read_summary(logged)
     assert (run.info.status, run.info.run_name) == ("FINISHED", "first")
-    wanted = {"n_estimators": "8", "target": "y", "categorical": '["code"]', "holdout": "0.2"}
+    wanted = {"n_estimators": "8", "target": "y", "categorical": '["code", "month"]'}
     assert wanted.items() <= run.data.params.items()
     assert run.data.metrics["oob_auc"] == summary["oob"]["auc"]
     assert run.data.metrics["validation_log_loss"] == summary["validation"]["log_loss"]
@@ -103,7 +107,12 @@ def test_the_loaded_model_gives_the_columns_of_score(logged, client, tmp_path):
     model, rows = mlflow.pyfunc.load_model("models:/awkward/1"), awkward_table(60, seed=1)
     expected = scored(logged, rows, tmp_path)
     assert model.metadata.get_output_schema().input_names() == ["P_yno", "P_yyes", "I_y"]
-    pd.testing.assert_frame_equal(model.predict(rows), expected, check_exact=True)
+    pd.testing.assert_frame_equal(found := model.predict(rows), expected, check_exact=True)
+    assert ((found["I_y"] == "no") == (found["P_yno"] >= 0.3)).all()
+    assert found["P_yno"].between(0.3, 0.49).any()  # The threshold decides these.
+    raw = daskforest.train(awkward_table(), "y", **GROWN).forest
+    assert list(raw.trees.digests) == list(model.get_raw_model().trees.digests)
+    assert not np.allclose(raw.predict_proba(rows)[:, 0], found["P_yno"])  # They are calibrated.
     pd.testing.assert_frame_equal(model.predict(rows[::-7]), expected[::-7], check_exact=True)
     assert model.predict(rows[:0]).shape == (0, 3)
     assert model.get_raw_model().fingerprint == read_summary(logged)["fingerprint"]
