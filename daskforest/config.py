@@ -15,9 +15,9 @@ from pydantic import (
     ByteSize,
     ConfigDict,
     Field,
+    PlainSerializer,
     TypeAdapter,
     ValidationError,
-    field_serializer,
     field_validator,
 )
 from pydantic.json_schema import SkipJsonSchema
@@ -46,6 +46,7 @@ _NO_CREDENTIALS: dict[str, Any] = {
 }
 Location = Annotated[str, BeforeValidator(_spelt), Field(json_schema_extra=_NO_CREDENTIALS)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+_AS_GIVEN = PlainSerializer(lambda value: value, return_type=Any)  # so that 1 is not written 1.0
 MaxDrift = Annotated[
     Annotated[float, Field(ge=0, allow_inf_nan=False)] | None,
     Field(
@@ -166,7 +167,7 @@ class ModelOptions(Options):
         default=None,
         description="gini (the default), entropy or margin for classes; squared_error for numbers.",
     )
-    max_features: Literal["sqrt", "all"] | Positive = Field(
+    max_features: Annotated[Literal["sqrt", "all"] | Positive, _AS_GIVEN] = Field(
         default="sqrt",
         description="Inputs tried at a node: sqrt, all, a count, or a fraction below 1.",
     )
@@ -219,10 +220,6 @@ class ModelOptions(Options):
             raise ValueError("should be a whole number or a fraction below 1")
         # 1 stays apart from 1.0, which means all inputs to scikit-learn and so draws a warning.
         return 1 if value == 1 and "." not in str(given) else value
-
-    @field_serializer("max_features")
-    def _as_given(self, value: str | float) -> Any:
-        return value
 
     @field_validator("max_depth", mode="before")
     @classmethod
