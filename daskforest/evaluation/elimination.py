@@ -1,6 +1,7 @@
-"""How many inputs each step of a selection has, and which step is kept."""
+"""Which inputs each step of a selection has, and which step is kept."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
@@ -9,29 +10,49 @@ from daskforest.arrays import Array
 from daskforest.config import ModelOptions
 from daskforest.evaluation.forest_error import Estimate
 
-ROUNDS = 4  # A step has this many times the trees of a search's first round.
 _ONE_BY_ONE = 10
 _HALVED = 128
 
 
-def sizes(inputs: int, options: ModelOptions) -> list[int]:
-    """Falling, to the fewest that `max_features` allows."""
-    tried = options.max_features
-    fewest, found = 1 if isinstance(tried, str) else max(1, int(tried)), [inputs]
-    while inputs > fewest:
-        fewer = inputs // 2 if inputs > _HALVED else 3 * inputs // 4
-        found.append(inputs := max(fewest, fewer, min(inputs - 1, _ONE_BY_ONE)))
-    return found
+@dataclass(frozen=True)
+class Step:
+    estimate: Estimate
+    ranked: list[int]  # the places of its inputs, by falling Unbiased
+    clear: int  # how many of them stand out from noise
 
 
-def strongest(inputs: Sequence[int], unbiased: Array, later_sizes: Sequence[int]) -> list[int]:
-    """Those of the next step, if there is one, in their own order. A tie keeps the earlier."""
-    ranked = np.argsort(-unbiased, kind="stable")[: max(later_sizes, default=0)]
-    return [inputs[place] for place in np.sort(ranked)]
+def ranking(inputs: Sequence[int], unbiased: Array) -> tuple[list[int], int]:
+    """What a Step has from Unbiased. Noise scores as far above zero as it does below."""
+    ranked = [inputs[place] for place in np.argsort(-unbiased, kind="stable")]
+    return ranked, int((unbiased > max(0, -unbiased.min())).sum())
 
 
-def smallest_good(steps: Sequence[Estimate]) -> int:
-    """The last step whose error is within one standard error of the best's."""
-    best = min(reversed(steps), key=lambda step: step.error)
+def eliminate(inputs: int, options: ModelOptions, judge: Callable[[list[int]], Step]) -> list[Step]:
+    """From all inputs down to the fewest that `max_features` allows.
+
+    A step drops all that look like noise, unless that costs more than a standard error. Dropped
+    little by little, the luckiest noise would stay, and flatter the error of the middle steps.
+    """
+    fewest = 1 if isinstance(options.max_features, str) else max(1, int(options.max_features))
+    steps = [judge(list(range(inputs)))]
+    while (size := len((last := steps[-1]).ranked)) > fewest:
+        least = max(fewest, min(size - 1, _ONE_BY_ONE))
+        usual = max(least, size // 2 if size > _HALVED else 3 * size // 4)
+        bold = min(usual, max(least, last.clear))
+        step = judge(sorted(last.ranked[:bold]))
+        if bold < usual and smallest_good([*steps, step]) is not step:
+            step = judge(sorted(last.ranked[:usual]))
+        steps.append(step)
+    return steps
+
+
+def smallest_good(steps: Sequence[Step]) -> Step:
+    """The last whose error is within one standard error of the best's."""
+    best = min((step.estimate for step in reversed(steps)), key=lambda estimate: estimate.error)
     limit = best.error + Fraction(best.standard_error)
-    return max(number for number, step in enumerate(steps) if step.error <= limit)
+    return next(step for step in reversed(steps) if step.estimate.error <= limit)
+
+
+def steps_left(inputs: int) -> int:
+    """A guess, for the progress."""
+    return min(inputs, _ONE_BY_ONE) + 2 * (inputs // _ONE_BY_ONE).bit_length()

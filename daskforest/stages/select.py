@@ -1,16 +1,18 @@
 """The select stage: forests on fewer and fewer inputs, each without the last one's weakest."""
 
+import itertools
 from functools import partial
 from typing import Any
 
 from daskforest.cluster.pool import Pool
 from daskforest.config import TrainOptions
 from daskforest.errors import counted
-from daskforest.evaluation import elimination, search
+from daskforest.evaluation import search
+from daskforest.evaluation.elimination import Step, eliminate, ranking, smallest_good, steps_left
 from daskforest.evaluation.forest_error import Estimate
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.monitor import Monitor, Progress
-from daskforest.report.summary import Findings, SelectionStep
+from daskforest.report.summary import Findings, Selection, SelectionStep
 from daskforest.runs.journal import Journal
 from daskforest.stages.grow import fitted_to_cluster
 from daskforest.stages.shared.narrowing import narrowed
@@ -24,45 +26,42 @@ def select(
     """Returns the rows as they now lie, still with all inputs."""
     options, names = setup.options, prepared.schema.names
     first = search.first_trees(prepared.training.counted.counts.rows_used, options.n_estimators)
-    count = search.trees_for(elimination.ROUNDS * first, options, out_of_bag=True)
-    sizes = elimination.sizes(len(names), options)
+    count, done = search.trees_for(4 * first, options, out_of_bag=True), 0.0
 
-    def measure(step: int, inputs: list[int]) -> list[Any]:
-        nonlocal prepared
+    def measure(inputs: list[int]) -> list[Any]:
+        nonlocal prepared, done
         prepared = fitted_to_cluster(pool, prepared, setup, monitor)
-        stretch = step / len(sizes), (step + 1) / len(sizes)
+        start, done = done, done + (1 - done) / steps_left(len(inputs))
+        progress = monitor.reporter("Selecting", counted(len(inputs), "input"), start, done)
         with narrowed(pool, prepared, inputs) as some:
             trial = Trial(pool, some, setup_for(options, some, setup), PackedTrees())
-            trial.grow(
-                count, monitor.reporter("Selecting", counted(len(inputs), "input"), *stretch)
-            )
+            trial.grow(count, progress)
             estimates, unbiased = trial.estimates_and_unbiased(_depths(trial.setup))
         best = min(estimates, key=lambda estimate: estimate.error)
-        return [best.as_json(), elimination.strongest(inputs, unbiased, sizes[step + 1 :])]
+        return [best.as_json(), *ranking(inputs, unbiased)]
 
-    sets, estimates = [list(range(len(names)))], []
-    for step, size in enumerate(sizes):
-        estimate, kept = journal.recall(f"{size} inputs", partial(measure, step, sets[-1]))
-        estimates.append(Estimate.from_json(estimate))
-        sets.append(kept)
-    chosen = elimination.smallest_good(estimates)
+    def judge(inputs: list[int]) -> Step:
+        estimate, ranked, clear = journal.recall(f"inputs {inputs}", partial(measure, inputs))
+        return Step(Estimate.from_json(estimate), ranked, clear)
+
+    steps = eliminate(len(names), options, judge)
+    chosen = smallest_good(steps)
     monitor.progress(Progress("Selecting", 1))
-    monitor.note(f"Keeping {sizes[chosen]:,} of {counted(len(names), 'input')}.")
-    steps = [
+    monitor.note(f"Keeping {len(chosen.ranked):,} of {counted(len(names), 'input')}.")
+    records = [
         SelectionStep(
-            inputs=sizes[step],
+            inputs=len(step.ranked),
             trees=count,
-            average_square_error=float(estimate.error),
-            standard_error=estimate.standard_error,
-            chosen=step == chosen,
-            dropped=[names[i] for i in sorted({*sets[max(step - 1, 0)]} - {*sets[step]})],
+            average_square_error=float(step.estimate.error),
+            standard_error=step.estimate.standard_error,
+            chosen=step is chosen,
+            dropped=[names[place] for place in before.ranked[len(step.ranked) :]],
         )
-        for step, estimate in enumerate(estimates)
+        for before, step in itertools.pairwise([steps[0], *steps])
     ]
-    selected = [names[place] for place in sets[chosen]]
-    return prepared, Findings(
-        selected=selected, selection={"chosen_on": judged_on(prepared), "steps": steps}
-    )
+    selection = Selection(chosen_on=judged_on(prepared), steps=records)
+    selected = [names[place] for place in sorted(chosen.ranked)]
+    return prepared, Findings(selected=selected, selection=selection)
 
 
 def _depths(setup: Setup) -> list[int]:
