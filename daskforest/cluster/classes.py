@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from importlib.machinery import PathFinder
 from typing import Any
 
+from daskforest.cluster.signals import handlers_kept
 from daskforest.config import ClusterOptions
 from daskforest.errors import InputError, suggest
 
@@ -37,7 +38,8 @@ def checked_class(options: ClusterOptions) -> type[Any]:
     try:
         if sys.modules.get(module_name) is None and not _may_import(module_name, name):
             raise InputError(f"{refusal} is no Dask cluster class.{_REMEDY}")
-        module = importlib.import_module(module_name)
+        with handlers_kept():
+            module = importlib.import_module(module_name)
     except ImportError as error:
         extra = _EXTRAS.get(package := module_name.partition(".")[0])
         absent = extra and sys.modules.get(package) is None

@@ -32,6 +32,17 @@ def signals_deferred() -> Iterator[None]:
 
 
 @contextmanager
+def handlers_kept() -> Iterator[None]:
+    """Importing dask-jobqueue would make Ctrl-C exit with 0, or fail outside the main thread."""
+    install = signal.signal
+    signal.signal = lambda number, _: signal.getsignal(number)  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        signal.signal = install
+
+
+@contextmanager
 def _replacing(
     chosen: Callable[[Any], bool], handler: Callable[[int, FrameType | None], None]
 ) -> Iterator[None]:

@@ -106,11 +106,12 @@ class _OwnCluster:
     def close(self) -> None:
         if self._making is None:
             return
+        failure = self._making.exception() if self._making.done() else None
         closing = _in_thread(self._close)
         if not concurrent.futures.wait([closing], _SETTLE_SECONDS).done:
             self._monitor.note(f"Waiting for the {self._name} to close.")
             concurrent.futures.wait([closing], _CLOSE_SECONDS - _SETTLE_SECONDS)
-        if self._making.done() and (failure := self._making.exception()):
+        if failure is not None:
             # The constructor's error says all. Libraries stumble at exit over what is half made.
             clear_frames(failure.__traceback__)
             del self._cluster

@@ -1,5 +1,6 @@
 """Real cluster managers on the loopback address: a batch queue's, and a Dask Gateway server."""
 
+import getpass
 import os
 import socket
 import subprocess
@@ -57,10 +58,8 @@ class GatewayServer:
 
     def clusters(self):
         """Those that have not stopped."""
-        from dask_gateway import Gateway
-
-        with Gateway(**self.options) as gateway:
-            return gateway.list_clusters()
+        url, login = f"{self.address}/api/v1/clusters/", (getpass.getuser(), "")
+        return list(httpx.get(url, auth=login, trust_env=False).raise_for_status().json())
 
     def processes(self, kind=None):
         """Its schedulers and workers."""

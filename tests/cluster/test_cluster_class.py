@@ -29,7 +29,7 @@ from tests.cluster.managers import (
     jobqueue_options,
     jobs,
 )
-from tests.helpers import ROOT
+from tests.helpers import ROOT, run_python
 from tests.rig import MODEL_OPTIONS, Log, until
 
 
@@ -221,6 +221,17 @@ def test_an_absent_library_is_named_by_its_extra(kind, extra, monkeypatch):
     for name in [f"dask_{extra}", *(n for n in sys.modules if n.startswith(f"dask_{extra}."))]:
         monkeypatch.setitem(sys.modules, name, None)
     assert f"pip install 'daskforest[{extra}]'" in refusal(kind)
+
+
+def test_importing_dask_jobqueue_leaves_ctrl_c_as_it_was():
+    script = f"""
+import signal
+from daskforest.cluster.classes import ClusterOptions, checked_class
+before = signal.getsignal(signal.SIGINT)
+checked_class(ClusterOptions(cluster_class={JOBQUEUE!r}))
+print(signal.getsignal(signal.SIGINT) is before)"""
+    done = run_python("-c", script)
+    assert done.stdout == "True\n", done.stderr
 
 
 def example(name):

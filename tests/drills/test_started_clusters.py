@@ -85,11 +85,11 @@ def test_a_command_that_is_stopped(setting, how):
             driver.interrupt()
         else:
             driver.process.send_signal(getattr(signal, how))
-        assert driver.process.wait(120) != 0
+        assert driver.process.wait(120) == (128 + signal.SIGHUP if how == "SIGHUP" else 1)
     assert "Traceback" not in driver.output
 
 
-@pytest.mark.parametrize("moment", ["Starting: ", "Waiting: "])
+@pytest.mark.parametrize("moment", ["for this run", "Waiting: "])
 def test_ctrl_c_while_the_cluster_starts(setting, moment):
     with command(setting.log, "train", setting.config) as driver:
         driver.said(moment)
