@@ -287,14 +287,13 @@ def test_few_events_draw_a_warning_and_none_out_of_bag_an_error():
         daskforest.train(rows, "y", calibrate=True, n_estimators=1, max_samples=0.98)
 
 
-def test_a_search_is_followed_by_the_calibration_and_survives_a_new_threshold(tmp_path):
+def test_a_search_is_followed_by_the_calibration_that_a_warm_start_repeats(tmp_path):
     rows, options = claims(600, 0), {"n_estimators": 8, "calibrate": True, "event": "fraud"}
     searching = options | {"tune": True, "select": True, "features": INPUTS, "out": tmp_path}
-    daskforest.train(rows, "y", **searching)
-    run = daskforest.train(rows, "y", warm_start=True, threshold=0.2, **searching)
+    run = daskforest.train(rows, "y", **searching)
     found = run.summary["tuned"] | {"features": run.summary["selected"]}
-    plain = daskforest.train(rows, "y", threshold=0.2, **options, **found)
-    assert run.forest.fingerprint == plain.forest.fingerprint
+    again = daskforest.train(rows, "y", out=tmp_path, warm_start=True, **options, **found)
+    assert (again.forest.fingerprint, again.summary["trees_kept"]) == (run.forest.fingerprint, 8)
 
 
 def test_mlflow_serves_the_calibration_and_the_threshold(decided):
