@@ -12,6 +12,7 @@ SHARES = {
     "deciles": [0.1] * 10,
     "seldom missing": [0.0999] * 10 + [0.001],
     "mostly zero": [0.9991] + [0.0001] * 9,
+    "nearly always zero": [0.99991] + [0.00001] * 9,
     "a rare flag": [0.999, 0.001],
     "falling levels": np.arange(1.0, 13) ** -4 / (np.arange(1.0, 13) ** -4).sum(),
 }
@@ -40,9 +41,10 @@ def test_the_chance_holds_at_every_size(shares):
 
 
 def test_chi_squared_fails_on_a_skewed_input():
-    alarms = by_chi_squared(*draws(SHARES["mostly zero"], 50, 10_000_000), inputs=1).mean()
-    print(f"χ²: {alarms:.1%}")
-    assert alarms > 10 * FALSE_ALARMS
+    counts = draws(SHARES["nearly always zero"], 50, 10_000_000)
+    ours, theirs = (chance(*counts) < FALSE_ALARMS).sum(), by_chi_squared(*counts, inputs=1).sum()
+    print(f"ours {ours}, χ² {theirs}, of {SAMPLES}")
+    assert ours <= FALSE_ALARMS * SAMPLES and theirs > 0.9 * SAMPLES
 
 
 def test_real_changes_are_found_in_small_samples():
