@@ -98,13 +98,25 @@ class ReadOptions(Options):
     missing_values: Names | None = Field(
         default=None, description="The spellings of a missing value in text files."
     )
+    # As text, since a browser would round a snapshot id.
+    data_version: str | None = Field(
+        default=None,
+        description="The Delta version or Iceberg snapshot id of data; by default the current one.",
+    )
+
+    @field_validator("data_version", mode="before")
+    @classmethod
+    def _a_whole_number(cls, value: Any) -> Any:
+        if value is not None and not re.fullmatch(r"-?[0-9]{1,20}", str(value)):
+            raise ValueError("should be a Delta version or an Iceberg snapshot id, as 12")
+        return value if value is None else str(int(value))
 
 
 class DataOptions(ReadOptions):
     """What to learn, and from which columns."""
 
     data: Location | None = Field(
-        default=None, description="Training rows: a file, a folder, a glob or a URL."
+        default=None, description="Training rows: a file, a folder, a glob, a table or a URL."
     )
     target: str | None = Field(default=None, description="The column to predict.")
     task: Literal["classification", "regression"] | None = Field(
@@ -410,7 +422,7 @@ class _ScoreFiles(ReadOptions):
 
     run: Location | None = Field(default=None, description="A run folder or its model file.")
     data: Location | None = Field(
-        default=None, description="Rows to score: a file, a folder, a glob or a URL."
+        default=None, description="Rows to score: a file, a folder, a glob, a table or a URL."
     )
     out: Location | None = Field(default=None, description="The folder for the scored parts.")
     id: Names = Field(
@@ -431,7 +443,8 @@ class _EvaluateFiles(ReadOptions):
         default=[], description="Run folders or model files. Each is compared with the first."
     )
     data: Location | None = Field(
-        default=None, description="Rows with the target: a file, a folder, a glob or a URL."
+        default=None,
+        description="Rows with the target: a file, a folder, a glob, a table or a URL.",
     )
     by: str | None = Field(
         default=None, description="Also give the figures for each value of this column, or month."

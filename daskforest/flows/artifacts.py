@@ -193,8 +193,11 @@ def _history(runs: Sequence[PastRun], measure: Measure) -> Artifact:
     )
 
 
-def scoring_artifacts(options: ScoreOptions, rows: int, drift: Drift | None) -> list[Artifact]:
-    facts = {"Model": options.run, "Data": options.data, "Output": options.out, "Rows": rows}
+def scoring_artifacts(
+    options: ScoreOptions, rows: int, drift: Drift | None, version: str | None = None
+) -> list[Artifact]:
+    data = options.data if version is None else f"{options.data}, version {version}"
+    facts = {"Model": options.run, "Data": data, "Output": options.out, "Rows": rows}
     table = pd.DataFrame(facts.items(), columns=["Item", "Value"], dtype=object)
     return [_page("scored", f"Scored {rows:,} rows", table), *drift_artifacts({"": drift})]
 

@@ -137,9 +137,8 @@ def score_flow(options: ScoreOptions) -> int:
             except InputError:  # If max_drift has stopped the run, the chart shows why.
                 monitor.show(lambda: drift_artifacts({model: scoring.drift}))
                 raise
-        monitor.finish(
-            scoring.rows, lambda: scoring_artifacts(options, scoring.rows, scoring.drift)
-        )
+        facts = scoring.rows, scoring.drift, scoring.data_version
+        monitor.finish(scoring.rows, lambda: scoring_artifacts(options, *facts))
     return scoring.rows
 
 

@@ -17,6 +17,7 @@ class Origin(TypedDict):
     inputs: list[str]
     data: str
     rows: int
+    data_version: NotRequired[str]  # only for messages, since two versions may have the same rows
 
 
 class Pruning(TypedDict):
@@ -88,6 +89,7 @@ class Findings(TypedDict, total=False):
     seconds: dict[str, float]
     warnings: list[str]
     validation_rows: int
+    validation_version: str
     holdout: Holdout
     times: Times
     groups: int
@@ -116,6 +118,7 @@ class Summary(Findings):
     event: NotRequired[str | None]
     criterion: str
     inputs_tried: int
+    data_version: str | None
     rows_read: int
     rows_used: int
     trees: int

@@ -64,9 +64,11 @@ def model_information(summary: Summary) -> pd.DataFrame:
     facts = {
         "Target": summary["target"],
         "Task": summary["task"] + (f", {len(classes)} classes" if classes else ""),
+        "Data version": summary.get("data_version"),
         "Rows read": summary["rows_read"],
         "Rows used": summary["rows_used"],
         "Validation rows": summary.get("validation_rows"),
+        "Validation version": summary.get("validation_version"),
         "Weight": options["weight"],
         "Group": options.get("group"),
         "Groups": summary.get("groups"),

@@ -37,6 +37,8 @@ def differences(old: Origin, new: Origin) -> list[str]:
         changed.append(f"the data changed ({old['rows']:,} rows then, {new['rows']:,} now)")
     elif not explained:
         changed.append("the data changed (as many rows, with other values or in another order)")
+    if (then := old.get("data_version")) not in (None, now := new.get("data_version")) and now:
+        changed.append(f"the table was at version {then} (option data_version) and is at {now}")
     return changed
 
 

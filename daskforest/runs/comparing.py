@@ -24,6 +24,9 @@ from daskforest.report.summary import Changes, HeldOut, Move, Origin, Summary
 from daskforest.report.tables import MEASURES
 from daskforest.runs.checkpoint import differences
 from daskforest.sources.files import list_files
+from daskforest.sources.source import read_filters
+from daskforest.sources.tables.snapshot import Snapshot
+from daskforest.version import __version__
 
 _SETTINGS = (
     *DataOptions.model_fields,
@@ -39,19 +42,36 @@ _MOST_BYTES_READ = 1 << 28
 _WITHOUT_EFFECT = {"out", "overwrite", *GrowthOptions.model_fields, *TrackingOptions.model_fields}
 
 
-def sources(options: TrainOptions) -> dict[str, object]:
+def sources(
+    options: TrainOptions, data: str | Snapshot, validation: str | Snapshot | None
+) -> dict[str, object]:
     """What shapes a run's files besides its origin, which covers the trees and their rows."""
     found = {name: getattr(options, name) for name in _SETTINGS}
     # Out-of-bag predictions copy id columns, which the checksum of the binned rows leaves out.
-    found["data"] = _digest(options.data if options.oob_predictions else None)
-    found["validation"] = _digest(options.validation)
+    found["data"] = _digest(data if options.oob_predictions else None)
+    found["validation"] = _digest(validation)
     return found
 
 
-def _digest(location: str | None) -> str | None:
+def table_state(options: TrainOptions, data: object, found: dict[str, object]) -> str | None:
+    """A digest of all that shapes a run, if the data has a log, which tells that without its rows.
+
+    `found` are the run's `sources`.
+    """
+    if not isinstance(data, Snapshot):
+        return None
+    filters = [(f.name, f.operator, f.values) for f in read_filters(options)]  # with today's date
+    settings = options.model_dump_json(exclude=_WITHOUT_EFFECT)
+    state = __version__, data.digest, found["validation"], filters, settings
+    return hashlib.sha256(repr(state).encode()).hexdigest()
+
+
+def _digest(location: str | Snapshot | None) -> str | None:
     """Of the files' content. Large tables are judged by their files' sizes and times."""
     if location is None:
         return None
+    if isinstance(location, Snapshot):
+        return location.digest
     files, digest = list_files(location), hashlib.sha256()
     small = sum(file.size for file in files) <= _MOST_BYTES_READ
     for file in files:

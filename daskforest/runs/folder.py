@@ -3,7 +3,7 @@
 import os
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Self
@@ -12,7 +12,7 @@ from daskforest.errors import InputError, RunError
 from daskforest.place import StoragePath, cause
 from daskforest.runs import locks
 from daskforest.runs.files import MODEL, REPORT, RUN_FILES, SUMMARY, write_csv
-from daskforest.sources.files import check_apart, files_in, list_files
+from daskforest.sources.files import File, check_apart, files_in
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -70,9 +70,9 @@ class _Folder:
                     "--overwrite, which replaces only daskforest's own files."
                 )
 
-    def check_spares(self, data: str) -> None:
+    def check_spares(self, data: str, files: Iterable[File]) -> None:
         """A run must neither replace its rows nor add to them."""
-        inputs = files_in(list_files(data), self.location)
+        inputs = files_in(files, self.location)
         check_apart(data, self.location)
         if name := next(filter(self._ours.fullmatch, inputs), None):
             raise InputError(

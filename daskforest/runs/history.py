@@ -18,6 +18,8 @@ _FORMAT = "%Y-%m-%dT%H%M%SZ"
 _NAME = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{6}Z")
 # The gate may judge a finished run again, so its verdict is no part of the summary.
 _OUTCOME = "outcome"
+# Nor is the last state of a table that had the run's rows, since a commit may leave them alone.
+_TABLE_STATE = "table_state"
 
 
 class PastRun(NamedTuple):
@@ -104,6 +106,13 @@ class RunHistory:
     def record(self, name: str, outcome: str) -> None:
         with self._writing():
             (self._out / name / _OUTCOME).write(f"{outcome}\n".encode())
+
+    def table_state(self, name: str) -> str:
+        return ((self._out / name / _TABLE_STATE).read() or b"").decode(errors="replace").strip()
+
+    def record_table_state(self, name: str, state: str) -> None:
+        with self._writing():
+            (self._out / name / _TABLE_STATE).write(f"{state}\n".encode())
 
     def promote(self, name: str) -> None:
         draft = self._out / f".{LATEST}"

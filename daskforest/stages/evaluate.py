@@ -91,6 +91,7 @@ def evaluate(
         "event": forest.decision.event_among(target.labels),
         "criterion": criterion_name(options, target),
         "inputs_tried": setup.growth.kernel.max_features,
+        "data_version": training.counted.table.source.version,
         "rows_read": counts.rows_read,
         "rows_used": counts.rows_used,
         "trees": len(trees),
@@ -162,6 +163,8 @@ def _held_out_rows(prepared: Prepared) -> Findings:
         return found
     counts = validation.counted.counts
     found["validation_rows"] = counts.rows_used
+    if validation.counted.side is None and (version := validation.counted.table.source.version):
+        found["validation_version"] = version
     if validation.counted.side is not None and time is not None:
         first, latest = (value_text(time.kind, value) for value in (counts.earliest, counts.latest))
         found["holdout"] = {"by": "time", "first": first, "last": latest}

@@ -31,12 +31,12 @@ from daskforest.report.page import render_evaluation
 from daskforest.runs.folder import EvaluationFolder
 from daskforest.runs.reading import load_with_roles
 from daskforest.sources.columns import Column
-from daskforest.sources.files import list_files
 from daskforest.sources.selection import table_columns
 from daskforest.sources.source import Source
+from daskforest.sources.tables.pinning import files_of, pinned
 from daskforest.stages.compare import ComparedColumns, alias, compare
 from daskforest.stages.shared.recording import Recording
-from daskforest.stages.shared.tables import is_partitioned, open_source
+from daskforest.stages.shared.tables import is_in_memory, open_source
 from daskforest.urls import redacted, redacting
 
 
@@ -58,14 +58,15 @@ class Evaluating:
     ) -> None:
         """`data` is a frame, and `models` may be in memory, in place of the options' locations."""
         self._options, self._monitor, self._dashboard = options, Recording(monitor), dashboard
-        self._data = required(options.data, "data") if data is None else data
+        given = required(options.data, "data") if data is None else data
         self._models = _named(models or options.runs)
         self._target = _shared_target(self._models)
         self._folder = EvaluationFolder(options.out, options.overwrite) if options.out else None
-        if isinstance(self._data, str):
-            list_files(self._data)
+        self._data = pinned(given, options.data_version)
+        if isinstance(given, str):
+            files = files_of(self._data)
             if self._folder is not None:
-                self._folder.check_spares(self._data)
+                self._folder.check_spares(given, files)
         self._stack = ExitStack()
         self.notes: list[str] = []
         self.drift: dict[str, Drift | None] = dict.fromkeys(self._models)
@@ -86,7 +87,7 @@ class Evaluating:
 
     @redacting()
     def _connect(self) -> None:
-        in_memory = not isinstance(self._data, str) and not is_partitioned(self._data)
+        in_memory = is_in_memory(self._data)
         connection = connect(self._options, self._monitor, in_memory, self._dashboard)
         self._pool = self._stack.enter_context(connection)
         self._monitor.note(self._pool.summary())
@@ -99,6 +100,8 @@ class Evaluating:
             used |= {*model.schema.names, model.remembered.weight, model.remembered.group}
         reading = models[0].remembered.reading(options)
         source = open_source(pool, self._data, reading, "The frame", used.__contains__)
+        if source.version is not None:
+            self.notes.append(f"The rows are those of version {source.version} of the table.")
         columns, progress = self._columns(source), self._monitor.reporter("Evaluating")
         found = compare(pool, source, columns, models, self._target, options, progress)
         if not found.segments:

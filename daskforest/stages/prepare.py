@@ -121,6 +121,8 @@ def _count_training(pool: Pool, data: Any, options: TrainOptions, monitor: Monit
     reading = options.only(ReadOptions)
     used, check = partial(is_used, options=options), partial(check_input_count, options)
     source = open_source(pool, data, reading, "The frame", used, check)
+    if source.version is not None:
+        monitor.note(f"Reading version {source.version} of the table.")
     roles = assign_roles(_training_columns(source, options), options, monitor, source.name)
     monitor.warn_all(advice.reading_warnings(source.fragments, roles.columns))
     classes = roles.target.kind != Kind.NUMBER or options.task == "classification"

@@ -18,6 +18,7 @@ from daskforest.runs.files import IMPORTANCE
 from daskforest.runs.history import RunHistory
 from daskforest.runs.reading import load_forest, read_file, read_summary
 from daskforest.sources.files import check_apart
+from daskforest.sources.tables.pinning import pinned
 from daskforest.stages.calibrate import check_decision
 from daskforest.stages.choosing import check_choosing
 from daskforest.stages.rescore import rescore
@@ -78,14 +79,17 @@ class Retraining:
         with ExitStack() as stack:
             stack.enter_context(history.claimed())
             stack.push(self._after_failure)
-            self._sources = comparing.sources(self._options)
+            data = pinned(self._options.data, self._options.data_version)
+            validation = pinned(self._options.validation)
+            self._sources = comparing.sources(self._options, data, validation)
+            self._table_state = comparing.table_state(self._options, data, self._sources)
             self._current, self._name = history.latest, history.next_name()
             if unfinished := history.newest(finished=False):
                 # Its checkpoint knows what it was grown from, and says why if it is of no use.
                 history.adopt(unfinished, self._name)
                 self._monitor.note(f"Adopting the unfinished run {unfinished}.")
             options = self._options.model_copy(update={"out": self.folder, "overwrite": True})
-            training = Training(options, self._monitor, dashboard=self._dashboard)
+            training = Training(options, self._monitor, data, validation, self._dashboard)
             self._training = stack.enter_context(self._work).enter_context(training)
             self._stack = stack.pop_all()
         return self
@@ -100,7 +104,9 @@ class Retraining:
 
     @property
     def stages(self) -> Iterator[Stage]:
-        for name, stage in self._training.stages:
+        if same := self._run_of_the_same_table():
+            yield "compare", partial(self._reuse, same)
+        for name, stage in [] if same else self._training.stages:
             if name != STAGE:  # It waits for the gate.
                 yield name, partial(self._evaluate, stage) if name == "evaluate" else stage
             if name == "prepare":
@@ -125,24 +131,47 @@ class Retraining:
     def _summary(self, name: str | None) -> Summary | None:
         return None if name is None else read_summary(self.history.location(name))
 
+    @property
+    def _candidates(self) -> list[str]:
+        """The newest run is not the current one if it was rejected, or killed before the gate."""
+        return list(filter(None, dict.fromkeys([self._current, self.history.newest(True)])))
+
+    def _run_of_the_same_table(self) -> str | None:
+        """One that this would repeat, if that shows without a cluster and without reading rows."""
+        for name in self._candidates if self._table_state else ():
+            if self.history.table_state(name) != self._table_state:
+                continue
+            if self._current in (None, name):
+                return name
+            # The gate can judge it again by its own figures, while the current model is the same.
+            summary = read_summary(self.history.location(name))
+            if (changes := summary.get("changes")) and changes["previous"] == self._current:
+                current = read_summary(self.history.location(changes["previous"]))
+                self.changes = changes
+                self.changed_options = comparing.changed_options(current, summary)
+                return name
+        return None
+
+    def _reuse(self, name: str) -> None:
+        self._work.close()
+        self.history.remove(self._name)
+        self._name, self.reused = name, True
+        self._monitor.note(f"Data and options are those of {name}: training is skipped.")
+
     @redacting()
     def _compare(self) -> None:
         _, prepared = self._training.prepared
         if self._options.holdout is not None and prepared.validation is not None:
             self._sources["held_out"] = f"{prepared.validation.profile.checksum:x}"
-        # The newest run is not the current one if it was rejected, or killed before the gate.
         said = None
-        for name in filter(None, dict.fromkeys([self._current, self.history.newest(True)])):
+        for name in self._candidates:
             old = read_summary(self.history.location(name))
             reasons = comparing.reasons_to_train(old, self._training.origin, self._sources)
             if not reasons:
                 if self._current not in (None, name):
                     importance = read_file(self.history.location(name), IMPORTANCE)
                     self._compare_with(str(self._current), old, importance)
-                self._work.close()
-                self.history.remove(self._name)
-                self._name, self.reused = name, True
-                self._monitor.note(f"Data and options are those of {name}: training is skipped.")
+                self._reuse(name)
                 return
             said = said or f"Since {name}, {'; '.join(reasons)}."
         self._monitor.note(f"{said or 'This is the first run.'} Training into {self.folder}")
@@ -218,6 +247,8 @@ class Retraining:
 
     def _promote(self) -> None:
         self._work.close()
+        if self._table_state is not None:
+            self.history.record_table_state(self._name, self._table_state)
         if self._name == self._current:
             self.verdict = "Unchanged"
             self.message = f"Data and options are unchanged. The current model stays {self._name}."

@@ -23,6 +23,7 @@ from daskforest.sources.columns import Column, find_column
 from daskforest.sources.inference import as_id
 from daskforest.sources.selection import table_columns
 from daskforest.sources.source import Source
+from daskforest.sources.tables.pinning import files_of, pinned
 from daskforest.stages.score import Scoring, score
 from daskforest.stages.shared.demand import useful_threads
 from daskforest.stages.shared.plan import Budget
@@ -50,9 +51,10 @@ class ScoringRun:
             run = follow_latest(run)
         self._options, self._monitor = options.model_copy(update={"run": run}), Recording(monitor)
         self._dashboard, self._on_threads = dashboard, on_threads
-        self._data = required(options.data, "data")
+        location = required(options.data, "data")
         self._folder = ScoreFolder(required(options.out, "out"), options.overwrite)
-        self._folder.check_spares(self._data)
+        self._data = pinned(location, options.data_version)
+        self._folder.check_spares(location, files_of(self._data))
         self._forest = load_forest(run)
         if options.max_drift is not None and self._forest.training_counts is None:
             raise InputError(
@@ -66,6 +68,7 @@ class ScoringRun:
         check_names(options.id, [field for output in self._outputs for field in output.fields])
         self._stack = ExitStack()
         self.rows = 0
+        self.data_version: str | None = None
         self.drift: Drift | None = None
 
     @redacting()
@@ -89,7 +92,10 @@ class ScoringRun:
     @redacting()
     def _score(self) -> None:
         pool, options, forest = self._pool, self._options, self._forest
-        source = open_source(pool, self._data, forest.remembered.reading(options), self._data)
+        source = open_source(pool, self._data, forest.remembered.reading(options), "")
+        self.data_version = source.version
+        if source.version is not None:
+            self._monitor.note(f"Reading version {source.version} of the table.")
         inputs, copied = self._columns(source)
         if not source.rows:
             raise InputError(f"{source.name}: there are no rows to score.")
@@ -123,7 +129,7 @@ class ScoringRun:
             progress(1)
             self._judge(groups, counts, unseen)
             facts = self._training, self.rows, self._monitor.warnings, self.drift
-            self._folder.describe(staging, score_summary(forest, options, None, *facts))
+            self._folder.describe(staging, score_summary(forest, options, source.version, *facts))
 
     def _judge(self, groups: BinGroups | None, counts: GroupCounts, unseen: Counter[str]) -> None:
         """While the parts are still staged, so that max_drift leaves the old ones alone."""

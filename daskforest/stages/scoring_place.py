@@ -5,6 +5,7 @@ import os
 from daskforest.config import ScoreOptions
 from daskforest.errors import InputError
 from daskforest.sources.files import PARQUET_SUFFIXES, list_files
+from daskforest.sources.table_logs import table_format
 from daskforest.urls import is_url
 
 _MOST_CORES = 8  # More threads would wait for each other's Python code.
@@ -21,6 +22,8 @@ def suits_threads(options: ScoreOptions) -> bool:
         return False
     if (os.cpu_count() or 1) > _MOST_CORES:
         return False
+    if table_format(options.data):
+        return True
     try:
         files = list_files(options.data)
     except InputError:

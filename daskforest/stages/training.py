@@ -26,6 +26,7 @@ from daskforest.runs.journal import Journal
 from daskforest.runs.run import Run
 from daskforest.runs.warm_start import finished_trees
 from daskforest.sources.files import list_files
+from daskforest.sources.tables.pinning import pinned
 from daskforest.stages.calibrate import calibrate, check_calibration_rows, check_decision
 from daskforest.stages.choosing import check_choosing, nothing_to_tune, search_origin
 from daskforest.stages.evaluate import evaluate
@@ -36,7 +37,7 @@ from daskforest.stages.select import select, with_selected
 from daskforest.stages.shared.narrowing import drop_rows
 from daskforest.stages.shared.prepared import Prepared, Setup
 from daskforest.stages.shared.recording import Recording
-from daskforest.stages.shared.tables import is_partitioned
+from daskforest.stages.shared.tables import is_in_memory
 from daskforest.stages.tracking import STAGE, check_tracking, log_run
 from daskforest.stages.tune import open_options, tune
 from daskforest.urls import redacting
@@ -53,17 +54,21 @@ def check_held_out(options: TrainOptions, validation: object) -> None:
 
 
 @redacting()
-def check_before_work(options: TrainOptions, validation: object = None) -> None:
-    """The faults that show without a cluster."""
+def check_before_work(
+    options: TrainOptions, data: Any = None, validation: Any = None
+) -> tuple[Any, Any]:
+    """The faults that show without a cluster. Returns both tables, each pinned to one version."""
     required(options.target, "target")
     check_tracking(options)
-    for location in (options.data, options.validation):
-        if location is not None:
+    data = pinned(options.data if data is None else data, options.data_version)
+    validation = pinned(options.validation if validation is None else validation)
+    for location in (data, validation):
+        if isinstance(location, str):
             list_files(location)
-    check_held_out(options, options.validation if validation is None else validation)
+    check_held_out(options, validation)
     check_bags(options)
-    check_choosing(options, validation is not None or options.validation is not None)
-    check_decision(options, options.validation if validation is None else validation)
+    check_choosing(options, validation is not None)
+    check_decision(options, validation)
     if options.warm_start and (options.ccp_alpha == "auto" or options.out is None):
         raise InputError(
             "Option warm_start needs the folder of a finished run as out, and cannot go with "
@@ -71,6 +76,7 @@ def check_before_work(options: TrainOptions, validation: object = None) -> None:
         )
     if options.out is not None:
         RunFolder(options.out, options.overwrite or options.warm_start).check()
+    return data, validation
 
 
 class Training:
@@ -89,7 +95,7 @@ class Training:
         validation: Any = None,
         dashboard: bool = False,
     ) -> None:
-        """`data` and `validation` are frames, in place of the options' locations."""
+        """`data` and `validation` are frames or snapshots, in place of the options' locations."""
         self._options, self._monitor, self._dashboard = options, Recording(monitor), dashboard
         self._data = required(options.data, "data") if data is None else data
         self._validation = options.validation if validation is None else validation
@@ -102,7 +108,7 @@ class Training:
     @redacting()
     def __enter__(self) -> Self:
         options = self._options
-        check_before_work(options, self._validation)
+        self._data, self._validation = check_before_work(options, self._data, self._validation)
         unseen = bag_scheme(options).leaves_rows_out or options.holdout is not None
         if options.ccp_alpha == "auto" and not unseen and self._validation is None:
             raise InputError(
@@ -158,7 +164,7 @@ class Training:
         return stage
 
     def _connect(self) -> None:
-        in_memory = not isinstance(self._data, str) and not is_partitioned(self._data)
+        in_memory = is_in_memory(self._data)
         connection = connect(self._options, self._monitor, in_memory, self._dashboard)
         pool = self._pool = self._cluster.enter_context(connection)
         self._monitor.note(pool.summary())

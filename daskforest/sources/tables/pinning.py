@@ -35,11 +35,3 @@ def pinned(data: Any, version: str | None = None) -> Any:
 
 def files_of(data: str | Snapshot) -> list[File]:
     return list_files(data) if isinstance(data, str) else [listed.file for listed in data.files]
-
-
-def location_of(data: str | Snapshot) -> str:
-    return data if isinstance(data, str) else data.location
-
-
-def version_of(data: object) -> str | None:
-    return data.version if isinstance(data, Snapshot) else None

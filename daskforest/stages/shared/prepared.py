@@ -83,10 +83,12 @@ class Setup:
         # Trees are the same whether a search or the user chose their options.
         options = self.options.only(ModelOptions).model_dump(exclude=_NOT_OF_TREES)
         bins = Model(self.schema, self.growth.scale, PackedTrees(), self.remembered).fingerprint
-        return {
+        version = rows.counted.table.source.version
+        origin: Origin = {
             "options": options | {"group": self.options.group, "version": __version__},
             "target": self.schema.target.name,
             "inputs": self.schema.names,
             "data": hashlib.sha256(f"{bins} {rows.profile.checksum}".encode()).hexdigest(),
             "rows": rows.counted.counts.rows_used,
         }
+        return origin if version is None else origin | {"data_version": version}
