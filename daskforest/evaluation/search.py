@@ -1,7 +1,7 @@
 """Which model options are tried, with how many trees, and which of them win.
 
-The first round changes one option at a time, for as long as the error falls. Two more rounds each
-double the trees of the best. Bag sizes come last, since a large bag leaves few rows to judge by.
+The first round changes one option at a time, for as long as the error falls. Two more rounds give
+more trees to the best. Bag sizes come last, since a large bag leaves few rows to judge by.
 """
 
 import itertools
@@ -28,8 +28,14 @@ _LEAVES = (2, 3, 5, 8, 12, 20, 30, 50, 80, 120, 200, 300, 500, 800, 1200, 2000)
 _LEVEL_ROWS = (None, 5, 10, 20, 50, 100, 200, 500, 1000)
 _BAGS = (0.1, 0.2, 0.4, 0.6, 0.8, 0.9)
 _BOOTSTRAP_BAGS = (0.1, 0.25, 0.5, 1.0)
-# The trees of the first round, from so many rows on. Many rows make up for few trees.
-_FIRST_TREES = {400_000: 6, 150_000: 10, 50_000: 16, 15_000: 24, 0: 32}
+# The trees of each round, from so many rows on. Many rows make up for few trees.
+_TREES = {
+    400_000: (6, 10, 16),
+    150_000: (10, 20, 40),
+    50_000: (16, 32, 64),
+    15_000: (24, 48, 96),
+    0: (32, 64, 128),
+}
 _SURVIVORS = (4, 2)
 # For each round, where its progress ends, and the share of what is left that a trial takes.
 _PROGRESS = {1: (0.45, 0.1), 2: (0.55, 0.35), 3: (1.0, 0.25)}
@@ -64,9 +70,10 @@ def unset(options: ModelOptions) -> list[str]:
     return [name for name in SEARCHED if getattr(options, name) == fields[name].default]
 
 
-def first_trees(rows: int, whole: int) -> int:
-    usual = next(trees for least, trees in _FIRST_TREES.items() if rows >= least)
-    return min(usual, max(8, whole // 3))
+def trees_by_round(rows: int, whole: int) -> list[int]:
+    """Fewer if the `whole` forest has few."""
+    usual = next(trees for least, trees in _TREES.items() if rows >= least)
+    return [min(trees, max(8, whole // 3) << number) for number, trees in enumerate(usual)]
 
 
 def trees_for(count: int, options: ModelOptions, out_of_bag: bool) -> int:
@@ -107,7 +114,7 @@ def ladders(
 class Search:
     ladders: dict[str, Ladder]
     judge: Judge
-    trees: int  # of the first round
+    trees: Sequence[int]  # by round
     # Whether one forest is judged at every depth. Otherwise each depth is grown.
     cuts_depth: bool
     _judged: dict[tuple[Any, ...], list[Candidate]] = field(default_factory=dict)
@@ -158,7 +165,7 @@ class Search:
     def _judge(self, options: dict[str, Any], number: int) -> list[Candidate]:
         start, (end, share) = self._done, _PROGRESS[number]
         self._done += share * (end - start)
-        trees, estimates = self.judge(options, self.trees << (number - 1), (start, self._done))
+        trees, estimates = self.judge(options, self.trees[number - 1], (start, self._done))
         found = []
         for estimate in estimates:
             depth = {"max_depth": "none" if estimate.depth == NO_LIMIT else estimate.depth}

@@ -25,7 +25,9 @@ def select(
 ) -> tuple[Prepared, Findings]:
     """Returns the rows as they now lie, still with all inputs."""
     options, names = setup.options, prepared.schema.names
-    first = search.first_trees(prepared.training.counted.counts.rows_used, options.n_estimators)
+    first, *_ = search.trees_by_round(
+        prepared.training.counted.counts.rows_used, options.n_estimators
+    )
     count, done = search.trees_for(4 * first, options, out_of_bag=True), 0.0
 
     def measure(inputs: list[int]) -> list[Any]:

@@ -31,8 +31,8 @@ def tune(
     # Pruning follows growth, so a pruned tree cannot be cut to a lesser depth.
     cuts_depth = "max_depth" in ladders and not setup.growth.alpha
     trials = _Trials(pool, prepared, setup, journal, monitor, cuts_depth)
-    first = search.first_trees(prepared.training.counted.counts.rows_used, options.n_estimators)
-    candidates = search.Search(ladders, trials.judge, first, cuts_depth).run()
+    trees = search.trees_by_round(prepared.training.counted.counts.rows_used, options.n_estimators)
+    candidates = search.Search(ladders, trials.judge, trees, cuts_depth).run()
     monitor.progress(Progress("Tuning", 1, f"{len(candidates)} candidates"))
     tuned = {name: value for name, value in candidates[0].options.items() if value is not None}
     monitor.note(f"The best of {len(candidates)} candidates has {', '.join(config_lines(tuned))}.")

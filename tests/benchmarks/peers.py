@@ -69,6 +69,45 @@ def sklearn(trees, regression):
     return _like_sklearn(ensemble, trees, regression)
 
 
+def halving(trees, regression):
+    """scikit-learn, after its own search among the options that `tune` searches."""
+    from sklearn import ensemble, model_selection
+    from sklearn.experimental import enable_halving_search_cv  # noqa: F401
+
+    space = {
+        "max_features": ["sqrt", 0.1, 0.3, 0.6, 1.0],
+        "min_samples_leaf": [1, 2, 3, 5, 8, 20],
+        "max_depth": [None, 20, 12],
+        "max_samples": [0.4, 0.7, None],
+    } | ({} if regression else {"criterion": ["gini", "entropy"]})
+
+    def fit(path):
+        frame = pd.read_parquet(path)
+        matrix = Matrix(frame)
+        kind = ensemble.RandomForestRegressor if regression else ensemble.RandomForestClassifier
+        folds = model_selection.KFold if regression else model_selection.StratifiedKFold
+        search = model_selection.HalvingRandomSearchCV(
+            kind(random_state=0),
+            space,
+            n_candidates=27,
+            resource="n_estimators",
+            min_resources=trees // 9,
+            max_resources=trees,
+            cv=folds(3, shuffle=True, random_state=0),
+            scoring="neg_mean_squared_error" if regression else "neg_brier_score",
+            refit=False,
+            return_train_score=False,
+            n_jobs=-1,
+            random_state=0,
+        ).fit(rows := matrix(frame), frame["y"].to_numpy())
+        model = kind(**search.best_params_ | {"n_estimators": trees}, n_jobs=-1, random_state=0)
+        model.fit(rows, frame["y"].to_numpy())
+        predict = model.predict if regression else model.predict_proba
+        return lambda test: predict(matrix(pd.read_parquet(test)))
+
+    return fit
+
+
 def xgboost(trees, regression):
     import xgboost
 
@@ -97,6 +136,7 @@ def ydf(trees, regression):
         frame = pd.read_parquet(path)
         model = ydf.RandomForestLearner(
             label="y",
+            task=ydf.Task.REGRESSION if regression else ydf.Task.CLASSIFICATION,
             num_trees=trees,
             max_depth=21,  # Its root has depth 1.
             min_examples=1,
@@ -106,6 +146,8 @@ def ydf(trees, regression):
             discretize_numerical_columns=True,
             num_threads=CORES,
         ).train(frame)
+        if regression:
+            return lambda test: model.predict(pd.read_parquet(test))
         order = np.argsort([int(label) for label in model.label_classes()])
 
         def predict(test):

@@ -1,0 +1,37 @@
+"""A search outlives its workers and its driver."""
+
+from functools import partial
+
+import pytest
+
+import daskforest
+from tests.drills.test_losses import kill_one
+from tests.driver import standing_driver
+from tests.rig import MODEL_OPTIONS, before_steps
+
+BOTH = {"tune": True, "select": True, "max_samples": 0.5, "min_level_rows": 10}
+
+
+@pytest.fixture(scope="module")
+def expected(job):
+    return daskforest.train(job.frame, **MODEL_OPTIONS | BOTH).summary
+
+
+def test_workers_are_killed_while_they_hold_some_inputs(job, cluster, expected):
+    cluster.add(3)
+    kill = partial(kill_one, cluster, 0)
+    steps = {"dropping inputs": lambda: None, "evaluating": kill, "choosing bins": kill}
+    with before_steps(steps):
+        summary = job.train(cluster, local_rows=None, partition_rows=400, **BOTH).summary
+    for key in ("fingerprint", "selection", "tuning"):
+        assert summary[key] == expected[key]
+
+
+def test_the_driver_is_killed_after_the_search(job, cli, expected, tmp_path):
+    flags = job.flags(out=tmp_path, max_samples=0.5, min_level_rows=10, local_rows=2000)
+    command = ["train", *flags, "--tune", "--select", "--no-prefect"]
+    with standing_driver("second batch", *command) as (process, _):
+        process.kill()
+    outcome = cli(*command)
+    assert "Resuming the search" in outcome.err and "with 2 trees done" in outcome.err
+    assert daskforest.load(tmp_path).fingerprint == expected["fingerprint"]
