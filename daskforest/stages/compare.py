@@ -196,10 +196,11 @@ class _Comparing:
     @property
     def _thresholds(self) -> list[float | None]:
         """Each model's own, if it is about the same event."""
+        if self.schema.target.outputs != 2:
+            return []
         return [
-            d.threshold if d.threshold and voter.classes[self.event] == d.event else None
+            voter.decision.threshold if voter.classes[self.event] == voter.decision.event else None
             for voter in self.voters
-            for d in [voter.decision]
         ]
 
     def _checked(self, batches: Iterable[Batch], found: Compared) -> Iterator[Batch]:
