@@ -19,7 +19,7 @@ from daskforest.model.record import Model
 VALUE_GROUPS = 10
 OTHER_GROUP, MISSING_GROUP = VALUE_GROUPS, VALUE_GROUPS + 1
 GROUPS = VALUE_GROUPS + 2
-_INPUTS_AT_ONCE = 64  # so that their counts by bin stay in cache
+_INPUTS_AT_ONCE = 128  # so that their counts by bin stay in cache
 
 
 @dataclass(frozen=True)
