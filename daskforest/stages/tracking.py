@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 from daskforest.config import TrackingOptions
-from daskforest.errors import InputError
+from daskforest.errors import InputError, needing_extra
 from daskforest.monitor import Monitor
 from daskforest.place import StoragePath
 from daskforest.runs.history import RunHistory
@@ -40,8 +40,9 @@ def check_tracking(options: TrackingOptions) -> None:
             "/, : or @."
         )
     # A folder of that name, as for the database, is found too, but has no origin.
-    if not getattr(importlib.util.find_spec("mlflow"), "origin", None):
-        raise InputError("Option mlflow needs the extra mlflow: pip install 'daskforest[mlflow]'")
+    with needing_extra("mlflow", "Option mlflow"):
+        if not getattr(importlib.util.find_spec("mlflow"), "origin", None):
+            raise ImportError("No module named 'mlflow'")
 
 
 def log_run(options: TrackingOptions, run: Run, out: str | None, monitor: Monitor) -> None:

@@ -17,7 +17,7 @@ from daskforest.tracking import pyfunc
 from daskforest.version import __version__
 
 # Those that read values or compute. The wheel asks for the others.
-_PINNED = ("mlflow", "numba", "numpy", "pandas", "pyarrow")
+_PINNED = ("numba", "numpy", "pandas", "pyarrow")
 _TYPES = {pa.float64(): "double", pa.bool_(): "boolean", pa.int64(): "long", pa.uint64(): "long"}
 _WHEEL = f"wheels/daskforest-{__version__}-py3-none-any.whl"
 
@@ -30,6 +30,7 @@ def save_model(model_file: Path, folder: Path, logged: LoggedModel) -> None:
         for column in model.get_raw_model().schema.inputs
     }
     pinned = [f"{name}=={metadata.version(name)}" for name in _PINNED]
+    pinned.append(f"mlflow=={mlflow.__version__}")  # It may be installed as mlflow-skinny.
     mlflow.pyfunc.save_model(
         str(folder),
         loader_module=pyfunc.__name__,

@@ -23,7 +23,9 @@ from daskforest.stages.scoring import ScoringRun
 from tests.helpers import ROOT, make_table, run_python
 from tests.tracking.servers import PASSWORD, mlflow_command
 
-pytestmark = pytest.mark.filterwarnings("ignore:Column ", "ignore:.*An input example")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:Column ", "ignore:The calibration", "ignore:.*An input example"
+)
 GROWN = {"holdout": 0.2, "n_estimators": 8, "categorical": ["code", "month"]}
 ODD = 'a (b) = "c"/é '
 
@@ -357,3 +359,15 @@ def test_the_champion_goes_back_with_latest(schedule, front, monkeypatch):
     front.fails_at = None
     watch.look()
     assert schedule.champion == second
+
+
+def test_a_version_names_the_version_of_its_table(schedule, client, down, tmp_path):
+    from deltalake import write_deltalake
+
+    table = schedule.options["data"] = tmp_path / "table"
+    for seed in range(2):
+        write_deltalake(table, make_table(60, seed=seed), mode="append")
+    _, name = schedule.night(10, mlflow=down)
+    assert schedule.night(10) == ("Unchanged", name)
+    tags = client.get_model_version_by_alias(schedule.name, "champion").tags
+    assert (tags["daskforest.data"], tags["daskforest.data_version"]) == (str(table), "1")
