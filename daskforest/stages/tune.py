@@ -16,10 +16,15 @@ from daskforest.stages.trials import Trial, judged_on, setup_for
 
 _KEPT_BYTES = 128 << 20  # of the trees that wait on the driver for a later round
 
+_ROWS_A_LEVEL = 50
+
 
 def open_options(prepared: Prepared, setup: Setup) -> dict[str, search.Ladder]:
     rows, schema = prepared.training.counted.counts.rows_used, prepared.schema
-    classes, many_levels = bool(schema.target.labels), setup.growth.kernel.level_weight.any()
+    kernel, classes = setup.growth.kernel, bool(schema.target.labels)
+    # In a small table, even a few levels are rare.
+    most_levels = kernel.bins[kernel.categorical].max(initial=0)
+    many_levels = kernel.level_weight.any() or rows < _ROWS_A_LEVEL * most_levels
     return search.ladders(setup.options, rows, len(schema.inputs), classes, bool(many_levels))
 
 

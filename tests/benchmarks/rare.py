@@ -37,6 +37,7 @@ def rare(scratch, scale, repeats):
     data = _one_in_a_hundred(scratch / "rare", int(1e6 * scale), 0)
     new = _one_in_a_hundred(scratch / "rare-test", int(5e5 * scale), 1)
     work, run = tables.Workload("rare", data, new, "auc"), scratch / "run"
+    train(new, run, "--balanced-bags", "--n-estimators", 2)  # It has a kernel of its own.
     turns, quality = {name: [] for name in CASES}, {}
     for turn in range(repeats):
         for name in list(CASES)[:: (-1) ** turn]:  # So that a drift favours none.

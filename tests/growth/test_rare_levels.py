@@ -30,6 +30,13 @@ def test_it_restores_the_accuracy_that_rare_levels_cost(rows, levels, codes):
     assert accuracy(min_level_rows=20) > clean - 0.01 > 0.96
 
 
+def test_tune_finds_it_where_the_levels_are_few_but_rare():
+    run = daskforest.train(among_codes(0, 300, 30, 6), "y", n_estimators=30, tune=True)
+    new = among_codes(1, 3000, 30, 6)
+    assert run.summary["tuned"]["min_level_rows"]
+    assert np.mean(run.forest.predict(new) == new["y"]) > 0.95
+
+
 @pytest.mark.parametrize("local_rows", [None, 0])
 def test_rare_levels_share_a_side_whatever_they_weigh(local_rows, cli, tmp_path):
     rows = [("a", 1.0)] * 9 + [("b", 0.0)] * 3 + [("c", 0.0)] * 2 + [("d", 1.0), (None, 0.0)]
