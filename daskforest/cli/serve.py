@@ -47,12 +47,13 @@ def serve(config: Path, now: bool, port: int, **values: Any) -> None:
             merged.pop(other, None)
     options, schedule = split_schedule(merged)
     silence_telemetry()
-    # The runs print their logs here. Dask would add a page of its own to each.
-    os.environ.setdefault("DASK_LOGGING__DISTRIBUTED", "critical")
-
     options = click.get_current_context().with_resource(in_environment(options))
     if (of_runs := from_environment(options)).cluster_class is not None:
         checked_class(of_runs)
+    else:
+        # The runs print their logs here, and Dask would add a page of its own to each. A queue's
+        # jobs would inherit this, and have empty logs.
+        os.environ.setdefault("DASK_LOGGING__DISTRIBUTED", "critical")
 
     from daskforest.flows.deployments import deployments
     from daskforest.flows.serving import Service
