@@ -23,7 +23,7 @@ SEARCHED = (
     *("criterion", "max_samples", "min_level_rows"),
 )
 NO_LIMIT = 2**30
-DEPTHS = (NO_LIMIT, 20, 16, 12, 9, 6)
+DEPTHS = (20, 16, 12, 9, 6)
 _LEAVES = (2, 3, 5, 8, 12, 20, 30, 50, 80, 120, 200, 300, 500, 800, 1200, 2000)
 _LEVEL_ROWS = (None, 5, 10, 20, 50, 100, 200, 500, 1000)
 _BAGS = (0.1, 0.2, 0.4, 0.6, 0.8, 0.9)
@@ -95,10 +95,12 @@ def ladders(
     even = not (options.class_weight or options.balanced_bags)
     bag = (options.max_samples or bags.default) * rows
     least = options.min_weight_fraction_leaf * bag if even else 0
+    # No depth may need much more memory than the default does.
+    bounded = rows <= 2**20 or options.min_weight_fraction_leaf >= 2**-20
     found = {
         "max_features": Ladder(tried, "sqrt"),
         "min_samples_leaf": Ladder([1, *(n for n in _LEAVES if least < n <= rows / 20)], 1, 1),
-        "max_depth": Ladder(["none", *DEPTHS[1:]], 20),
+        "max_depth": Ladder(["none", *DEPTHS] if bounded else DEPTHS, 20),
         "criterion": Ladder(["gini", "entropy"][: 1 + classes], "gini"),
         "max_samples": bags,
         "min_level_rows": Ladder(_LEVEL_ROWS if many_levels else [None], None, 1),

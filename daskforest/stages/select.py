@@ -29,6 +29,8 @@ def select(
         prepared.training.counted.counts.rows_used, options.n_estimators
     )
     count, done = search.trees_for(4 * first, options, out_of_bag=True), 0.0
+    # Few inputs make deep trees overfit, which is no fault of theirs if tuning is to follow.
+    lesser = options.tune and "max_depth" in search.unset(options) and not setup.growth.alpha
 
     def measure(inputs: list[int]) -> list[Any]:
         nonlocal prepared, done
@@ -38,7 +40,7 @@ def select(
         with narrowed(pool, prepared, inputs) as some:
             trial = Trial(pool, some, setup_for(options, some, setup), PackedTrees())
             trial.grow(count, progress)
-            estimates, unbiased = trial.estimates_and_unbiased(_depths(trial.setup))
+            estimates, unbiased = trial.estimates_and_unbiased(lesser)
         best = min(estimates, key=lambda estimate: estimate.error)
         return [best.as_json(), *ranking(inputs, unbiased)]
 
@@ -64,13 +66,6 @@ def select(
     selection = Selection(chosen_on=judged_on(prepared), steps=records)
     selected = [names[place] for place in sorted(chosen.ranked)]
     return prepared, Findings(selected=selected, selection=selection)
-
-
-def _depths(setup: Setup) -> list[int]:
-    """Few inputs make deep trees overfit, which is no fault of theirs if tuning is to follow."""
-    deepest, options = setup.growth.kernel.max_depth, setup.options
-    tuned = options.tune and "max_depth" in search.unset(options) and not setup.growth.alpha
-    return [deepest, *(depth for depth in search.DEPTHS if tuned and depth < deepest)]
 
 
 def with_selected(options: TrainOptions, selected: list[str], monitor: Monitor) -> TrainOptions:

@@ -1,7 +1,7 @@
 """Forests that are grown only to be judged, on rows that are binned already."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
@@ -14,6 +14,7 @@ from daskforest.config import TrainOptions
 from daskforest.errors import InputError
 from daskforest.evaluation.exact_unbiased import ExactUnbiased, add_trees
 from daskforest.evaluation.forest_error import Estimate, ForestError
+from daskforest.evaluation.search import DEPTHS
 from daskforest.evaluation.statistic import turns
 from daskforest.growth.settings import growth_settings
 from daskforest.model.packed_trees import PackedTrees
@@ -59,13 +60,15 @@ class Trial:
 
             self.trees.extend(grower.grow(batch, report))
 
-    def estimates(self, depths: Sequence[int]) -> list[Estimate]:
+    def estimates(self, lesser_depths: bool) -> list[Estimate]:
         with self._shared() as shared:
-            return self._estimates(shared, depths, with_standard_error=False)
+            return self._estimates(shared, lesser_depths, with_standard_error=False)
 
-    def estimates_and_unbiased(self, depths: Sequence[int]) -> tuple[list[Estimate], Array]:
+    def estimates_and_unbiased(self, lesser_depths: bool) -> tuple[list[Estimate], Array]:
         with self._shared() as shared:
-            return self._estimates(shared, depths, with_standard_error=True), self._unbiased(shared)
+            return self._estimates(shared, lesser_depths, with_standard_error=True), self._unbiased(
+                shared
+            )
 
     def _shared(self) -> AbstractContextManager[SharedTrees]:
         return shared_trees(self.pool, self.setup.forest(self.trees), self.prepared.budget)
@@ -76,10 +79,11 @@ class Trial:
         return Evaluator(self.pool, table, shared, prepared.budget, settings)
 
     def _estimates(
-        self, shared: SharedTrees, depths: Sequence[int], with_standard_error: bool
+        self, shared: SharedTrees, lesser_depths: bool, with_standard_error: bool
     ) -> list[Estimate]:
         evaluator = self._evaluator(shared, self.prepared.validation is not None)
-        whole = self.setup.options.n_estimators
+        whole, deepest = self.setup.options.n_estimators, self.setup.growth.kernel.max_depth
+        depths = [deepest, *(depth for depth in DEPTHS if lesser_depths and depth < deepest)]
         error = ForestError(evaluator.settings, whole, depths, with_standard_error)
         found = evaluator.measure({error: range(len(self.trees))}, None, error.row_bytes)[error]
         if not found:

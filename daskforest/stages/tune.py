@@ -35,7 +35,8 @@ def tune(
     options, ladders = setup.options, open_options(prepared, setup)
     # Pruning follows growth, so a pruned tree cannot be cut to a lesser depth.
     cuts_depth = "max_depth" in ladders and not setup.growth.alpha
-    trials = _Trials(pool, prepared, setup, journal, monitor, cuts_depth)
+    deepest = {"max_depth": ladders["max_depth"].values[0]} if cuts_depth else {}
+    trials = _Trials(pool, prepared, setup, journal, monitor, deepest)
     trees = search.trees_by_round(prepared.training.counted.counts.rows_used, options.n_estimators)
     candidates = search.Search(ladders, trials.judge, trees, cuts_depth).run()
     monitor.progress(Progress("Tuning", 1, f"{len(candidates)} candidates"))
@@ -66,18 +67,18 @@ class _Trials:
         setup: Setup,
         journal: Journal,
         monitor: Monitor,
-        cuts_depth: bool,
+        deepest: dict[str, Any],
     ) -> None:
+        """`deepest` sets the depth of forests that are also judged at all lesser ones."""
         self.prepared, self._pool, self._setup = prepared, pool, setup
-        self._journal, self._monitor, self._cuts_depth = journal, monitor, cuts_depth
+        self._journal, self._monitor, self._deepest = journal, monitor, deepest
         self._grown: dict[str, tuple[float, PackedTrees]] = {}  # with their error
 
     def judge(
         self, changes: dict[str, Any], count: int, stretch: tuple[float, float]
     ) -> tuple[int, list[Estimate]]:
         name = ", ".join(config_lines({k: v for k, v in changes.items() if v is not None}))
-        deepest = {"max_depth": "none"} if self._cuts_depth else {}
-        options = self._setup.options.model_copy(update=changes | deepest)
+        options = self._setup.options.model_copy(update=changes | self._deepest)
         count = search.trees_for(count, options, out_of_bag=self.prepared.validation is None)
 
         def measure() -> list[Any]:
@@ -87,8 +88,7 @@ class _Trials:
             _, trees = self._grown.pop(name, (0, PackedTrees()))
             trial = Trial(pool, self.prepared, setup, trees)
             trial.grow(count, monitor.reporter("Tuning", f"{count} trees; {name}", *stretch))
-            depths = search.DEPTHS if self._cuts_depth else [setup.growth.kernel.max_depth]
-            estimates = trial.estimates(depths)
+            estimates = trial.estimates(lesser_depths=bool(self._deepest))
             self._keep(name, float(min(estimate.error for estimate in estimates)), trees)
             return [estimate.as_json() for estimate in estimates]
 

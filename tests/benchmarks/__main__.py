@@ -18,6 +18,7 @@ from tests.benchmarks import (
     speed,
     tables,
     traffic,
+    tuning,
 )
 from tests.benchmarks.measure import score, train
 
@@ -27,6 +28,7 @@ SUITES = {
         *(speed.onedal, speed.others, speed.shapes, speed.startup, speed.accuracy),
         *(predicting.predicting, drift.drift, rare.rare, release.release, release.haswell),
         *(memory.rows, memory.hard, traffic.traffic, figures.figures, figures.figures_out_of_core),
+        *(tuning.tuning, tuning.tuning_elsewhere),
     )
 }
 REPEATED = ("onedal", "shapes", "release", "haswell", "figures", "rare")
