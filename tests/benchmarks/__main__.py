@@ -11,6 +11,7 @@ import psutil
 from tests.benchmarks import (
     drift,
     figures,
+    lakehouse,
     memory,
     predicting,
     rare,
@@ -27,11 +28,12 @@ SUITES = {
     for suite in (
         *(speed.onedal, speed.others, speed.shapes, speed.startup, speed.accuracy),
         *(predicting.predicting, drift.drift, rare.rare, release.release, release.haswell),
+        lakehouse.lakehouse,
         *(memory.rows, memory.hard, traffic.traffic, figures.figures, figures.figures_out_of_core),
         *(tuning.tuning, tuning.tuning_elsewhere),
     )
 }
-REPEATED = ("onedal", "shapes", "release", "haswell", "figures", "rare")
+REPEATED = ("onedal", "lakehouse", "shapes", "release", "haswell", "figures", "rare")
 
 
 def warm_kernels(scratch):

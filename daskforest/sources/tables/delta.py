@@ -17,6 +17,7 @@ from daskforest.sources.tables.snapshot import (
     Snapshot,
     TableSchema,
     find_files,
+    library_cause,
     row_order,
 )
 
@@ -74,7 +75,7 @@ def _load(root: str, version: str | None) -> DeltaTable:
     except DeltaError as error:
         raise InputError(
             f"Version {version} of the Delta table {root} cannot be read, and its log may have "
-            f"been cleaned up: {str(error).rstrip('.')}. The latest is {latest}."
+            f"been cleaned up: {library_cause(error)}. The latest is {latest}."
         ) from error
 
 
@@ -84,7 +85,8 @@ def _s3_options(root: str) -> dict[str, str]:
     client, given = system.s3.meta, system.client_kwargs
     options = {}
     if not urlsplit(client.endpoint_url).netloc.endswith(".amazonaws.com"):
-        options = {"aws_endpoint_url": client.endpoint_url, "aws_allow_http": "true"}
+        options = dict.fromkeys(["aws_endpoint_url", "aws_endpoint_url_s3"], client.endpoint_url)
+        options["aws_allow_http"] = "true"
     if client.region_name not in (None, "aws-global"):
         options["aws_region"] = client.region_name
     if system.anon:

@@ -1,6 +1,6 @@
 """A snapshot of an Iceberg table, from its metadata file and manifests."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -19,6 +19,7 @@ from pyiceberg.transforms import IdentityTransform
 
 from daskforest.errors import InputError
 from daskforest.place import locate
+from daskforest.sources.files import File
 from daskforest.sources.table_logs import ICEBERG_CATALOG
 from daskforest.sources.tables.deletes import Deletes, PositionDeletes, PuffinVectors
 from daskforest.sources.tables.snapshot import (
@@ -30,7 +31,10 @@ from daskforest.sources.tables.snapshot import (
     row_order,
 )
 
-_DELETES = {FileFormat.PARQUET: PositionDeletes, FileFormat.PUFFIN: PuffinVectors}
+_DELETES: dict[FileFormat, Callable[[File], Deletes]] = {
+    FileFormat.PARQUET: PositionDeletes,
+    FileFormat.PUFFIN: PuffinVectors,
+}
 
 
 class StoreIO(FsspecFileIO):
@@ -124,7 +128,7 @@ def _data_files(
         formats = {
             d.file_path: d.file_format for d in index.for_data_file(age, file, file.partition)
         }
-        deletes: list[Deletes] = [_DELETES[formats[url]](found[url]) for url in sorted(formats)]
+        deletes = [_DELETES[formats[url]](found[url]) for url in sorted(formats)]
         path = file.file_path
         listed = DataFile(found[path], file.record_count, values, tuple(deletes), path)
         ordered.append(((file.spec_id, row_order(partition, age, path)), listed))

@@ -7,7 +7,7 @@ from daskforest.errors import InputError, needing_extra
 from daskforest.place import store_errors
 from daskforest.sources.files import File, list_files
 from daskforest.sources.table_logs import table_format
-from daskforest.sources.tables.snapshot import Snapshot
+from daskforest.sources.tables.snapshot import Snapshot, library_cause
 from daskforest.urls import redacting, without_cache
 
 
@@ -21,7 +21,7 @@ def pinned(data: Any, version: str | None = None) -> Any:
             with store_errors():
                 return log.snapshot(location, version)
         except OSError as error:
-            cause = " ".join(str(error).split()).rstrip(".")
+            cause = library_cause(error)
             raise InputError(f"The {format} table {data} cannot be read: {cause}.") from error
     if version is not None and not isinstance(data, Snapshot):
         if isinstance(data, str):

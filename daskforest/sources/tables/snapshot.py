@@ -1,6 +1,7 @@
 """One version of a table, as its log describes it: the columns, the files and what is deleted."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -66,6 +67,11 @@ class Snapshot:
         for part in (columns, schema.by_id, schema.by_name, schema.defaults, *self.files):
             digest.update(repr(part).encode())
         return digest.hexdigest()
+
+
+def library_cause(error: Exception) -> str:
+    """On one line, and without the colours that deltalake gives its causes."""
+    return " ".join(re.sub(r"\x1b\[[0-9;]*m", "", str(error)).split()).rstrip(".")
 
 
 def row_order(partition: Iterable[Any], written: int, path: str) -> tuple[Any, ...]:

@@ -177,3 +177,14 @@ def test_the_extra_is_named(root, numbered, read, monkeypatch):
     monkeypatch.setitem(sys.modules, "deltalake", None)
     with pytest.raises(InputError, match=r"pip install 'daskforest\[delta\]'"):
         read(root)
+
+
+def test_files_as_spark_writes_them(root, same):
+    """With INT96 timestamps, and names in another case, as a converted folder may have."""
+    moments = pa.array([0, 10**15 + 1, None], pa.timestamp("us", "UTC"))
+    write_deltalake(root, rows := pa.table({"n": range(3), "Seen": moments}))
+    (file,) = DeltaTable(root).file_uris()
+    old = {"use_deprecated_int96_timestamps": True, "store_schema": False}
+    pq.write_table(rows.rename_columns(["N", "seen"]), file, **old)
+    same(root, rows)
+    same(root, rows.take([1]), filters="Seen > 2000-01-01")
