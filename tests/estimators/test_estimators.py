@@ -61,7 +61,7 @@ def test_column_names_are_checked_as_scikit_learn_does():
 def test_the_parameters_are_the_options_with_their_defaults():
     parameters = ForestClassifier().get_params()
     assert set(ModelOptions.model_fields) <= set(parameters)
-    of_classes = {"class_weight", "balanced_bags"}
+    of_classes = {"class_weight", "balanced_bags", "event", "calibrate", "threshold"}
     assert set(parameters) - set(ForestRegressor().get_params()) == of_classes
     del parameters["verbose"]
     for name, value in parameters.items():
