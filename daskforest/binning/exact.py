@@ -1,5 +1,7 @@
 """Sums of floats without rounding, which therefore do not depend on how rows are partitioned."""
 
+import math
+from collections.abc import Iterator
 from fractions import Fraction
 
 import numpy as np
@@ -9,6 +11,7 @@ from daskforest.arrays import Array
 # Halves of a mantissa add up exactly in float64, for this many values at a time.
 _HALF_BITS = 27
 _CHUNK = 1 << 25
+_CACHED = 1 << 15
 
 
 def exact_sums(values: Array, groups: Array, count: int) -> list[Fraction]:
@@ -30,7 +33,25 @@ def exact_sums(values: Array, groups: Array, count: int) -> list[Fraction]:
 
 
 def exact_sum(values: Array) -> Fraction:
-    small = float(np.abs(values).max(initial=0)) * len(values) < 2.0**53
+    largest = float(np.abs(values).max(initial=0))
+    small = largest * len(values) < 2.0**53
     if small and (values == np.floor(values)).all():  # No sum of these is rounded.
         return Fraction(int(values.sum()))
-    return exact_sums(values, np.zeros(len(values), np.int64), 1)[0]
+    if not largest < 2.0**1000:  # The pivot would overflow.
+        return exact_sums(values, np.zeros(len(values), np.int64), 1)[0]
+    pieces = (values[start : start + _CACHED] for start in range(0, len(values), _CACHED))
+    return sum((Fraction(part) for piece in pieces for part in _partial_sums(piece)), Fraction(0))
+
+
+def _partial_sums(values: Array) -> Iterator[float]:
+    """Floats that add up to the exact sum, by the extraction of Rump, Ogita and Oishi.
+
+    Adding a large power of two rounds every value to one grid, on which no sum of them is rounded.
+    """
+    rest = values.astype(np.float64)
+    while largest := max(rest.max(), -rest.min()):
+        pivot = math.ldexp(2 * _CACHED, math.frexp(largest)[1])
+        leading = rest + pivot
+        leading -= pivot
+        rest -= leading
+        yield float(leading.sum())

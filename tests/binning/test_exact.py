@@ -14,3 +14,12 @@ from daskforest.binning.exact import exact_sum
 )
 def test_no_sum_is_rounded(values):
     assert exact_sum(np.array(values, float)) == sum(map(Fraction, map(float, values)))
+
+
+@pytest.mark.parametrize("powers", [(0, 1), (-30, 30), (-1074, -1000), (-1074, 990)])
+@pytest.mark.parametrize("low", [-1, 0.99])
+def test_a_long_sum_is_that_of_whole_numbers(powers, low):
+    random = np.random.default_rng(0)
+    values = np.ldexp(random.uniform(low, 1, 40_000), random.integers(*powers, size=40_000))
+    ratios = map(float.as_integer_ratio, values.tolist())
+    assert exact_sum(values) * 2**1074 == sum((top << 1074) // bottom for top, bottom in ratios)
