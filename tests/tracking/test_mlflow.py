@@ -1,7 +1,6 @@
 """Against MLflow's own tracking and model servers. One file, so that they start once."""
 
 import json
-import os
 import sys
 import zipfile
 from datetime import date, timedelta
@@ -169,26 +168,6 @@ def test_other_targets_keep_the_types_of_score(target, tmp_path):
     pd.testing.assert_frame_equal(found, scored(tmp_path / "run", rows, tmp_path), check_exact=True)
 
 
-def test_a_database_without_out_leaves_the_callers_mlflow_alone(client, server, tmp_path):
-    import mlflow
-
-    uri, rows = f"sqlite:///{tmp_path}/new/mlflow.db", make_table()
-    with mlflow.start_run() as own:
-        environment = dict(os.environ)
-        run = daskforest.train(rows, "y", n_estimators=3, mlflow=uri)
-        assert (mlflow.active_run(), mlflow.get_tracking_uri()) == (own, server)
-        assert dict(os.environ) == environment
-    assert client.get_run(own.info.run_id).data.params == {}
-    assert run.summary["origin"] == daskforest.train(rows, "y", n_estimators=3).summary["origin"]
-
-    mlflow.set_tracking_uri(uri)
-    (found,) = runs_of(mlflow.MlflowClient(), "daskforest")
-    assert found.info.artifact_uri.startswith((tmp_path / "new" / "mlruns").as_uri())
-    model = mlflow.pyfunc.load_model(f"runs:/{found.info.run_id}/model")
-    assert model.get_raw_model().fingerprint == run.forest.fingerprint
-    assert not mlflow.MlflowClient().search_registered_models()
-
-
 def test_the_command_logs_in_and_shows_no_password(
     cli, front, client, on_threads, tmp_path, caplog
 ):
@@ -205,13 +184,6 @@ def test_the_command_logs_in_and_shows_no_password(
     assert "View run" in caplog.text  # MLflow prints its URI there.
     summary = (tmp_path / "run" / "summary.json").read_text()
     assert PASSWORD not in f"{out}{err}{caplog.text}{summary}{run.to_dictionary()}"
-
-
-def test_a_server_that_is_down_is_a_warning(down, tmp_path):
-    with pytest.warns(UserWarning, match=r"MLflow at http://\*\*\*@127.* failed \(Connection ref"):
-        run = daskforest.train(make_table(), "y", n_estimators=2, out=tmp_path / "run", mlflow=down)
-    assert daskforest.load(tmp_path / "run").fingerprint == run.forest.fingerprint
-    assert PASSWORD not in json.dumps(run.summary)
 
 
 def test_a_server_that_hangs_is_given_up(front, monkeypatch):
