@@ -94,7 +94,7 @@ def ladders(
     # Smaller leaves would change nothing, unless the classes' weights are uneven.
     even = not (options.class_weight or options.balanced_bags)
     bag = (options.max_samples or bags.default) * rows
-    least = options.min_weight_fraction_leaf * bag if even else 0
+    least = math.ceil(options.min_weight_fraction_leaf * bag) if even else 0
     # No depth may need much more memory than the default does.
     bounded = rows <= 2**20 or options.min_weight_fraction_leaf >= 2**-20
     found = {

@@ -13,7 +13,7 @@ import numpy as np
 from daskforest.arrays import Array
 from daskforest.binning.blocks import Block
 from daskforest.evaluation.importance import InputSums, by_use, joined_uses
-from daskforest.evaluation.statistic import HELD_OUT, EvaluationSettings, RoutedTree
+from daskforest.evaluation.statistic import HELD_OUT, Accumulator, EvaluationSettings, RoutedTree
 from daskforest.kernels.contrasts import tally_children
 from daskforest.kernels.trees import fill_sums
 from daskforest.model.tree import Tree
@@ -70,7 +70,7 @@ class Unbiased:
         each = self.tree_bytes + (4 if counted else 8) * scale.lanes
         return math.ceil(each * sum(leaves))
 
-    def chunk(self, block: Block) -> "_Tallies":
+    def chunk(self, block: Block) -> Accumulator[list[LeafTallies]]:
         return _Tallies([])
 
     def merge(self, parts: Sequence[list[LeafTallies]]) -> list[LeafTallies]:
