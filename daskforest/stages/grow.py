@@ -42,7 +42,7 @@ Grown = tuple[PackedTree, int]  # A tree, and the splits that it had before prun
 _ROUNDS_FRACTION = 0.4
 # Rows × trees that are worth a task of their own.
 _TASK_ROWS = 500_000
-# Counts that are worth a task of their own.
+# Counts, or pieces of trees, that are worth a task of their own.
 _TASK_BYTES = 1 << 19
 
 
@@ -189,7 +189,11 @@ class Grower:
         )
         self.prepared.budget.require_tree(splits + 1, self._growth.scale.lanes)
         pieces = [_Pieces(frontier.top(tree), parts) for tree, parts in subtrees.items()]
-        return pool.map("assembling trees", partial(_assemble, self._growth), pieces)
+        sizes = np.array([piece.nbytes for piece in pieces])
+        tasks = _even_ranges(sizes, max(len(pool.threads), sizes.sum() // _TASK_BYTES))
+        groups = [pieces[own.start : own.stop] for own in tasks]
+        done = pool.map("assembling trees", partial(_assemble, self._growth), groups)
+        return [tree for group in done for tree in group]
 
     def _wave(self, batch: NodeBatch) -> list[bytes]:
         pool, growth = self.pool, self._growth
@@ -222,6 +226,10 @@ class _Pieces:
     top: TreeTop
     subtrees: list[bytes]
 
+    @property
+    def nbytes(self) -> int:
+        return self.top.nodes.sums.nbytes + sum(map(len, self.subtrees))
+
 
 @dataclass(frozen=True)
 class _Rows:
@@ -244,8 +252,11 @@ def _finish_nodes(
     return [Tree.of(nodes).encode() for nodes in finish(gathered, batch, own, growth)]
 
 
-def _assemble(growth: GrowthSettings, pieces: _Pieces) -> Grown:
-    return assemble(pieces.top, [Tree.decode(data).nodes for data in pieces.subtrees], growth)
+def _assemble(growth: GrowthSettings, trees: list[_Pieces]) -> list[Grown]:
+    return [
+        assemble(pieces.top, [Tree.decode(data).nodes for data in pieces.subtrees], growth)
+        for pieces in trees
+    ]
 
 
 def _finish_trees(
