@@ -1,0 +1,55 @@
+"""The steps of docs/operations.md run, and end as it says."""
+
+import re
+import shlex
+import shutil
+
+import pandas as pd
+
+import daskforest
+from daskforest.flows.server import local_server
+from tests.flows.prefect_api import Api, command, until
+from tests.helpers import ROOT
+
+
+def test_the_page_holds(cli, tmp_path, monkeypatch):
+    page = (ROOT / "docs" / "operations.md").read_text(encoding="utf-8")
+    fill, by_hand, switch_on, night, use = re.findall(r"```\w+\n(.*?)```", page, re.DOTALL)
+    (tmp_path / "data").symlink_to(ROOT / "data")
+    shutil.copytree(ROOT / "configs", tmp_path / "configs")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "100")
+    exec(fill, names := {})
+    assert [cli(*shlex.split(line)[1:]).status for line in by_hand.splitlines()] == [0, 0]
+
+    arguments = shlex.split(switch_on)[1:]
+    with local_server() as url, command(tmp_path / "log", *arguments, PREFECT_API_URL=url) as serve:
+        serve.said("Prefect UI")
+        api = Api(url)
+        training, scoring = (api.deployment(flow, "production") for flow in ("retrain", "score"))
+        for deployment in (training, scoring):
+            run = api.ended(until(lambda own=deployment: api.runs(own), "the first night")[0])
+            assert run["state_name"] == "Completed", serve.output
+        first, scores = (
+            daskforest.load("runs/production"),
+            pd.read_parquet("runs/production-scores"),
+        )
+
+        run = api.ended(api.start(training))
+        assert run["state_name"] == "Unchanged" and "connect" not in api.tasks(run)
+
+        exec(night, names)
+        assert api.ended(api.start(training))["state_name"] == "Completed", serve.output
+        run = api.ended(api.start(scoring))
+        assert run["state_name"] == "Failed" and "distance" in run["state"]["message"]
+        assert "distance" in api.artifacts(run)["drift"]["data"]
+        assert not [p for p in serve.descendants if "dask_worker" in " ".join(p.cmdline())]
+        assert serve.interrupt() == 0
+
+    exec(use, names)
+    second = daskforest.load("runs/production")
+    assert names["champion"].get_raw_model().fingerprint == second.fingerprint != first.fingerprint
+    lineage = names["lineage"]
+    assert (lineage["fingerprint"], lineage["training"]["data_version"]) == (first.fingerprint, "0")
+    pd.testing.assert_frame_equal(pd.read_parquet("runs/production-scores"), scores)
