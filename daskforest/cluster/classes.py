@@ -9,7 +9,7 @@ import re
 import sys
 from collections.abc import Iterator, Mapping
 from importlib.machinery import PathFinder
-from typing import Any
+from typing import Any, TypeGuard
 
 from daskforest.cluster.signals import handlers_kept
 from daskforest.config import ClusterOptions
@@ -47,15 +47,15 @@ def checked_class(options: ClusterOptions) -> type[Any]:
         raise InputError(
             f"{refusal} cannot be imported: {error}.{remedy if absent else ''}"
         ) from error
-    if not _is_cluster(found := getattr(module, name, None)):
+    found = getattr(module, name, None)
+    if not _is_cluster(found):
         others = [other for other, value in vars(module).items() if _is_cluster(value)]
         hint = suggest(name, others) if found is None else ""
         raise InputError(f"{refusal} is no Dask cluster class.{hint or _REMEDY}")
-    kind: type[Any] = found
-    return kind
+    return found
 
 
-def _is_cluster(value: object) -> bool:
+def _is_cluster(value: object) -> TypeGuard[type[Any]]:
     bases = value.__mro__ if isinstance(value, type) else ()
     return any((base.__module__, base.__name__) in _BASES for base in bases)
 

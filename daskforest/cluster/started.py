@@ -109,7 +109,8 @@ class _OwnCluster:
         failure = self._making.exception() if self._making.done() else None
         closing = _in_thread(self._close)
         if not concurrent.futures.wait([closing], _SETTLE_SECONDS).done:
-            self._monitor.note(f"Waiting for the {self._name} to close.")
+            with suppress(OSError):  # The terminal may be gone.
+                self._monitor.note(f"Waiting for the {self._name} to close.")
             concurrent.futures.wait([closing], _CLOSE_SECONDS - _SETTLE_SECONDS)
         if failure is not None:
             # The constructor's error says all. Libraries stumble at exit over what is half made.
