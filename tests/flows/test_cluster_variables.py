@@ -63,6 +63,6 @@ def test_a_command_s_flow_scores_on_the_cluster_and_stores_no_secret(api, cli, j
     [run] = api.listed("flow_runs", sort="START_TIME_DESC", limit=1)
     assert run["parameters"]["options"]["out"] == str(out)
     assert not run["parameters"]["options"].keys() & CLUSTER.keys()
-    until(lambda: "Finished in state" in api.log(run), "the log")
+    until(lambda: api.log(run).count("Finished in state") >= 3, "the ends of two tasks and a flow")
     assert f"The {JOBQUEUE} is closed" in api.log(run)
     assert SECRET not in json.dumps([run, api.log(run), api.artifacts(run)])
