@@ -11,11 +11,12 @@ if TYPE_CHECKING:
     from daskforest.estimators.sklearn_api import ForestClassifier as ForestClassifier
     from daskforest.estimators.sklearn_api import ForestRegressor as ForestRegressor
     from daskforest.prediction.forest import Forest
+    from daskforest.runs.loading import load_run
     from daskforest.runs.reading import load_forest as load
     from daskforest.runs.run import Run
 
 # Without the estimators, since `import *` must work where scikit-learn is not installed.
-__all__ = ["Forest", "InputError", "Run", "__version__", "evaluate", "load", "train"]
+__all__ = ["Forest", "InputError", "Run", "__version__", "evaluate", "load", "load_run", "train"]
 
 # Imported on first use, so that loading a model pulls in neither Dask nor Prefect.
 _LAZY = {
@@ -25,6 +26,7 @@ _LAZY = {
     "Run": ("runs.run", "Run"),
     "evaluate": ("api", "evaluate"),
     "load": ("runs.reading", "load_forest"),
+    "load_run": ("runs.loading", "load_run"),
     "train": ("api", "train"),
 }
 

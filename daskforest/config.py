@@ -430,6 +430,18 @@ class _ScoreFiles(ReadOptions):
     )
     overwrite: bool = Field(default=False, description="Replace scored parts in that folder.")
     max_drift: MaxDrift = None
+    quantiles: list[Annotated[float, Field(ge=0, le=1, allow_inf_nan=False)]] = Field(
+        default=[],
+        description="For a numeric target: add these quantiles, as 0.05,0.95 for a 90% interval.",
+    )
+
+    @field_validator("quantiles", mode="before")
+    @classmethod
+    def _between_commas(cls, value: Any) -> Any:
+        given = [value] if isinstance(value, str | int | float) else value
+        return [
+            q for one in given or () for q in (one.split(",") if isinstance(one, str) else [one])
+        ]
 
 
 class ScoreOptions(ClusterOptions, _ScoreFiles):

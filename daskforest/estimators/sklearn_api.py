@@ -17,6 +17,7 @@ from daskforest.errors import InputError
 from daskforest.estimators.dask_input import computed, is_lazy, join_columns, map_rows, sample_of
 from daskforest.estimators.saving import as_files, from_files
 from daskforest.prediction.forest import Forest
+from daskforest.prediction.quantiles import checked_levels, intervals_of, quantile_names
 from daskforest.sources.frames import is_arrow_frame
 
 try:
@@ -250,6 +251,17 @@ class ForestRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
 
     _task, _impurity = "regression", "MSE"
 
+    def predict_quantiles(self, X: Any, quantiles: Any) -> Any:
+        """[rows, quantiles]: [0.05, 0.95] gives 90% prediction intervals. Lazy for Dask input."""
+        X, forest = self._checked_like_training(X), self.run_.forest
+        intervals_of(forest)
+        levels = checked_levels(quantiles)
+        function = partial(_quantiles, forest, self._names(), levels)
+        if not is_lazy(X):
+            return function(X)
+        columns = quantile_names(forest.schema.target, levels)
+        return map_rows(function, X, pd.DataFrame(columns=columns, dtype=float))
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² on these rows."""
         return self._score(r2_score, X, y, sample_weight)
@@ -316,6 +328,10 @@ def _predicted(
     votes = np.zeros((len(frame), len(classes)))
     votes[:, known] = forest.predict_proba(frame)
     return votes
+
+
+def _quantiles(forest: Forest, names: list[str], levels: Sequence[float], rows: Any) -> Array:
+    return np.asarray(forest.predict_quantiles(_framed(rows, names), levels))
 
 
 def _with_predictions(predict: Callable[[Any], Array], roles: list[str], rows: Any) -> pd.DataFrame:

@@ -43,6 +43,7 @@ class RowErrors(NamedTuple):
     target: Array  # the class's index, or the number less any constant
     weight: Array
     losses: Array  # [rows, model, square error or mistake or log loss]
+    intervals: Array  # [rows, model, covered or width]; NaN for a model without, or no models
     scores: Array  # [rows, model]: the probability of the event of two classes; else no models
     is_event: Array
     groups: Array  # hashes
@@ -71,6 +72,7 @@ class SegmentSums:
     rows: int
     target: Array  # Σ weight × target ** (0, 1, 2)
     losses: Array  # [model, loss]
+    intervals: Array  # [model, covered or width]
     by_score: list[ScoreCounts]  # by model, for two classes
     # For the error of the differences: each group's weight, and its weighted difference by model.
     groups: Sums
@@ -91,6 +93,7 @@ class SegmentSums:
             len(weight),
             np.array([weight @ rows.target**power for power in range(3)]),
             np.einsum("r,rml->ml", weight, rows.losses),
+            np.einsum("r,rml->ml", weight, rows.intervals),
             by_score,
             *_pooled(Sums.of(rows.groups[~alone], grouped), False),
             int(alone.sum()),
@@ -102,6 +105,7 @@ class SegmentSums:
             self.rows + other.rows,
             self.target + other.target,
             self.losses + other.losses,
+            self.intervals + other.intervals,
             list(map(ScoreCounts.merged, zip(self.by_score, other.by_score, strict=True))),
             *_pooled(self.groups + other.groups, self.pooled or other.pooled),
             self.alone + other.alone,
@@ -120,6 +124,8 @@ class SegmentSums:
             # Equal targets leave a variance of rounding error.
             variance = variance if variance > 1e-13 * squares / weight else np.nan
             found |= {"rmse": np.sqrt(error), "r2": 1 - error / variance}
+        if len(self.intervals):
+            found["coverage_90"], found["width_90"] = (self.intervals / weight).T
         if classes == 2:
             ranked = [ranking_figures(counts) for counts in self.by_score]
             for key in ("auc", "average_precision", "ks"):

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 
 import numpy as np
 import pandas as pd
@@ -21,6 +23,7 @@ from daskforest.evaluation.curves import (
     mean_square,
 )
 from daskforest.evaluation.mean_prediction import PredictionSums
+from daskforest.evaluation.residuals import HeldOutMoments, ResidualGrid, Residuals, Targets
 from daskforest.evaluation.score_counts import CELL_BYTES, MOST_CELLS, ScoreCounts
 from daskforest.evaluation.statistic import HELD_OUT, EvaluationSettings, RoutedTree
 from daskforest.kernels.fit import (
@@ -42,6 +45,9 @@ class FitSums:
     outcomes: Array  # see curves.count_numbers and count_classes
     scores: ScoreCounts | None  # for two classes
     predictions: PredictionSums  # held out, or of all trees for a row that none left out
+    # For the intervals of a numeric target:
+    targets: Targets | None
+    residuals: Residuals | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,21 +56,27 @@ class Fit:
 
     settings: EvaluationSettings
     decision: Decision
+    grid: ResidualGrid | None = None  # in which residuals are counted
 
     def nbytes(self, leaves: Sequence[int]) -> int:
-        return 64 * len(leaves) + (MOST_CELLS * CELL_BYTES if self.settings.outputs == 2 else 0)
+        scores = MOST_CELLS * CELL_BYTES if self.settings.outputs == 2 else 0
+        return 64 * len(leaves) + scores + (self.grid.nbytes if self.grid else 0)
 
     def chunk(self, block: Block) -> "_Votes":
-        return _Votes(block, self.settings, self.decision)
+        return _Votes(block, self)
 
     def merge(self, parts: Sequence[FitSums]) -> FitSums:
         scores = [part.scores for part in parts if part.scores]
+        targets = [part.targets for part in parts if part.targets]
+        residuals = [part.residuals for part in parts if part.residuals]
         return FitSums(
             np.sum([part.by_trees for part in parts], axis=0),
             np.sum([part.losses for part in parts], axis=0),
             np.sum([part.outcomes for part in parts], axis=0),
             ScoreCounts.merged(scores) if scores else None,
             sum((part.predictions for part in parts), PredictionSums()),
+            reduce(add, targets) if targets else None,
+            reduce(add, residuals) if residuals else None,
         )
 
     def finish(self, total: FitSums) -> FitSums:
@@ -72,8 +84,10 @@ class Fit:
 
 
 class _Votes:
-    def __init__(self, block: Block, settings: EvaluationSettings, decision: Decision) -> None:
-        self._block, self._mean, self._decision = block, settings.mean, decision
+    def __init__(self, block: Block, fit: Fit) -> None:
+        settings = fit.settings
+        self._block, self._mean, self._decision = block, settings.mean, fit.decision
+        self._moments = fit.grid and HeldOutMoments(fit.grid, len(block))
         self._votes = np.zeros((2, settings.outputs, len(block)))
         self._voters = np.zeros(len(block))
         self._by_trees: list[Array] = []
@@ -82,6 +96,8 @@ class _Votes:
         self._by_trees.append(sums := np.zeros((2, 4)))
         tree = routed.values, routed.leaves, routed.bags
         add_tree_to_fit(*tree, routed.rows, routed.number + 1, self._votes, self._voters, sums)
+        if self._moments:
+            self._moments.add(routed)
 
     def result(self) -> FitSums:
         rows, votes = self._block.rows(), self._votes[HELD_OUT]
@@ -105,12 +121,20 @@ class _Votes:
             scores = ScoreCounts.of(
                 predicted[:, event], labels == event, weights, decision.threshold
             )
-        return FitSums(by_trees, losses, outcomes, scores, PredictionSums.of(predicted.T))
+        return FitSums(
+            by_trees,
+            losses,
+            outcomes,
+            scores,
+            PredictionSums.of(predicted.T),
+            Targets.of(rows) if classes == 1 else None,
+            self._moments and self._moments.residuals(rows, self._voters),
+        )
 
 
 def row_memory(outputs: int) -> int:
     """Bytes that evaluation needs for each row of a block."""
-    return 8 * (3 * outputs + 9)
+    return 8 * (3 * outputs + 9 if outputs > 1 else 14)
 
 
 def fit_statistics(

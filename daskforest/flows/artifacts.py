@@ -12,7 +12,7 @@ from daskforest.evaluation.curves import Measure
 from daskforest.evaluation.drift import Drift
 from daskforest.flows.markdown import card, escaped, markdown_table, wrapped
 from daskforest.place import StoragePath
-from daskforest.report import decisions
+from daskforest.report import decisions, intervals
 from daskforest.report.choices import to_paste
 from daskforest.report.drift import drift_note, drift_table, rounded
 from daskforest.report.drift_words import drift_summary, drift_verdict, drift_warnings
@@ -102,8 +102,15 @@ def run_artifacts(folder: str, verdict: str = "Completed", message: str = "") ->
             some_tree_counts(fit),
             escaped(decisions.before_decision(summary)),
             *([f"### Cutoffs, {cutoffs[0]}", cutoffs[1]] if cutoffs else []),
+            *_intervals(summary),
         ),
     ]
+
+
+def _intervals(summary: Summary) -> list[str | pd.DataFrame]:
+    if not (coverage := summary.get("intervals")):
+        return []
+    return [f"### {intervals.TITLE}", intervals.by_level(coverage), intervals.caveat(coverage)]
 
 
 def _choices(summary: Summary) -> list[str]:

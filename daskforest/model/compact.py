@@ -5,7 +5,7 @@ Nothing changes once they are made, so threads and forked processes may share th
 
 import mmap
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from math import inf
 
 import numpy as np
@@ -40,6 +40,12 @@ def _add_votes(data: Array, trees: Array, scale: SumScale, bins: Array, votes: A
     add_forest_votes(data, trees, bins, float(scale.centre), float(scale.target_scale), votes)
 
 
+def _each_vote(data: Array, trees: Array, scale: SumScale, bins: Array) -> Iterator[Array]:
+    for tree in trees[:, None]:
+        _add_votes(data, tree, scale, bins, votes := np.zeros((len(bins), 1)))
+        yield votes[:, 0]
+
+
 class CompactTrees:
     """As many trees as fit in `most_bytes` of memory."""
 
@@ -58,6 +64,9 @@ class CompactTrees:
     def add_votes(self, scale: SumScale, bins: Array, votes: Array) -> None:
         _add_votes(self._data, self._trees, scale, bins, votes)
 
+    def each_vote(self, scale: SumScale, bins: Array) -> Iterator[Array]:
+        return _each_vote(self._data, self._trees, scale, bins)
+
 
 class MappedTrees:
     """Any number of trees, in a temporary file of which a walk reads only its own pages."""
@@ -74,4 +83,9 @@ class MappedTrees:
         for run in self._runs:
             _add_votes(self._data, run, scale, bins, votes)
             # Pages that stayed mapped would count as this process's memory.
+            self._map.madvise(mmap.MADV_DONTNEED)
+
+    def each_vote(self, scale: SumScale, bins: Array) -> Iterator[Array]:
+        for run in self._runs:
+            yield from _each_vote(self._data, run, scale, bins)
             self._map.madvise(mmap.MADV_DONTNEED)

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections.abc import Iterator
 from concurrent.futures import Executor
 from typing import Any, NamedTuple
 
@@ -57,19 +58,31 @@ class ReadyTrees:
 
     def votes(self, bins: Array) -> Array:
         """float64[rows, outputs]: the mean of the trees' predictions."""
-        votes, done = np.zeros((len(bins), self._outputs)), 0
-        if len(bins) <= self._few_rows:
-            compact = self._compact_trees()
-            compact.add_votes(self._scale, bins, votes)
-            done = len(compact)
-            beyond = done < len(self._trees) and len(bins) <= _FEW_ROWS
-            if beyond and (mapped := self._mapped_trees(done)):
-                mapped.add_votes(self._scale, bins, votes)
-                done = len(self._trees)
+        votes, (walked, done) = np.zeros((len(bins), self._outputs)), self._walked(len(bins))
+        for trees in walked:
+            trees.add_votes(self._scale, bins, votes)
         for index in range(done, len(self._trees)):
             self._voter(index).add_votes(bins, votes)
         votes /= len(self._trees)
         return votes
+
+    def each_vote(self, bins: Array) -> Iterator[Array]:
+        """float64[rows] for each tree in turn: its predictions of a number."""
+        walked, done = self._walked(len(bins))
+        for trees in walked:
+            yield from trees.each_vote(self._scale, bins)
+        for routes, values in map(self._voter, range(done, len(self._trees))):
+            yield values.take(leaves_of(routes, bins))
+
+    def _walked(self, rows: int) -> tuple[tuple[CompactTrees | MappedTrees, ...], int]:
+        """The first trees in the forms for a few rows, if these are few, and their number."""
+        if rows > self._few_rows:
+            return (), 0
+        compact = self._compact_trees()
+        beyond = len(compact) < len(self._trees) and rows <= _FEW_ROWS
+        if beyond and (mapped := self._mapped_trees(len(compact))):
+            return (compact, mapped), len(self._trees)
+        return (compact,), len(compact)
 
     def votes_on_threads(self, bins: Array, threads: Executor, count: int) -> Array:
         """In turns: each of `count` threads decodes a tree, then takes its rows down them all."""

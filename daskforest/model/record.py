@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict
 from daskforest.binning.schema import NumericInput, Schema
 from daskforest.config import ReadOptions
 from daskforest.model.decision import BY_VOTE, Decision
+from daskforest.model.intervals import Intervals
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.model.training_counts import TrainingCounts
 from daskforest.model.tree import SumScale
@@ -52,6 +53,7 @@ class Model:
     # Optional parts. Each is stored by a field of the same name in the file's header.
     training_counts: TrainingCounts | None = None
     decision: Decision = BY_VOTE
+    intervals: Intervals | None = None
 
     @cached_property
     def fingerprint(self) -> str:

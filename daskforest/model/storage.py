@@ -24,6 +24,7 @@ from daskforest.errors import InputError
 from daskforest.kernels.layout import NUMERIC_RULES
 from daskforest.kernels.routing import MAX_INPUTS
 from daskforest.model.decision import Decision
+from daskforest.model.intervals import Intervals
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.model.record import Model, Remembered
 from daskforest.model.training_counts import TrainingCounts
@@ -71,6 +72,7 @@ class _Header(_Record):
     remembered: Remembered
     training_counts: TrainingCounts | None = None
     decision: Decision = Decision()
+    intervals: Intervals | None = None
     tree_bytes: list[Annotated[int, Field(gt=0)]] = Field(min_length=1)
 
 
@@ -164,6 +166,8 @@ def _model(header: _Header, file: IO[bytes]) -> Model:
     classes = 0 if target.classes is None else len(target.classes)
     if not header.decision.suits(classes):
         raise ValueError("its event, threshold or calibration does not suit its target")
+    if header.intervals is not None:
+        header.intervals.check(classes)
     scale = SumScale(classes, header.weight_scale, header.centre, header.target_scale)
     trees = PackedTrees()
     with ThreadPoolExecutor(_THREADS) as threads:

@@ -1,6 +1,6 @@
 """A forest's vote: the mean of its trees' predictions."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
@@ -33,3 +33,11 @@ def mean_votes(
     voters += on_all
     votes /= np.where(voters > 0, voters, np.nan)
     return votes
+
+
+def tree_votes(trees: Iterable[Tree], scale: SumScale, bins: Array) -> Iterator[Array]:
+    """float64[rows] for each tree: its predictions of a number."""
+    for tree in trees:
+        votes = tree.leaf_values(scale).take(tree.route(bins))
+        del tree  # A worker may have room for only one.
+        yield votes

@@ -21,6 +21,7 @@ from daskforest.kernels.jit import THREADS
 from daskforest.model.ready_trees import ReadyTrees
 from daskforest.model.record import Model
 from daskforest.prediction.mappings import RowBinner, as_frame, as_rows
+from daskforest.prediction.quantiles import checked_levels, intervals_of, quantile_names
 from daskforest.sources.columns import Column
 from daskforest.sources.fragments import Segment
 from daskforest.sources.frames import as_table, inspect_frame, is_dask_frame
@@ -29,6 +30,12 @@ from daskforest.sources.selection import Selection, read_segment, table_columns
 
 _ROWS_A_THREAD = 50_000  # or fewer would not repay the waits between turns
 _BATCH_ROWS = 1 << 16  # that are binned together, in cache
+
+
+def _thread_count(rows: int) -> int:
+    count = min(THREADS, rows // _ROWS_A_THREAD)
+    # Any other thread belongs to Dask or a search, which have the cores busy already.
+    return count if count < 2 or threading.current_thread() is threading.main_thread() else 1
 
 
 class Forest(Model):
@@ -62,6 +69,15 @@ class Forest(Model):
             return frame.map_partitions(self._frame, meta=dict.fromkeys(self._classes, float))
         return self._predicted(frame)
 
+    def predict_quantiles(self, frame: Any, quantiles: Any) -> Any:
+        """[rows, quantiles] of a numeric target: [0.05, 0.95] gives 90% prediction intervals."""
+        intervals_of(self)
+        levels = checked_levels(quantiles)
+        if is_dask_frame(frame):
+            meta = [(name, float) for name in quantile_names(self.schema.target, levels)]
+            return frame.map_partitions(self._quantile_frame, levels, meta=meta)
+        return self._quantiles(frame, levels)
+
     @cached_property
     def _classes(self) -> Array | None:
         return self.classes
@@ -80,17 +96,29 @@ class Forest(Model):
 
     def _predicted(self, data: Any) -> Array:
         """[rows, outputs]: the probabilities, after any calibration, or the number."""
+        bins = self._bins(data)
+        if (count := _thread_count(len(bins))) < 2:
+            return self.decision.probabilities(self._ready.votes(bins))
+        with ThreadPoolExecutor(count) as threads:
+            return self.decision.probabilities(self._ready.votes_on_threads(bins, threads, count))
+
+    def _quantiles(self, data: Any, levels: tuple[float, ...]) -> Array:
+        bins = self._bins(data)
+        return intervals_of(self).predict(self._ready.each_vote(bins), len(bins), levels).quantiles
+
+    def _bins(self, data: Any) -> Array:
+        """Its warnings blame the caller of the public method, two calls up."""
         rows = as_rows(data)
         if rows is None:
-            votes, doubts = self._frame_votes(data, "The frame")
+            bins, doubts = self._frame_bins(data, "The frame")
         elif binned := self._row_binner.bin(rows):
-            votes, doubts = self._ready.votes(binned[0]), unseen_warnings(binned[1])
+            bins, doubts = binned[0], unseen_warnings(binned[1])
         else:
             name = "The list of rows" if rows is data else "The row"
-            votes, doubts = self._frame_votes(as_frame(rows, self.schema.names), name)
+            bins, doubts = self._frame_bins(as_frame(rows, self.schema.names), name)
         for message in doubts:
-            warnings.warn(one_line(message), stacklevel=3)
-        return self.decision.probabilities(votes)
+            warnings.warn(one_line(message), stacklevel=4)
+        return bins
 
     def _inputs(self, frame: Any, name: str) -> tuple[pa.Table, tuple[Column, ...]]:
         wanted = {name.strip() for name in self.schema.names}
@@ -101,7 +129,7 @@ class Forest(Model):
         fragment = self._reading.frame(inspect_frame(table, name), table, skipped)
         return table, input_columns(self.schema, table_columns([fragment]), name)
 
-    def _frame_votes(self, frame: Any, name: str) -> tuple[Array, list[str]]:
+    def _frame_bins(self, frame: Any, name: str) -> tuple[Array, list[str]]:
         """With the warnings."""
         table, inputs = self._inputs(frame, name)
         selection = Selection(inputs, (), _BATCH_ROWS)
@@ -114,18 +142,14 @@ class Forest(Model):
                 start += len(batch)
             return unseen
 
-        count = min(THREADS, len(table) // _ROWS_A_THREAD)
-        # Any other thread belongs to Dask or a search, which have the cores busy already.
-        if count < 2 or threading.current_thread() is not threading.main_thread():
+        if (count := _thread_count(len(table))) < 2:
             unseen = fill(0, len(table))
-            votes = self._ready.votes(bins)
         else:
             cuts = [len(table) * thread // count for thread in range(count + 1)]
             with ThreadPoolExecutor(count) as threads:
                 unseen = sum(threads.map(fill, cuts, cuts[1:]), Counter[str]())
-                votes = self._ready.votes_on_threads(bins, threads, count)
         unseen = Counter({name: unseen[name] for name in self.schema.names if name in unseen})
-        return votes, [*(c.warning for c in inputs if c.warning), *unseen_warnings(unseen)]
+        return bins, [*(c.warning for c in inputs if c.warning), *unseen_warnings(unseen)]
 
     def _series(self, frame: Any) -> Any:
         import pandas as pd
@@ -138,8 +162,15 @@ class Forest(Model):
 
         return pd.DataFrame(self._predicted(frame), frame.index, self.classes)
 
+    def _quantile_frame(self, frame: Any, levels: tuple[float, ...]) -> Any:
+        import pandas as pd
+
+        names = quantile_names(self.schema.target, levels)
+        return pd.DataFrame(self._quantiles(frame, levels), frame.index, names)
+
     def __dask_tokenize__(self) -> str:
-        return self.fingerprint
+        # The same trees have other intervals after other validation rows.
+        return self.fingerprint + (self.intervals.model_dump_json() if self.intervals else "")
 
     def __repr__(self) -> str:
         target = self.schema.target

@@ -24,7 +24,7 @@ from daskforest.report.plotting import (
     upright_height,
 )
 from daskforest.report.summary import Pruning
-from daskforest.report.tables import HELD_OUT, MEASURES
+from daskforest.report.tables import HELD_OUT, INTERVAL_MEASURES, MEASURES
 
 TOP_INPUTS = 20
 CLASSES_WITH_COUNTS = 8
@@ -226,7 +226,8 @@ def fit_by_segment(table: pd.DataFrame) -> dict[str, Figure]:
         str(key): MEASURES[key]
         for key in ("auc", "average_precision", "rmse", "average_square_error")
     }
-    scales = titles | {"difference": "Difference"}
+    scales = titles | INTERVAL_MEASURES | {"difference": "Difference"}
+    titles["coverage_90"] = "Share of rows within their 90% interval"
     titles["difference"] = "Average square error less the first model's, ± 2 standard errors"
     charts = {}
     for key in (key for key in titles if key in table and table[key].notna().any()):

@@ -18,7 +18,7 @@ from daskforest.binning.schema import Schema
 from daskforest.config import DecisionOptions, ModelOptions
 from daskforest.evaluation.drift import Drift
 from daskforest.evaluation.importance import ranking_measure
-from daskforest.report import cards, choices, decisions, effects, figures, markup, tables
+from daskforest.report import cards, choices, decisions, effects, figures, intervals, markup, tables
 from daskforest.report.drift import drift_section
 from daskforest.report.evaluated import Evaluated
 from daskforest.report.glossary import MEANINGS
@@ -67,6 +67,7 @@ def render_page(
         headline=cards.headline(summary),
         charts=charts,
         choices=choices,
+        intervals=intervals,
         series=series,
         matrices={rows: figures.confusion_cells(f["confusion"]) for rows, f in counted.items()},
         importance=importance,

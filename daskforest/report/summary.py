@@ -3,6 +3,7 @@
 from typing import Any, Literal, NotRequired, TypedDict
 
 from daskforest.binning.profile import InputRecord
+from daskforest.evaluation.coverage import Coverage
 from daskforest.evaluation.curves import FitFigures, Measure
 from daskforest.evaluation.dependence import Dependence
 
@@ -98,6 +99,7 @@ class Findings(TypedDict, total=False):
     splits: dict[str, int]
     pruning: Pruning
     calibrated_on: HeldOut
+    intervals: Coverage
     tuned: dict[str, Any]
     tuning: Tuning
     selected: list[str]

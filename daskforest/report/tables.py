@@ -23,6 +23,7 @@ MEASURES: dict[Measure, str] = {
     "rmse": "RMSE",
     "r2": "R²",
 }
+INTERVAL_MEASURES = {"coverage_90": "90% coverage", "width_90": "90% width"}
 HELD_OUT: dict[HeldOut, str] = {"oob": "Out of bag", "validation": "Validation"}
 
 
@@ -253,6 +254,7 @@ def _before_and_now(title: str, triples: list[tuple[Any, ...]]) -> pd.DataFrame:
 
 def evaluation_table(table: pd.DataFrame) -> pd.DataFrame:
     titles = {"rows": "Rows", "difference": "Difference", "difference_se": "Its standard error"}
+    titles |= INTERVAL_MEASURES
     shown = aligned(table).rename(columns=titles | {str(key): MEASURES[key] for key in MEASURES})
     if (table["Segment"] == "").all():
         return shown.drop(columns="Segment")

@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from daskforest.evaluation.drift import Drift
-from daskforest.report import choices, decisions, tables
+from daskforest.report import choices, decisions, intervals, tables
 from daskforest.report.drift import drift_table, rounded
 from daskforest.report.drift_words import drift_summary
 from daskforest.report.evaluated import Evaluated
@@ -40,6 +40,8 @@ def print_report(summary: Summary, importance: pd.DataFrame, fit: pd.DataFrame) 
     if cutoffs := decisions.leading_cutoffs(summary):
         event = cell_text(f"{summary['target']} = {decisions.event_of(summary)}")
         _print(f"Cutoffs for {event}, {cutoffs[0]}", cutoffs[1], decisions.CUTOFFS)
+    if coverage := summary.get("intervals"):
+        _print(intervals.TITLE, intervals.by_level(coverage), intervals.caveat(coverage))
     if "pruning" in summary:
         _print("Pruning", tables.alpha_path(summary["pruning"]))
     _print(

@@ -29,17 +29,22 @@ _FORMULA = r"^(?=['\t\r\n]|\s*[=+\-@＝＋－＠])"
 
 
 class Spool:
-    """A Parquet file that may be larger than memory, and has no home yet."""
+    """An open Parquet file, which may be larger than memory."""
 
-    def __init__(self, tables: Iterable[pa.Table]) -> None:
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
-        tables = iter(tables)
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        weakref.finalize(self, file.close)
+
+    @classmethod
+    def of(cls, tables: Iterable[pa.Table]) -> "Spool":
+        """In a temporary file, since they have no home yet."""
+        spool, tables = cls(tempfile.TemporaryFile()), iter(tables)  # noqa: SIM115
         with in_temporary_folder():
             first = next(tables)
-            with pq.ParquetWriter(self._file, first.schema) as writer:
+            with pq.ParquetWriter(spool._file, first.schema) as writer:
                 for table in itertools.chain([first], tables):
                     writer.write_table(table)
+        return spool
 
     def rewound(self) -> IO[bytes]:
         self._file.seek(0)

@@ -2,9 +2,10 @@
 
 import os
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from daskforest.errors import InputError
 from daskforest.place import StoragePath, cause
@@ -49,13 +50,29 @@ def _file_of(run: StoragePath, name: str) -> StoragePath:
     return folder / name
 
 
-def read_file(run: str | os.PathLike[str], name: str) -> Any:
-    """One file of a run, as it was before it was written."""
+@contextmanager
+def unreadable(run: str | os.PathLike[str]) -> Iterator[None]:
     try:
-        file = _file_of(StoragePath(follow_latest(run)), name).open()
+        yield
     except OSError as error:
         raise InputError(f"Cannot read {StoragePath(os.fspath(run))}: {cause(error)}.") from error
-    with file:
+
+
+def has_file(location: str, name: str) -> bool:
+    """In a run folder, or beside a model file."""
+    run = StoragePath(location)
+    with unreadable(location):
+        return ((run if run.is_dir() else run.parent) / name).exists()
+
+
+def open_file(run: str | os.PathLike[str], name: str) -> IO[bytes]:
+    with unreadable(run):
+        return _file_of(StoragePath(follow_latest(run)), name).open()
+
+
+def read_file(run: str | os.PathLike[str], name: str) -> Any:
+    """One file of a run, as it was before it was written."""
+    with open_file(run, name) as file:
         try:
             return RUN_FILES[name].read(file)
         except InputError:

@@ -33,11 +33,14 @@ from daskforest.evaluation.comparison import (
     row_losses,
     sum_segments,
 )
+from daskforest.evaluation.coverage import USUAL, ends, row_coverage
+from daskforest.evaluation.residuals import row_checksum
 from daskforest.evaluation.segments import check_segments, segments_of
 from daskforest.model.decision import Decision
+from daskforest.model.intervals import Intervals
 from daskforest.model.record import Model
 from daskforest.model.tree import SumScale
-from daskforest.model.voting import mean_votes
+from daskforest.model.voting import mean_votes, tree_votes
 from daskforest.sources.columns import Column
 from daskforest.sources.partitions import Batch, coalesced
 from daskforest.sources.source import Reader, Source
@@ -72,11 +75,13 @@ class Compared:
     missing_targets: int = 0
     # By the number of each model that has training counts.
     counts: dict[int, GroupCounts] = field(default_factory=lambda: defaultdict(GroupCounts))
+    checksums: Counter[int] = field(default_factory=Counter)  # likewise, of those with intervals
 
     def add(self, other: "Compared", by: Column | None) -> None:
         add_segments(self.segments, other.segments)
         self.unseen += other.unseen
         self.missing_targets += other.missing_targets
+        self.checksums.update(other.checksums)
         for number, counts in other.counts.items():
             self.counts[number] += counts
         if by is not None:
@@ -133,6 +138,7 @@ class _Voter:
     decision: Decision
     classes: Array  # its own index of each class of any model; beyond its own if it lacks one
     groups: BinGroups | None
+    intervals: Intervals | None
 
 
 @dataclass(frozen=True)
@@ -160,14 +166,13 @@ class _Comparing:
             inputs += [replace(c, name=alias(c.name, number)) for c in model.schema.inputs]
             classes = [own.index(c) if c in own else len(own) for c in target.labels or ()]
             span = slice(start, len(inputs))
-            voters.append(
-                _Voter(span, model.scale, model.decision, np.array(classes), BinGroups.of(model))
-            )
+            parts = np.array(classes), BinGroups.of(model), model.intervals
+            voters.append(_Voter(span, model.scale, model.decision, *parts))
         roles = Roles(columns.target, columns.weight, (), (), (), ByRow())
         always = {column.name: column for column in roles.outcome}
         always |= {name: c for name, c in ((_BY, columns.by), (_GROUP, columns.group)) if c}
         reader = table.aliased_reader(always, columns.inputs)
-        block_rows = table.budget.block_rows(24 * target.outputs + 160 * len(models) + 64)
+        block_rows = table.budget.block_rows(24 * target.outputs + 192 * len(models) + 128)
         return cls(
             reader,
             roles,
@@ -220,12 +225,20 @@ class _Comparing:
     def _errors(
         self, block: Block, labels: pa.Table, trees: list[HeldTrees], found: Compared
     ) -> RowErrors:
-        """`found` gains the counts by which drift is told."""
+        """`found` gains the counts by which drift is told, and the checksums of the rows."""
         classes, target = len(self.schema.target.labels or ()), block.rows().target
         losses, scores = [], [np.empty((len(block), 0))]
+        any_intervals = any(voter.intervals for voter in self.voters)
+        covered = np.full((len(block), len(self.voters) if any_intervals else 0, 2), np.nan)
         for number, (voter, own) in enumerate(zip(self.voters, trees, strict=True)):
             bins = np.ascontiguousarray(block.bins[:, voter.inputs])
-            votes = voter.decision.probabilities(mean_votes(own(), voter.scale, bins))
+            if voter.intervals is None:
+                votes = voter.decision.probabilities(mean_votes(own(), voter.scale, bins))
+            else:
+                each = tree_votes(own(), voter.scale, bins)
+                votes, bounds = voter.intervals.predict(each, len(bins), ends(USUAL))
+                covered[:, number] = row_coverage(bounds, target)
+                found.checksums[number] += row_checksum(bins, target)
             if voter.groups is not None:
                 found.counts[number] += voter.groups.count(bins, votes.T)
             truth = voter.classes[block.target] if classes else target
@@ -236,6 +249,7 @@ class _Comparing:
             target - self.voters[0].scale.centre,  # Squares keep their digits near the mean.
             block.weight if len(block.weight) else np.ones(len(block)),
             np.stack(losses, axis=1),
+            covered,
             np.hstack(scores),
             target == self.event,
             labels["group"].to_numpy(),

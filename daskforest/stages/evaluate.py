@@ -31,7 +31,6 @@ from daskforest.evaluation.permutation import METHODS, LossRise
 from daskforest.evaluation.significance import BUCKETS, INPUT_BYTES, BucketScores, with_significance
 from daskforest.evaluation.unbiased import FORMULA, Unbiased
 from daskforest.growth.settings import criterion_name
-from daskforest.model.decision import Decision
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.model.training_counts import TrainingCounts
 from daskforest.monitor import Harm, Monitor, Progress
@@ -39,6 +38,7 @@ from daskforest.report import doubts
 from daskforest.report.summary import Findings, Summary
 from daskforest.report.values import value_text
 from daskforest.runs.run import Run
+from daskforest.stages.intervals import fitted_intervals, residual_grid
 from daskforest.stages.score import out_of_bag_predictions
 from daskforest.stages.shared.passes import Evaluator
 from daskforest.stages.shared.prepared import Prepared, Setup
@@ -57,15 +57,17 @@ def evaluate(
 ) -> Run:
     schema, options, forest = prepared.schema, setup.options, setup.forest(trees)
     training, budget, target = prepared.training, prepared.budget, prepared.schema.target
+    grid = residual_grid(prepared, options, len(trees))
     with shared_trees(pool, forest, budget) as shared:
         evaluator = Evaluator(pool, training, shared, budget, setup.evaluation(validation=False))
         progress = monitor.reporter("Evaluating", "", 0, 0.9)
-        oob, sums, buckets = _out_of_bag(evaluator, options, forest.decision, progress)
+        whole = fit.Fit(evaluator.settings, forest.decision, None if prepared.validation else grid)
+        oob, sums, buckets = _out_of_bag(evaluator, options, whole, progress)
         valid = None
         if prepared.validation is not None:
             settings = setup.evaluation(validation=True)
             evaluator = Evaluator(pool, prepared.validation, shared, budget, settings)
-            whole, losses = fit.Fit(settings, forest.decision), LossReduction(settings)
+            whole, losses = fit.Fit(settings, forest.decision, grid), LossReduction(settings)
             progress = monitor.reporter("Evaluating", "validation rows", 0.9, 1)
             turns = list(evaluator.in_turns(whole, [losses], progress))
             valid = turns[0][whole]
@@ -81,7 +83,9 @@ def evaluate(
     monitor.progress(Progress("Evaluating", 1))
     ranked, means = importance["Variable"].tolist(), oob.predictions.means
     kept = TrainingCounts.of(schema, training.profile.bin_counts, ranked, means)
-    forest, counts = replace(forest, training_counts=kept), training.counted.counts
+    intervals, coverage = fitted_intervals(grid, oob, valid)
+    forest = replace(forest, training_counts=kept, intervals=intervals)
+    counts = training.counted.counts
     summary: Summary = {
         "version": __version__,
         "fingerprint": forest.fingerprint,
@@ -102,6 +106,7 @@ def evaluate(
         "validation": fit.held_out_fit(target, valid) if valid else None,
         "options": redacted(options.model_dump()) | {"cluster_class": options.cluster_class},
         **findings,
+        **coverage,
         **_held_out_rows(prepared),
         "origin": setup.origin(training),
         "inputs": describe_inputs(schema, training.profile),
@@ -117,14 +122,13 @@ def evaluate(
 def _out_of_bag(
     evaluator: Evaluator,
     options: TrainOptions,
-    decision: Decision,
+    whole: fit.Fit,
     progress: Callable[[float], None],
 ) -> tuple[fit.FitSums, list[list[InputSums]], Array | None]:
     """The fit, each importance's sums from every turn, and the buckets of the significance."""
     settings, asked = evaluator.settings, options.extra_importance
     trees, weighted = evaluator.trees.trees, evaluator.table.counted.roles.weight is not None
     tree_bytes = sum(trees.sizes) / sum(trees.leaves)
-    whole = fit.Fit(settings, decision)
     unbiased = Unbiased(settings, "significance" in asked, weighted, tree_bytes)
     importances: list[Importance] = [LossReduction(settings)]
     if methods := [name for name in asked if name in METHODS]:

@@ -18,12 +18,14 @@ from daskforest.config import EvaluateOptions, required
 from daskforest.errors import InputError
 from daskforest.evaluation.bin_groups import BinGroups
 from daskforest.evaluation.comparison import ALL_ROWS, comparison_table
+from daskforest.evaluation.coverage import seen_rows_note
 from daskforest.evaluation.curves import event_figures
 from daskforest.evaluation.drift import Drift, measure_drift
 from daskforest.evaluation.score_counts import ScoreCounts
 from daskforest.evaluation.segments import in_order
 from daskforest.model.record import Model
 from daskforest.monitor import Monitor, Stage
+from daskforest.prediction.quantiles import NO_INTERVALS
 from daskforest.report.decisions import cutoffs_by_model
 from daskforest.report.drift_words import drift_warnings
 from daskforest.report.evaluated import Evaluated
@@ -119,6 +121,12 @@ class Evaluating:
                 )
                 warnings = drift_warnings(drift) + warnings
             self._monitor.warn_all(f"{name}: {text}" for text in warnings)
+            if model.intervals is None and self._target.labels is None:
+                self.notes.append(f"{name} {NO_INTERVALS}")
+            elif model.intervals and (
+                seen := seen_rows_note(model.intervals, found.checksums[number])
+            ):
+                self._monitor.warn(f"{name}: {seen}")
         segments = [(name, found.segments[name]) for name in in_order(found.segments, columns.by)]
         self.table = comparison_table(list(self._models), segments, len(self._target.labels or ()))
         self.evaluated = self._evaluated(found.segments[ALL_ROWS].by_score, columns.event)

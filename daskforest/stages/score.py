@@ -121,7 +121,7 @@ def out_of_bag_predictions(
     progress = monitor.reporter("Predicting out of bag")
     with closing(Scratch(None)) as scratch:
         parts = score(pool, counted.table, trees, scoring, StoragePath(str(scratch.path)), progress)
-        return Spool(table for place, _ in parts for table in _taken(place))
+        return Spool.of(table for place, _ in parts for table in _taken(place))
 
 
 def _taken(part: StoragePath) -> Iterator[pa.Table]:

@@ -14,7 +14,8 @@ from daskforest.errors import InputError
 from daskforest.evaluation.bin_groups import BinGroups, GroupCounts
 from daskforest.evaluation.drift import LARGE_PSI, Drift, measure_drift
 from daskforest.monitor import Monitor, Stage
-from daskforest.prediction.outputs import Predictions, check_names
+from daskforest.prediction.outputs import Output, Predictions, check_names
+from daskforest.prediction.quantiles import Quantiles
 from daskforest.report.drift_words import check_drift, drift_summary, drift_warnings
 from daskforest.runs.folder import ScoreFolder
 from daskforest.runs.lineage import part_metadata, score_summary, training_facts
@@ -62,8 +63,10 @@ class ScoringRun:
                 "since an earlier daskforest wrote it. Train it again, or leave --max-drift out."
             )
         self._training = training_facts(run, self._forest)
-        self._outputs = [
-            Predictions(self._forest.schema.target, self._forest.scale, self._forest.decision)
+        self._outputs: list[Output] = [
+            Quantiles.of(self._forest, options.quantiles)
+            if options.quantiles
+            else Predictions(self._forest.schema.target, self._forest.scale, self._forest.decision)
         ]
         check_names(options.id, [field for output in self._outputs for field in output.fields])
         self._stack = ExitStack()
