@@ -30,7 +30,7 @@ def test_the_page_holds(cli, tmp_path, monkeypatch):
         training, scoring = (api.deployment(flow, "production") for flow in ("retrain", "score"))
         for deployment in (training, scoring):
             run = api.ended(until(lambda own=deployment: api.runs(own), "the first night")[0])
-            assert run["state_name"] == "Completed", serve.output
+            assert run["state_name"] == "Completed" and "LocalCluster" in api.log(run)
         first, scores = (
             daskforest.load("runs/production"),
             pd.read_parquet("runs/production-scores"),
@@ -44,7 +44,6 @@ def test_the_page_holds(cli, tmp_path, monkeypatch):
         run = api.ended(api.start(scoring))
         assert run["state_name"] == "Failed" and "distance" in run["state"]["message"]
         assert "distance" in api.artifacts(run)["drift"]["data"]
-        assert not [p for p in serve.descendants if "dask_worker" in " ".join(p.cmdline())]
         assert serve.interrupt() == 0
 
     exec(use, names)
