@@ -25,8 +25,9 @@ from daskforest.model.intervals import (
 
 _PREDICTION_BINS = 96
 _KNOTS = 32
-_FLOOR = 0.05  # of the target's standard deviation
-_FEWEST_TREES = 4  # that a held-out row must expect, for their variance to be used
+# The floor of a spread, in standard deviations of the target. The variance of few trees is mostly
+# noise, and the floor then rises to this over their number: at 10 trees, 0.05 covered 97% for 90%.
+_LEAST_FLOOR, _FLOOR_TREES = 0.05, 3
 _BAND_ROWS = 500
 _UNIT = 1 << 16  # the mean weight, as an integer
 _SLICE = 1 << 16  # rows whose temporary arrays exist at once
@@ -49,7 +50,8 @@ class ResidualGrid:
         kept = (sample - origin).clip(sample[tail] - origin, sample[-1 - tail] - origin)
         kept -= math.fsum(kept) / len(kept)
         size = math.sqrt(math.fsum(kept**2) / len(kept)) or deviation or 1.0
-        yardstick = Yardstick(origin=origin, floor=_FLOOR * size, by_trees=trees >= _FEWEST_TREES)
+        floor = max(_LEAST_FLOOR, _FLOOR_TREES / max(trees, _FLOOR_TREES))
+        yardstick = Yardstick(origin=origin, floor=floor * size)
         # Between the target's quantiles, and never on one: many rows may be predicted just that.
         knots = np.unique(sample[np.arange(_KNOTS + 1) * (len(sample) - 1) // _KNOTS]) - origin
         parts = _PREDICTION_BINS // max(1, len(knots) - 1)
@@ -127,7 +129,7 @@ class HeldOutMoments:
         counts, measured = np.zeros(bands * bins, np.int64), np.zeros((2, bands))
         squared_weights, judged = Fraction(0), 0
         for start in range(0, len(voters), _SLICE):
-            own = start + np.flatnonzero(voters[start : start + _SLICE] > yardstick.by_trees)
+            own = start + np.flatnonzero(voters[start : start + _SLICE])
             sums, squares = self._sums.take(own, axis=0).T
             means, spreads = yardstick.measure(sums, squares, voters[own])
             scaled = (rows.target[own] - yardstick.origin - means) / spreads

@@ -49,13 +49,10 @@ class Yardstick(_Record):
 
     origin: float  # is taken off each tree's prediction, so that an offset costs squares no digits
     floor: Annotated[float, Field(gt=0)]
-    by_trees: bool  # False if a row has too few trees for their variance to tell anything
 
     def measure(self, sums: Array, squares: Array, trees: Array | int) -> tuple[Array, Array]:
         """The predictions less the origin, and the spreads."""
         means = sums / trees
-        if not self.by_trees:
-            return means, np.full(len(means), self.floor)
         variances = np.maximum(squares - sums * means, 0) / np.maximum(trees - 1, 1)
         return means, np.sqrt(variances) + self.floor
 
