@@ -112,10 +112,10 @@ def run_python(*arguments, cwd=ROOT, **environment):
 
 
 def reference_trees(forest):
-    return [_reference_node(tree, 0) for tree in forest.trees.decoded()]
+    return [reference_node(tree, 0) for tree in forest.trees.decoded()]
 
 
-def _reference_node(tree, node):
+def reference_node(tree, node):
     if tree.feature[node] == LEAF:
         return Node()
     rule = int(tree.rule[node])
@@ -123,7 +123,7 @@ def _reference_node(tree, node):
         goes_right = np.unpackbits(tree.subsets[rule - NUMERIC_RULES], bitorder="little") == 1
     else:
         goes_right = np.append(np.arange(MISSING) > rule % MISSING_LEFT, rule < MISSING_LEFT)
-    children = tuple(_reference_node(tree, tree.left[node] + side) for side in range(2))
+    children = tuple(reference_node(tree, tree.left[node] + side) for side in range(2))
     return Node(int(tree.feature[node]), goes_right, children)
 
 

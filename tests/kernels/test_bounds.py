@@ -5,6 +5,7 @@ import pytest
 
 import daskforest
 from tests.helpers import make_sparse_table, make_table, run_python
+from tests.model.test_effects import effect_digests
 
 
 def fingerprints():
@@ -33,7 +34,7 @@ def fingerprints():
             assert forest.predict(frame[:30]).tolist() == forest.predict(frame)[:30].tolist()
             found.append(forest.fingerprint)
     sparse = daskforest.train(make_sparse_table(1500, 5), "y", n_estimators=3, max_features=11)
-    return [*found, sparse.forest.fingerprint]
+    return [*found, sparse.forest.fingerprint, *effect_digests()]
 
 
 @pytest.mark.timeout(1800)  # It compiles every kernel anew.
