@@ -290,10 +290,10 @@ class ReportOptions(Options):
         default=False, description="Keep the trees of the finished run there, and add the rest."
     )
     extra_importance: Annotated[
-        list[Literal["permutation", "rba", "significance"]], BeforeValidator(_listed)
+        list[Literal["permutation", "rba", "significance", "shap"]], BeforeValidator(_listed)
     ] = Field(
         default=[],
-        description="Further importances: permutation, rba, or significance (p-values).",
+        description="Further importances: permutation, rba, significance (p-values), or shap.",
     )
     oob_predictions: bool = Field(
         default=False, description="Write each row's out-of-bag prediction to the run folder."
@@ -430,6 +430,16 @@ class _ScoreFiles(ReadOptions):
     )
     overwrite: bool = Field(default=False, description="Replace scored parts in that folder.")
     max_drift: MaxDrift = None
+    explain: Literal["shap", "path"] | None = Field(
+        default=None,
+        description="Add each input's effect on each row: shap for exact SHAP values, or path, "
+        "which is far quicker.",
+    )
+    reasons: Annotated[int, Field(ge=1, le=100)] | None = Field(
+        default=None,
+        description="Add the inputs that pushed each row most, up to this many, with their values. "
+        "By path, unless explain says otherwise.",
+    )
     quantiles: list[Annotated[float, Field(ge=0, le=1, allow_inf_nan=False)]] = Field(
         default=[],
         description="For a numeric target: add these quantiles, as 0.05,0.95 for a 90% interval.",

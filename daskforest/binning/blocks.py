@@ -114,6 +114,15 @@ def joined(blocks: Iterable[Block], most_rows: int) -> Iterator[Block]:
         yield join_blocks(pending)
 
 
+def _cut(table: pa.Table, block: Block, most_rows: int) -> Iterator[tuple[pa.Table, Block]]:
+    for start in range(0, len(block), most_rows):
+        piece = block.slice(start, start + most_rows)
+        yield (
+            table.slice(start, len(piece)),
+            piece if start else replace(piece, unseen=block.unseen),
+        )
+
+
 def joined_with_tables(
     pairs: Iterable[tuple[pa.Table, Block]], most_rows: int
 ) -> Iterator[tuple[pa.Table, Block]]:
@@ -121,7 +130,7 @@ def joined_with_tables(
     tables: list[pa.Table] = []
     blocks: list[Block] = []
     rows = size = 0
-    for table, block in pairs:
+    for table, block in (piece for pair in pairs for piece in _cut(*pair, most_rows)):
         if rows and (rows + len(block) > most_rows or size > _COPIED_BYTES):
             yield pa.concat_tables(tables), join_blocks(blocks)
             tables, blocks, rows, size = [], [], 0, 0

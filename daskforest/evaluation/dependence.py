@@ -84,14 +84,14 @@ def describe_dependence(
     return [
         {
             "name": schema.inputs[feature].name,
-            "values": [_value(schema.inputs[feature], typical, int(value)) for value in bins],
+            "values": [bin_value(schema.inputs[feature], typical, int(value)) for value in bins],
             "predictions": part.tolist(),
         }
         for feature, bins, part in zip(grid.features, grid.bins, parts, strict=True)
     ]
 
 
-def _value(column: Input, typical: Mapping[str, Array], value: int) -> str | float | None:
+def bin_value(column: Input, typical: Mapping[str, Array], value: int) -> str | float | None:
     if value == MISSING:
         return None
     if isinstance(column, CategoricalInput):

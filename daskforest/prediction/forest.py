@@ -32,10 +32,14 @@ _ROWS_A_THREAD = 50_000  # or fewer would not repay the waits between turns
 _BATCH_ROWS = 1 << 16  # that are binned together, in cache
 
 
-def _thread_count(rows: int) -> int:
-    count = min(THREADS, rows // _ROWS_A_THREAD)
+def _free_threads() -> int:
     # Any other thread belongs to Dask or a search, which have the cores busy already.
-    return count if count < 2 or threading.current_thread() is threading.main_thread() else 1
+    return THREADS if threading.current_thread() is threading.main_thread() else 1
+
+
+def _thread_count(rows: int) -> int:
+    count = rows // _ROWS_A_THREAD
+    return count if count < 2 else min(count, _free_threads())
 
 
 class Forest(Model):
@@ -78,6 +82,32 @@ class Forest(Model):
             return frame.map_partitions(self._quantile_frame, levels, meta=meta)
         return self._quantiles(frame, levels)
 
+    @property
+    def inputs(self) -> list[str]:
+        """The names of the inputs, in the order of `explain`'s columns."""
+        return self.schema.names
+
+    def explain(self, frame: Any, method: str = "shap") -> Any:
+        """Each input's effect on each row, by "shap" or "path": [rows, inputs].
+
+        With `base_value` they add up to the number, or to the event's uncalibrated probability.
+        With over two classes they are [rows, inputs, classes].
+        """
+        from daskforest.prediction.explaining import check_method, effects_frame
+
+        check_method(method)
+        if is_dask_frame(frame):
+            meta = effects_frame(self, np.empty(0), frame._meta.index)
+            return frame.map_partitions(self._effects_frame, method, meta=meta)
+        return self._effects(frame, method)
+
+    @cached_property
+    def base_value(self) -> float | Array:
+        """The prediction before any input's effect. With over two classes, one for each."""
+        from daskforest.prediction.explaining import forest_base
+
+        return forest_base(self)
+
     @cached_property
     def _classes(self) -> Array | None:
         return self.classes
@@ -105,6 +135,11 @@ class Forest(Model):
     def _quantiles(self, data: Any, levels: tuple[float, ...]) -> Array:
         bins = self._bins(data)
         return intervals_of(self).predict(self._ready.each_vote(bins), len(bins), levels).quantiles
+
+    def _effects(self, data: Any, method: str) -> Array:
+        from daskforest.prediction.explaining import forest_effects
+
+        return forest_effects(self, self._bins(data), method, _free_threads())
 
     def _bins(self, data: Any) -> Array:
         """Its warnings blame the caller of the public method, two calls up."""
@@ -168,9 +203,15 @@ class Forest(Model):
         names = quantile_names(self.schema.target, levels)
         return pd.DataFrame(self._quantiles(frame, levels), frame.index, names)
 
+    def _effects_frame(self, frame: Any, method: str) -> Any:
+        from daskforest.prediction.explaining import effects_frame
+
+        return effects_frame(self, self._effects(frame, method), frame.index)
+
     def __dask_tokenize__(self) -> str:
-        # The same trees have other intervals after other validation rows.
-        return self.fingerprint + (self.intervals.model_dump_json() if self.intervals else "")
+        # The same trees have other intervals after other validation rows, and effects by the event.
+        intervals = self.intervals.model_dump_json() if self.intervals else ""
+        return f"{self.fingerprint} {self.decision.event} {intervals}"
 
     def __repr__(self) -> str:
         target = self.schema.target

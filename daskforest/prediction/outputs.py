@@ -31,10 +31,15 @@ class Output(Protocol):
 
 def check_names(copied: Iterable[str], fields: Iterable[pa.Field]) -> None:
     """Takes the columns that are copied to scored output, and those that are added."""
-    names = Counter([*set(copied), *(field.name for field in fields)])
-    if twice := [name for name, count in names.items() if count > 1]:
+    added = Counter(field.name for field in fields)
+    if twice := [name for name in copied if name in added]:
         raise InputError(
             f'Column "{twice[0]}" would be copied beside a prediction of that name. Rename it.'
+        )
+    if twice := [name for name, count in added.items() if count > 1]:
+        raise InputError(
+            f'Two output columns would be named "{twice[0]}". Rename the input that gives one of '
+            "them its name, and train again."
         )
 
 

@@ -111,7 +111,7 @@ def _by_number(
     column: NumericInput, values: list[Any], means: Any, outputs: list[Series]
 ) -> Figure:
     present = [value for value in values if value is not None]
-    texts = [_spelt(column.kind, value) for value in present]
+    texts = [spelt(column.kind, value) for value in present]
     style: dict[str, Any]
     if len(present) <= 2:
         x_axis, style = named_axis(texts), {"x": list(range(len(present)))}
@@ -131,7 +131,7 @@ def _by_number(
     return {"data": data, "layout": layout, "along": "y"}
 
 
-def _spelt(kind: Kind, value: float) -> str:
+def spelt(kind: Kind, value: float) -> str:
     if abs(value) == sys.float_info.max:  # summary.json's stand-in for infinity
         return "∞" if value > 0 else "−∞"
     if kind == Kind.NUMBER and (value % 1 or abs(value) >= 1e14):
@@ -146,7 +146,7 @@ def _number_axis(kind: Kind, values: list[float]) -> dict[str, Any]:
         unit = next((unit for unit in _CLOCK_UNITS if span >= 2 * unit), 1e-6)
         step = unit * math.ceil(span / unit / 3)
         ticks = (step * np.arange(math.ceil(values[0] / step), values[-1] // step + 1)).tolist()
-        return {"tickvals": ticks, "ticktext": [_spelt(kind, tick) for tick in ticks]}
+        return {"tickvals": ticks, "ticktext": [spelt(kind, tick) for tick in ticks]}
     dated = kind in INSTANTS
     axis: dict[str, Any] = {"type": "date", "nticks": 5} if dated else {}
     whole = _DAY if dated else 1

@@ -25,6 +25,7 @@ from daskforest.report.glossary import MEANINGS
 from daskforest.report.labels import short_labels
 from daskforest.report.plotting import HEIGHT
 from daskforest.report.summary import Summary
+from daskforest.report.swarm import beeswarm
 from daskforest.version import __version__
 
 _ASSETS = Path(__file__).with_name("assets")
@@ -55,6 +56,7 @@ def render_page(
         "confusion": {rows: figures.confusion(classes, f) for rows, f in fits.items() if not few},
         "pruning": "pruning" in summary and figures.alpha_path(summary["pruning"]),
         "dependence": effects.charts(schema, records, series),
+        "swarm": "shap" in summary and beeswarm(schema, summary["shap"]),
     }
     counted = fits if classes and few else {}
     # An input whose error bar reaches zero may lead by chance.

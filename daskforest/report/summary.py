@@ -6,6 +6,7 @@ from daskforest.binning.profile import InputRecord
 from daskforest.evaluation.coverage import Coverage
 from daskforest.evaluation.curves import FitFigures, Measure
 from daskforest.evaluation.dependence import Dependence
+from daskforest.evaluation.shap_sample import ShapSpread
 
 HeldOut = Literal["oob", "validation"]
 
@@ -100,6 +101,7 @@ class Findings(TypedDict, total=False):
     pruning: Pruning
     calibrated_on: HeldOut
     intervals: Coverage
+    shap: ShapSpread
     tuned: dict[str, Any]
     tuning: Tuning
     selected: list[str]

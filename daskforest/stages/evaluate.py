@@ -77,6 +77,13 @@ def evaluate(
         if buckets is not None:
             importance = with_significance(importance, schema.names, buckets)
         dependence = _dependence(pool, prepared, setup, shared, importance)
+        if "shap" in options.extra_importance:
+            from daskforest.stages.explain import shap_importance
+
+            importance, spread = shap_importance(
+                pool, prepared, forest, shared, importance, monitor
+            )
+            findings = findings | Findings(shap=spread)
         spool = None
         if options.oob_predictions:
             spool = out_of_bag_predictions(pool, training, setup, shared, monitor)

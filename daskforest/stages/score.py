@@ -4,7 +4,7 @@ import itertools
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import IO
@@ -28,6 +28,7 @@ from daskforest.sources.columns import Column
 from daskforest.sources.partitions import coalesced
 from daskforest.sources.source import Reader
 from daskforest.stages.shared.blocks import BinnedTable
+from daskforest.stages.shared.cells import Quoting
 from daskforest.stages.shared.prepared import Setup
 from daskforest.stages.shared.tables import PartitionedTable, Piece
 from daskforest.stages.shared.trees import HeldTrees, SharedTrees
@@ -48,6 +49,7 @@ class Scoring:
     checksums: Mapping[int, int] = field(default_factory=dict)  # of used rows, by partition
     metadata: Mapping[str, str] = field(default_factory=dict)  # of each part
     groups: BinGroups | None = None  # in which rows are counted; the first output must predict
+    quoting: Quoting | None = None
 
     def __post_init__(self) -> None:
         check_names([column.name for column in self.copied], self.fields)
@@ -176,17 +178,24 @@ def _write(piece: Piece, trees: HeldTrees, scoring: Scoring, file: IO[bytes]) ->
     copied = pa.schema([(column.name, column.type) for column in scoring.copied])
     schema, scored = pa.schema([*copied, *scoring.fields], dict(scoring.metadata)), Scored()
     plain = [field.name for field in schema if not pa.types.is_floating(field.type)]
-    with pq.ParquetWriter(file, schema, use_dictionary=plain) as writer:
+    quoting, names = scoring.quoting, schema.names[len(copied) :]
+    with (
+        quoting.of(piece, trees.store, scoring.block_rows) if quoting else nullcontext() as cells,
+        pq.ParquetWriter(file, schema, use_dictionary=plain) as writer,
+    ):
         binned = scoring.binned(piece)
         pairs = ((_in_one_type(t.select(copied.names), copied), block) for t, block in binned)
         for ids, block in joined_with_tables(pairs, scoring.block_rows):
             added = [array for output in scoring.outputs for array in output.columns(block, trees)]
+            added = cells.quoted(names, added) if cells else added
             writer.write_table(pa.table([*ids.columns, *added], schema=schema))
             scored.rows += len(block)
             scored.unseen += block.unseen
             if scoring.groups is not None:
                 predicted = (array.to_numpy() for array in added[: scoring.schema.target.outputs])
                 scored.counts += scoring.groups.count(block.bins, predicted)
+                del predicted
+            del added  # It may be most of what a block takes.
         if not scored.rows:
             writer.write_table(schema.empty_table())
     return scored

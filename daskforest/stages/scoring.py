@@ -68,6 +68,12 @@ class ScoringRun:
             if options.quantiles
             else Predictions(self._forest.schema.target, self._forest.scale, self._forest.decision)
         ]
+        self._explaining = None
+        if options.explain or options.reasons:
+            from daskforest.stages.explain import Explaining
+
+            self._explaining = Explaining(self._forest, options, self._monitor)
+            self._outputs = self._explaining.outputs(self._outputs)
         check_names(options.id, [field for output in self._outputs for field in output.fields])
         self._stack = ExitStack()
         self.rows = 0
@@ -102,10 +108,16 @@ class ScoringRun:
         inputs, copied = self._columns(source)
         if not source.rows:
             raise InputError(f"{source.name}: there are no rows to score.")
-        pool.ask_for(useful_threads(source.rows, len(forest.trees), growing=False))
+        explaining = self._explaining
+        votes = explaining.votes_a_row if explaining else len(forest.trees)
+        pool.ask_for(useful_threads(source.rows, votes, growing=False))
         budget = Budget(tuple(pool.workers), row_bytes(len(inputs)), source.rows)
-        table = PartitionedTable.of(source, budget, options, len(inputs))
-        block_rows = budget.block_rows(sum(output.row_bytes for output in self._outputs))
+        working_bytes = sum(output.row_bytes for output in self._outputs)
+        if explaining:
+            table, block_rows = explaining.plan(source, budget, working_bytes)
+        else:
+            table = PartitionedTable.of(source, budget, options, len(inputs))
+            block_rows = budget.block_rows(working_bytes)
         reader = table.reader(copied, inputs)
         groups, metadata = BinGroups.of(forest), part_metadata(forest)
         scoring = Scoring(
@@ -116,6 +128,7 @@ class ScoringRun:
             block_rows,
             metadata=metadata,
             groups=groups,
+            quoting=explaining.quoting(table, inputs) if explaining else None,
         )
         unseen, counts = Counter[str](), GroupCounts()
         progress = self._monitor.reporter("Scoring")
@@ -123,6 +136,8 @@ class ScoringRun:
             self._folder.staging() as staging,
             shared_trees(pool, forest, budget, growing=False) as trees,
         ):
+            if explaining:
+                explaining.tell_time_left(pool, table, trees)
             for _, part in score(pool, table, trees, scoring, staging, progress):
                 self.rows += part.rows
                 unseen += part.unseen

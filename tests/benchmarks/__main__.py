@@ -10,6 +10,7 @@ import psutil
 
 from tests.benchmarks import (
     drift,
+    explaining,
     figures,
     lakehouse,
     memory,
@@ -29,6 +30,7 @@ SUITES = {
         *(speed.onedal, speed.others, speed.shapes, speed.startup, speed.accuracy),
         *(predicting.predicting, drift.drift, rare.rare, release.release, release.haswell),
         lakehouse.lakehouse,
+        *(explaining.shap, explaining.paths, explaining.explaining_out_of_core),
         *(memory.rows, memory.hard, traffic.traffic, figures.figures, figures.figures_out_of_core),
         *(tuning.tuning, tuning.tuning_elsewhere),
     )

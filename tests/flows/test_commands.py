@@ -69,6 +69,18 @@ def test_a_fault_in_a_flow_is_one_message(api, as_flow, table, tmp_path):
     assert [line["level"] for line in lines if "has no column" in line["message"]] == [40]
 
 
+def test_the_scoring_flow_explains(api, as_flow, table):
+    forest = daskforest.train(table, "y", n_estimators=2, out="run").forest
+    flags = "--out", "scored", "--explain", "shap", "--reasons", 2
+    done = as_flow("score", "run", "--data", "data.parquet", *flags)
+    assert done.returncode == 0, done.stderr
+    scored = pd.read_parquet("scored")
+    assert scored["S_x"].tolist() == forest.explain(table)[:, 0].tolist()
+    assert scored.columns[-1] == "ReasonEffect2"
+    [flow] = api.listed("flow_runs", flow_runs={"name": {"like_": "score data.parquet"}})
+    until(lambda: "SHAP values of 300 rows" in api.log(flow), "the time left")
+
+
 def test_an_evaluation_is_a_flow_with_its_table(api, as_flow, table):
     daskforest.train(table, "y", n_estimators=1, out="run")
     done = as_flow("evaluate", "run", "--data", "data.parquet", "--by", "flag")

@@ -1,0 +1,162 @@
+"""Explaining on the workers: the rows of a scoring run, and a sample for the report.
+
+Only a run that explains imports this, and with it the kernels.
+"""
+
+import math
+import time
+from collections.abc import Iterable, Sequence
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from daskforest.arrays import Array
+from daskforest.cluster.pool import Handle, Local, Pool
+from daskforest.cluster.store import Key, Store
+from daskforest.config import ScoreOptions
+from daskforest.errors import counted
+from daskforest.evaluation.shap_sample import ShapSpread, describe_spread, mean_sizes, sample_rows
+from daskforest.kernels.shap import TILE
+from daskforest.model.effects import Explainer
+from daskforest.model.record import Model
+from daskforest.model.tree import Tree
+from daskforest.monitor import Monitor
+from daskforest.prediction.explanations import Explanations
+from daskforest.prediction.outputs import Output, Predictions
+from daskforest.sources.columns import Column
+from daskforest.sources.source import Source
+from daskforest.stages.shared.cells import Quoting
+from daskforest.stages.shared.plan import Budget
+from daskforest.stages.shared.prepared import Prepared
+from daskforest.stages.shared.tables import PartitionedTable
+from daskforest.stages.shared.trees import HeldTrees, SharedTrees
+
+_SHAP_BLOCK_ROWS = 8192  # A thread can only be stopped between two trees of a block.
+_LEAVES_A_VOTE = 5  # A row's SHAP values for this many leaves cost about what a tree's vote does.
+_LEAVES_BY_ROWS = 1_000_000_000  # of a partition: several seconds
+_MOST_PARTITIONS = 1000  # since each is also a file
+_MOST_A_THREAD = 20  # if that is more
+_TIMED_SECONDS = 0.3
+_HOUR = 3600
+
+
+class Explaining:
+    """What the options explain and reasons change in a scoring run."""
+
+    def __init__(self, model: Model, options: ScoreOptions, monitor: Monitor) -> None:
+        self._model, self._options, self._monitor = model, options, monitor
+        self._explainer = Explainer.of(model, options.explain or "path")
+        self._by_shap, self._leaves = options.explain == "shap", sum(model.trees.leaves)
+
+    def outputs(self, others: list[Output]) -> list[Output]:
+        first, *rest = others
+        if isinstance(first, Predictions):
+            return [self._explanations(first), *rest]
+        return [*others, self._explanations(None)]
+
+    def _explanations(self, predictions: Predictions | None) -> Explanations:
+        asked = self._options.explain is not None, self._options.reasons or 0
+        return Explanations(predictions, self._explainer, self._model.schema.names, *asked)
+
+    @property
+    def votes_a_row(self) -> int:
+        """The cost, in trees of plain scoring."""
+        return self._leaves // _LEAVES_A_VOTE if self._by_shap else 2 * len(self._model.trees)
+
+    def plan(self, source: Source, budget: Budget, row_bytes: int) -> tuple[PartitionedTable, int]:
+        """With the rows of a block. For SHAP even a small table is shared, and shows progress."""
+        options, inputs = self._options, self._explainer.inputs
+        block_rows = budget.block_rows(row_bytes + (8 * inputs if options.reasons else 0))
+        budget.require(block_rows * row_bytes, f" It explains {counted(inputs, 'input')}.")
+        if not self._by_shap:
+            return PartitionedTable.of(source, budget, options, inputs), block_rows
+        each = source.rows * self._leaves / _LEAVES_BY_ROWS / budget.threads
+        each = math.ceil(min(each, max(_MOST_PARTITIONS / budget.threads, _MOST_A_THREAD)))
+        rows = max(TILE, math.ceil(source.rows / (each * budget.threads)))
+        rows = options.partition_rows or min(rows, budget.partition_rows(source.rows))
+        options = options.model_copy(update={"partition_rows": rows})
+        table = PartitionedTable.of(source, budget, options, inputs)
+        return table, min(block_rows, _SHAP_BLOCK_ROWS)
+
+    def quoting(self, table: PartitionedTable, inputs: Sequence[Column]) -> Quoting | None:
+        if not (columns := self._explanations(None).quoting):
+            return None
+        return Quoting(columns, [column.name for column in inputs], table.reader((), inputs))
+
+    def tell_time_left(self, pool: Pool, table: PartitionedTable, trees: SharedTrees) -> None:
+        """Every row visits every node, so a moment's work on any rows tells what all will take."""
+        if not self._by_shap:
+            return
+        timed = partial(_time, explainer=self._explainer, bins=self._model.schema.empty_bins(TILE))
+        seconds, done = pool.map_reduce("timing", trees, timed, _total, _total)
+        rows, threads = table.source.rows, min(len(pool.threads), len(table.partitions))
+        left = seconds / done * self._leaves * rows / threads
+        self._monitor.note(
+            f"SHAP values of {'up to ' if table.source.conditions else ''}{counted(rows, 'row')} "
+            f"on {counted(threads, 'thread')}: about {_duration(left)} left."
+        )
+        if left >= _HOUR:
+            self._monitor.warn(
+                f"SHAP takes about {_duration(left)}, since each row visits all {self._leaves:,} "
+                "leaves. --explain path takes at most a few times as long as plain scoring. Or "
+                "train with larger leaves, as --min-samples-leaf 50, or add workers."
+            )
+
+
+def _duration(seconds: float) -> str:
+    for unit, size in (("day", 24 * _HOUR), ("hour", _HOUR), ("minute", 60)):
+        if seconds >= 2 * size:
+            return counted(round(seconds / size), unit)
+    return counted(max(1, round(seconds)), "second")
+
+
+def _time(trees: Iterable[Tree], explainer: Explainer, bins: Array) -> Array:
+    """The seconds that some of the trees take, and their leaves × rows."""
+    outputs, total = np.zeros(len(bins)), np.zeros(2)
+    for tree in map(explainer.ready, trees):
+        explainer.sums(bins[:0], outputs[:0]).add(tree)  # It loads the kernel.
+        sums, start = explainer.sums(bins, outputs), time.perf_counter()
+        sums.add(tree)
+        total += time.perf_counter() - start, len(tree.tree.leaves) * len(bins)
+        if total[0] >= _TIMED_SECONDS:
+            break
+        del tree  # A worker may have room for only one tree.
+    return total
+
+
+def _total(parts: Sequence[Array]) -> Array:
+    total: Array = np.sum(parts, axis=0)
+    return total
+
+
+def shap_importance(
+    pool: Pool,
+    prepared: Prepared,
+    model: Model,
+    trees: SharedTrees,
+    importance: pd.DataFrame,
+    monitor: Monitor,
+) -> tuple[pd.DataFrame, ShapSpread]:
+    """The table with its column SHAP. Tasks share the rows, so each sums the trees in order."""
+    bins = sample_rows(prepared.training.profile.probe_bins, sum(model.trees.leaves))
+    size = TILE * math.ceil(len(bins) / (4 * TILE * len(pool.threads)))
+    parts = [bins[start : start + size] for start in range(0, len(bins), size)]
+    progress = monitor.reporter("Explaining", f"a sample of {counted(len(bins), 'row')}")
+
+    def step() -> list[Array]:
+        common = Local.STORE, trees.broadcast(pool), Explainer.of(model, "shap")
+
+        def start(worker: str, part: Array) -> Handle[Array]:
+            return pool.submit(worker, _explain, pool.send(worker, part), *common)
+
+        return pool.deal(start, parts, progress)
+
+    effects = np.concatenate(pool.attempt("explaining", step))
+    sizes = pd.Series(mean_sizes(effects), model.schema.names)
+    importance = importance.assign(SHAP=importance["Variable"].map(sizes))
+    return importance, describe_spread(model.schema, prepared.typical, bins, effects)
+
+
+def _explain(bins: Array, store: Store, keys: list[Key], explainer: Explainer) -> Array:
+    return explainer.explain(HeldTrees(store, keys), bins)[1]

@@ -1,0 +1,121 @@
+"""`Forest.explain`, on forests that training grew."""
+
+import re
+import shlex
+from collections import Counter
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+import daskforest
+from tests.compatibility.pins import FORMAT_1
+from tests.helpers import ROOT, make_table, run_python
+from tests.reference_effects import by_definition
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+METHODS = ["shap", "path"]
+
+
+def trained(classes, **options):
+    frame = make_table(200, classes).drop(columns="constant")
+    if "weight" in options:
+        frame["w"] = np.random.default_rng(0).uniform(0.1, 5, len(frame))
+    return frame, daskforest.train(frame, "y", n_estimators=3, **options).forest
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(
+    ("classes", "options"),
+    [
+        (0, {"weight": "w", "max_depth": 6}),
+        (0, {"max_depth": 0}),
+        (2, {"ccp_alpha": 0.004, "bootstrap": True}),
+        (2, {"event": "c0", "max_depth": 1}),
+        (4, {"class_weight": {"c1": 3}, "max_depth": 5}),
+    ],
+)
+def test_effects_meet_their_definitions_and_add_up(method, classes, options):
+    frame, forest = trained(classes, **options)
+    bins = forest.schema.empty_bins(4)
+    forest.schema.bin(pa.table(frame[:4]), bins, Counter())
+    outputs = slice(None) if classes > 2 else int(classes == 2 and "event" not in options)
+    effects = forest.explain(frame.iloc[:, ::-1], method)
+    assert forest.inputs == ["x", "gappy", "count", "colour", "city", "flag"]
+    expected = by_definition(forest, bins, method)[:, :, outputs]
+    np.testing.assert_allclose(effects[:4], expected, rtol=0, atol=1e-13)
+    votes = forest.predict_proba(frame)[:, outputs] if classes else forest.predict(frame)
+    np.testing.assert_allclose(effects.sum(axis=1) + forest.base_value, votes, rtol=0, atol=1e-13)
+
+
+def test_calibration_changes_no_effect():
+    frame, plain = trained(2)
+    _, calibrated = trained(2, calibrate=True, threshold=0.2)
+    assert not np.allclose(calibrated.predict_proba(frame), plain.predict_proba(frame))
+    np.testing.assert_array_equal(calibrated.explain(frame), plain.explain(frame))
+    assert calibrated.base_value == plain.base_value
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("name", ["numbers", "classes"])
+def test_a_model_of_format_1_is_explained(method, name):
+    forest, frame = daskforest.load(FORMAT_1 / name), pd.read_parquet(FORMAT_1 / f"{name}.parquet")
+    total = forest.explain(frame, method).sum(axis=1) + forest.base_value
+    votes = forest.predict(frame) if forest.classes is None else forest.predict_proba(frame)
+    votes = votes[:, 1] if votes.ndim > total.ndim else votes
+    np.testing.assert_allclose(total, votes, rtol=1e-12, atol=1e-12)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("classes", [0, 3])
+def test_mappings_and_dask_frames_get_the_same_bits(method, classes):
+    frame, forest = trained(classes)
+    effects, rows = forest.explain(frame, method), frame[:5].to_dict("records")
+    np.testing.assert_array_equal(forest.explain(rows, method), effects[:5])
+    np.testing.assert_array_equal(forest.explain(rows[3], method), effects[3:4])
+    assert forest.explain(frame[:0], method).shape == (0, *effects.shape[1:])
+    lazy = forest.explain(dd.from_pandas(frame.set_axis(frame.index + 7), npartitions=3), method)
+    found = lazy.compute(scheduler="sync")
+    assert list(found) == list(lazy.columns) and found.index[0] == 7
+    np.testing.assert_array_equal(found["gappy"], effects[:, 1])
+
+
+def test_an_unknown_method_is_refused():
+    frame, forest = trained(2)
+    for data in (frame, dd.from_pandas(frame, npartitions=1)):
+        with pytest.raises(daskforest.InputError, match='"shap" or "path", and not \'lime\''):
+            forest.explain(data, "lime")
+
+
+def test_a_run_that_does_not_explain_imports_none_of_it():
+    script = """
+import sys, daskforest.api, daskforest.stages.scoring
+print([name for name in sys.modules if name.endswith(("kernels.shap", "kernels.path_effects"))])
+"""
+    assert run_python("-c", script).stdout == "[]\n"
+
+
+def test_the_manual_runs_and_the_shap_package_draws_our_values(cli, tmp_path, monkeypatch):
+    pytest.importorskip("shap")
+    from matplotlib import pyplot
+
+    page, names, drawn = ROOT / "docs" / "explaining.md", {}, []
+    (tmp_path / "data").symlink_to(ROOT / "data")
+    monkeypatch.chdir(tmp_path)
+    pyplot.switch_backend("agg")
+
+    def show():
+        drawn.append(" ".join(label.get_text() for label in pyplot.gcf().axes[0].get_yticklabels()))
+        pyplot.close("all")
+
+    monkeypatch.setattr(pyplot, "show", show)
+    for language, code in re.findall(r"```(\w+)\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
+        if language == "sh":
+            assert cli(*shlex.split(code)[1:]).status == 0
+        else:
+            exec(compile(code, page, "exec"), names)
+    leader = names["forest"].inputs[np.abs(names["values"]).mean(axis=0).argmax()]
+    assert len(drawn) == 2 and leader in drawn[0]
