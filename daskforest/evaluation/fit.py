@@ -87,7 +87,7 @@ class _Votes:
     def __init__(self, block: Block, fit: Fit) -> None:
         settings = fit.settings
         self._block, self._mean, self._decision = block, settings.mean, fit.decision
-        self._moments = fit.grid and HeldOutMoments(fit.grid, len(block))
+        self._moments = HeldOutMoments(fit.grid, len(block)) if fit.grid else None
         self._votes = np.zeros((2, settings.outputs, len(block)))
         self._voters = np.zeros(len(block))
         self._by_trees: list[Array] = []
@@ -128,7 +128,7 @@ class _Votes:
             scores,
             PredictionSums.of(predicted.T),
             Targets.of(rows) if classes == 1 else None,
-            self._moments and self._moments.residuals(rows, self._voters),
+            self._moments.residuals(rows, self._voters) if self._moments else None,
         )
 
 

@@ -32,5 +32,6 @@ def fitted_intervals(
     residuals = (validation or oob).residuals
     if grid is None or residuals is None or oob.targets is None or not residuals.rows:
         return None, {}
-    intervals = fit_intervals(grid, residuals, oob.targets, validation and validation.targets)
+    held_out = validation.targets if validation else None
+    intervals = fit_intervals(grid, residuals, oob.targets, held_out)
     return intervals, {"intervals": describe_coverage(intervals, residuals)}
