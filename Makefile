@@ -33,7 +33,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Rewrites the option reference from daskforest/config.py.
+# Rewrites the option reference from daskforest/config/.
 options: $(VENV)/.installed
 	$(BIN)/python -m tests.option_reference
 

@@ -1,4 +1,4 @@
-"""Writes docs/options.md from the models in daskforest/config.py. `make options` runs this."""
+"""Writes docs/options.md from the models in daskforest/config/. `make options` runs this."""
 
 import inspect
 import json
@@ -16,7 +16,7 @@ MODELS = {
     "serve": config.ScheduleOptions,
 }
 _HEAD = """\
-<!-- `make options` writes this page from daskforest/config.py. Edit that file instead. -->
+<!-- `make options` writes this page from daskforest/config/. Edit the options there instead. -->
 # Options
 
 An option has one name: `max_depth` in Python, in a TOML file and in Prefect's form, and

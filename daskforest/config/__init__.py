@@ -1,0 +1,41 @@
+"""Every option, defined once for Python, TOML, the command line and Prefect's form."""
+
+from daskforest.config.base import Group, Options, required
+from daskforest.config.cluster import ClusterOptions, GrowthOptions
+from daskforest.config.data import DataOptions, ReadOptions, time_span
+from daskforest.config.files import PATH_OPTIONS, read_config, with_absolute_paths
+from daskforest.config.schedule import PromotionOptions, ScheduleOptions, split_schedule
+from daskforest.config.scoring import EvaluateOptions, ScoreOptions
+from daskforest.config.training import (
+    DecisionOptions,
+    ModelOptions,
+    ReportOptions,
+    TrackingOptions,
+    TrainOptions,
+    stored_options,
+)
+
+__all__ = [
+    "PATH_OPTIONS",
+    "ClusterOptions",
+    "DataOptions",
+    "DecisionOptions",
+    "EvaluateOptions",
+    "Group",
+    "GrowthOptions",
+    "ModelOptions",
+    "Options",
+    "PromotionOptions",
+    "ReadOptions",
+    "ReportOptions",
+    "ScheduleOptions",
+    "ScoreOptions",
+    "TrackingOptions",
+    "TrainOptions",
+    "read_config",
+    "required",
+    "split_schedule",
+    "stored_options",
+    "time_span",
+    "with_absolute_paths",
+]

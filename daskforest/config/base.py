@@ -1,0 +1,68 @@
+"""What all groups of options share."""
+
+import os
+from collections.abc import Mapping
+from typing import Annotated, Any, Self, TypeVar
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+)
+
+from daskforest.errors import InputError, suggest
+
+
+def listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _spelt(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+Names = Annotated[list[str], BeforeValidator(listed)]
+# A Prefect server checks its form against this before it stores anything.
+_NO_CREDENTIALS: dict[str, Any] = {
+    "not": {"pattern": r"://[^/:@]*:(?![0-9]+/).*@|https?://[^/]*@|://.*\?[\w.%-]+="}
+}
+Location = Annotated[str, BeforeValidator(_spelt), Field(json_schema_extra=_NO_CREDENTIALS)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        """Validate, with an InputError that names the option."""
+        for name in values:
+            if name not in cls.model_fields:
+                raise InputError(f'There is no option "{name}".{suggest(name, cls.model_fields)}')
+        try:
+            return cls(**values)
+        except ValidationError as error:
+            name = str(error.errors()[0]["loc"][0])
+            causes = [e["msg"] for e in error.errors() if e["loc"][0] == name]
+            cause = ", or ".join(dict.fromkeys(map(_plain_cause, causes)))
+            shown = f" = {values.get(name)!r}" if cls.model_fields[name].repr else ""
+            raise InputError(f"Option {name}{shown}: {cause}.") from None
+
+    def only(self, group: "type[Group]") -> "Group":
+        """The options of one group."""
+        return group.model_construct(**{name: getattr(self, name) for name in group.model_fields})
+
+
+Group = TypeVar("Group", bound=Options)
+
+
+def _plain_cause(message: str) -> str:
+    return message.removeprefix("Value error, ").removeprefix("Input ")
+
+
+def required(value: str | None, name: str) -> str:
+    if value is None:
+        raise InputError(f'Option {name} is required: pass --{name} or set "{name}".')
+    return value

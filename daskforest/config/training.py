@@ -1,0 +1,173 @@
+"""The options of a training run."""
+
+import json
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    field_validator,
+)
+
+from daskforest.config.base import Location, Options, Positive, listed
+from daskforest.config.cluster import GrowthOptions
+from daskforest.config.data import DataOptions
+
+_AS_GIVEN = PlainSerializer(lambda value: value, return_type=Any)  # so that 1 is not written 1.0
+
+
+class ModelOptions(Options):
+    """How trees are grown."""
+
+    n_estimators: int = Field(default=100, ge=1, le=100_000, description="Number of trees.")
+    criterion: Literal["gini", "entropy", "margin", "squared_error"] | None = Field(
+        default=None,
+        description="gini (the default), entropy or margin for classes; squared_error for numbers.",
+    )
+    max_features: Annotated[Literal["sqrt", "all"] | Positive, _AS_GIVEN] = Field(
+        default="sqrt",
+        description="Inputs tried at a node: sqrt, all, a count, or a fraction below 1.",
+    )
+    max_samples: Annotated[float, Field(gt=0, le=1)] | None = Field(
+        default=None, description="A row's chance to be in a bag: 0.6, or 1.0 with bootstrap."
+    )
+    bootstrap: bool = Field(default=False, description="Draw bags with replacement (Poisson).")
+    balanced_bags: bool = Field(
+        default=False,
+        description="For rare events: lower each class's chance of a bag until it expects as many "
+        "rows there as the rarest class.",
+    )
+    max_depth: Annotated[int, Field(ge=0, le=2**30)] | Literal["none"] = Field(
+        default=20, description="Greatest depth, with the root at 0; none for no limit."
+    )
+    min_samples_leaf: int = Field(
+        default=1, ge=1, le=2**60, description="Fewest distinct in-bag rows in a leaf."
+    )
+    min_weight_fraction_leaf: float = Field(
+        default=0.00001, ge=0, le=0.5, description="Least share of the bag's weight in a leaf."
+    )
+    min_level_rows: Annotated[int, Field(ge=1, le=2**60)] | None = Field(
+        default=None,
+        description="Fewest distinct in-bag rows for a level to stand alone in a node; rarer ones "
+        "travel together. By default that happens only in inputs of 32 levels or more.",
+    )
+    max_bins: int = Field(default=255, ge=2, le=255, description="Most bins of a numeric input.")
+    class_weight: Literal["balanced"] | dict[str, Positive] | None = Field(
+        default=None, description="balanced, or a weight for each class, as yes=5,no=1."
+    )
+    ccp_alpha: Annotated[float, Field(ge=0, allow_inf_nan=False)] | Literal["auto"] = Field(
+        default=0.0, description="Cost-complexity pruning: the price of a leaf, or auto."
+    )
+    random_state: int = Field(default=0, ge=0, lt=2**63, description="Seed of bags and splits.")
+    tune: bool = Field(
+        default=False,
+        description="Choose those of max_features, min_samples_leaf, max_depth, criterion, "
+        "max_samples and min_level_rows that are at their defaults, by held-out error.",
+    )
+    select: bool = Field(
+        default=False,
+        description="Drop the inputs that do not help. The model needs only the rest.",
+    )
+
+    @field_validator("max_features", mode="wrap")
+    @classmethod
+    def _count_or_fraction(cls, given: Any, check: Callable[[Any], str | float]) -> str | float:
+        value = check(given)
+        if isinstance(value, float) and value > 1 and not value.is_integer():
+            raise ValueError("should be a whole number or a fraction below 1")
+        # 1 stays apart from 1.0, which means all inputs to scikit-learn and so draws a warning.
+        return 1 if value == 1 and "." not in str(given) else value
+
+    @field_validator("max_depth", mode="before")
+    @classmethod
+    def _no_limit(cls, value: Any) -> Any:
+        return "none" if value is None or value == "None" else value
+
+    @field_validator("class_weight", mode="before")
+    @classmethod
+    def _weights_by_label(cls, value: Any) -> Any:
+        if value == "none":
+            return None
+        if isinstance(value, str) and value.startswith("{"):
+            value = json.loads(value)
+        elif isinstance(value, str) and "=" in value:
+            value = dict(pair.rpartition("=")[::2] for pair in value.split(","))
+        if isinstance(value, Mapping):
+            return {_label(key): weight for key, weight in value.items()}
+        return value
+
+
+def _label(key: Any) -> str:
+    if isinstance(key, str):
+        return key
+    return str(key).lower().removesuffix(".0")
+
+
+class DecisionOptions(Options):
+    """How votes become probabilities and classes. These never change the trees."""
+
+    event: str | None = Field(
+        default=None,
+        description="The class that curves, effects and the threshold are about; by default the "
+        "second of two.",
+    )
+    calibrate: bool = Field(
+        default=False,
+        description="For two classes: map the forest's vote to a probability, by the validation "
+        "rows if there are any, else out of bag.",
+    )
+    threshold: Annotated[float, Field(gt=0, le=1)] | None = Field(
+        default=None, description="For two classes: predict the event from this probability up."
+    )
+
+    @field_validator("event", mode="before")
+    @classmethod
+    def _a_label(cls, value: Any) -> Any:
+        return None if value is None else _label(value)
+
+
+class ReportOptions(Options):
+    """What a run writes."""
+
+    out: Location | None = Field(default=None, description="The run folder to write.")
+    overwrite: bool = Field(default=False, description="Replace a finished run in that folder.")
+    warm_start: bool = Field(
+        default=False, description="Keep the trees of the finished run there, and add the rest."
+    )
+    extra_importance: Annotated[
+        list[Literal["permutation", "rba", "significance", "shap"]], BeforeValidator(listed)
+    ] = Field(
+        default=[],
+        description="Further importances: permutation, rba, significance (p-values), or shap.",
+    )
+    oob_predictions: bool = Field(
+        default=False, description="Write each row's out-of-bag prediction to the run folder."
+    )
+
+
+class TrackingOptions(Options):
+    """Where a run is logged. These never change the forest."""
+
+    mlflow: Location | None = Field(
+        default=None,
+        description="An MLflow tracking URI to log the run to, as http://host:5000 or "
+        "sqlite:///mlflow.db.",
+    )
+    mlflow_model: str | None = Field(
+        default=None,
+        description="A name to register the model under. In a schedule, its alias champion follows "
+        "the current model.",
+    )
+
+
+class TrainOptions(
+    GrowthOptions, TrackingOptions, ReportOptions, DecisionOptions, ModelOptions, DataOptions
+):
+    """The options of a training run."""
+
+
+def stored_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The training options of a stored run. One that it lacks counts as its default."""
+    return {name: field.default for name, field in TrainOptions.model_fields.items()} | {**options}
