@@ -97,7 +97,7 @@ def _own_options(group):
 
 
 def page():
-    classes = [value for value in vars(config).values() if inspect.isclass(value)]
+    classes = dict.fromkeys(base for model in MODELS.values() for base in reversed(model.__mro__))
     groups = [value for value in classes if issubclass(value, config.Options)]
     return "\n".join([_HEAD, *(_section(group) for group in groups if _own_options(group))])
 
