@@ -20,7 +20,8 @@ def test_the_examples_run(cli, tmp_path, monkeypatch):
         else:
             assert [cli(*shlex.split(line)[1:]).status for line in code.splitlines()] == [0] * 4
     scores = pd.read_parquet("runs/scores")
-    assert list(scores) == ["date", "carrier", "P_delayedfalse", "P_delayedtrue", "I_delayed"]
+    assert list(scores)[:5] == ["date", "carrier", "P_delayedfalse", "P_delayedtrue", "I_delayed"]
+    assert list(scores)[5:] == ["Reason1", "ReasonValue1", "ReasonEffect1"]
     assert len(scores) == 327_346
     assert names["run"].summary["rows_read"] == len(names["january"])
 

@@ -13,19 +13,25 @@ import pandas as pd
 import daskforest
 from daskforest.cli.main import commands
 from daskforest.prediction.export import onnx_model
+from daskforest.tracking import pyfunc
 from tests.helpers import make_table
 from tests.option_reference import MODELS, alternatives, schemas
 
 PROMISED = Path(__file__).with_name("promised.txt")
 MEMBERS = {
-    "Forest": "classes fingerprint predict predict_proba",
-    "Run": "fit_statistics forest importance oob_predictions save summary tree_importance",
+    "Forest": "base_value classes explain fingerprint inputs predict predict_proba "
+    "predict_quantiles",
+    "Run": "fit_statistics forest importance oob_predictions save selection summary "
+    "tree_importance tuning",
     "ForestClassifier": "classes_ feature_importances_ feature_names_in_ fit importance_ "
     "n_features_in_ oob_score_ predict predict_proba run_ score",
     "ForestRegressor": "feature_importances_ feature_names_in_ fit importance_ n_features_in_ "
-    "oob_score_ predict run_ score",
+    "oob_score_ predict predict_quantiles run_ score",
 }
-SUMMARY = "fingerprint task rows_read rows_used leaves baseline options seconds splits warnings"
+SUMMARY = (
+    "fingerprint task rows_read rows_used leaves baseline options seconds splits warnings "
+    "data_version selected tuned"
+)
 
 
 def promised():
@@ -45,9 +51,10 @@ def _parameters(name, function):
 
 
 def _python():
+    yield f"MLflow's models load through {pyfunc._load_pyfunc.__module__}"
     yield from (f"python {name}" for name in dir(daskforest) if getattr(daskforest, name))
     yield f"python InputError is a ValueError: {issubclass(daskforest.InputError, ValueError)}"
-    for name in ("train", "evaluate", "load", "ForestClassifier", "ForestRegressor"):
+    for name in ("train", "evaluate", "load", "load_run", "ForestClassifier", "ForestRegressor"):
         yield from _parameters(name, getattr(daskforest, name))
     frame = make_table(30)
     run = daskforest.train(frame, "y", n_estimators=1)
@@ -85,11 +92,13 @@ def _commands():
 
 def _outputs(folder, classes):
     frame, task = make_table(60, classes), "classes" if classes else "numbers"
-    options = {"extra_importance": ["permutation", "rba", "significance"], "oob_predictions": True}
-    out = folder / task
+    importances = ["permutation", "rba", "significance", "shap"]
+    options = {"extra_importance": importances, "oob_predictions": True}
+    out, chosen = folder / task, folder / f"chosen {task}"
     run = daskforest.train(frame, "y", n_estimators=2, validation=frame, out=out, **options)
-    yield from (f"summary {key}" for key in SUMMARY.split() if key in run.summary)
-    for path in out.iterdir():
+    search = daskforest.train(frame, "y", n_estimators=2, out=chosen, select=True, tune=True)
+    yield from (f"summary {key}" for key in SUMMARY.split() if key in run.summary | search.summary)
+    for path in [*out.iterdir(), chosen / "tuning.csv", chosen / "selection.csv"]:
         yield f"file {path.name}"
         if read := {".csv": pd.read_csv, ".parquet": pd.read_parquet}.get(path.suffix):
             yield from (f"column of {path.name} for {task}: {name}" for name in read(path))
