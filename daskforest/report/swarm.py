@@ -9,7 +9,7 @@ from daskforest.binning.schema import Input, NumericInput, Schema
 from daskforest.evaluation.shap_sample import ShapSpread
 from daskforest.report.effects import spelt
 from daskforest.report.labels import full_names, short_label, short_labels
-from daskforest.report.plotting import GREY, Figure, axis, named_axis, plain
+from daskforest.report.plotting import GREY, Figure, named_axis, plain
 
 # The colours of the shap package.
 _LOW_TO_HIGH = [[0, "#008bfb"], [0.5, "#9b3fc4"], [1, "#ff0051"]]
@@ -41,8 +41,7 @@ def beeswarm(schema: Schema, spread: ShapSpread) -> Figure | None:
         }
 
     key = {"orientation": "h", "y": 1, "yanchor": "bottom", "thickness": 8, "len": 0.6}
-    key |= {"tickvals": [0, 1], "ticktext": ["low", "high"], "ticklabelposition": "outside top"}
-    key["outlinewidth"] = 0
+    key |= {"tickvals": [0, 1], "ticktext": ["low", "high"], "outlinewidth": 0}
     ordered = ~np.isnan(shades)
     scale = {
         "colorscale": _LOW_TO_HIGH,
@@ -52,8 +51,7 @@ def beeswarm(schema: Schema, spread: ShapSpread) -> Figure | None:
     }
     labels = short_labels(names, 18)
     layout = {
-        "height": 130 + 36 * max(len(names), 3),
-        "xaxis": axis("SHAP value"),
+        "height": 100 + 36 * max(len(names), 3),
         "yaxis": named_axis(labels, downwards=True) | {"showgrid": True},
         "showlegend": False,
         "hovermode": "closest",
