@@ -1,5 +1,6 @@
 """A partition's inputs, read a second time, for the few cells that reasons quote."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -76,6 +77,7 @@ class Cells:
 
     def __init__(self, quoting: Quoting, streams: list[_Rows]) -> None:
         self._quoting, self._streams = quoting, streams
+        self._positions = {name: position for position, name in enumerate(quoting.inputs)}
 
     def quoted(self, names: Sequence[str], arrays: list[pa.Array]) -> list[pa.Array]:
         """The next rows' output columns, with cells in place of the positions of inputs."""
@@ -86,22 +88,32 @@ class Cells:
 
     def _texts(self, wanted: Array) -> list[pa.Array]:
         """A column for each of wanted[rows, columns]."""
-        texts, count = [pa.nulls(1, pa.large_string())], 1
-        numbers = np.zeros(wanted.size, np.int64)  # of each cell's text
+        by_type: defaultdict[pa.DataType, list[tuple[Array, pa.Array]]] = defaultdict(list)
         for stream in self._streams:
             start = 0
             for table in stream.take(len(wanted)):
-                own, names = wanted[start : start + len(table)].ravel(), set(table.column_names)
-                order = np.argsort(own.astype(np.uint16), kind="stable")
-                for cells in np.split(order, np.flatnonzero(np.diff(own[order])) + 1):
-                    position = own[cells[0]]
-                    if position >= 0 and (name := self._quoting.inputs[position]) in names:
-                        texts.append(as_text(table[name].take(cells // wanted.shape[1])))
-                        numbers[start * wanted.shape[1] + cells] = count + np.arange(len(cells))
-                        count += len(cells)
+                for cells, values in self._picked(table, wanted[start : start + len(table)]):
+                    by_type[values.type].append((start * wanted.shape[1] + cells, values))
                 start += len(table)
+        texts, count = [pa.nulls(1, pa.large_string())], 1
+        numbers = np.zeros(wanted.size, np.int64)  # of each cell's text
+        for picked in by_type.values():
+            cells = np.concatenate([own for own, _ in picked])
+            texts.append(as_text(pa.chunked_array([values for _, values in picked])))
+            numbers[cells] = count + np.arange(len(cells))
+            count += len(cells)
         joined = pa.concat_arrays(texts)
         return [joined.take(column) for column in numbers.reshape(wanted.shape).T]
+
+    def _picked(self, table: pa.Table, wanted: Array) -> Iterator[tuple[Array, pa.Array]]:
+        """For each input of the table: its places in the flat `wanted`, and their values."""
+        keys = wanted.ravel().astype(np.uint16)  # which NumPy sorts in linear time
+        order = np.argsort(keys, kind="stable")
+        positions = np.array([self._positions[name] for name in table.column_names], np.uint16)
+        starts, stops = np.searchsorted(keys[order], [positions, positions + 1])
+        for column in np.flatnonzero(stops > starts):
+            cells = order[starts[column] : stops[column]]
+            yield cells, plain_array(table.column(int(column)).take(cells // wanted.shape[1]))
 
 
 def as_text(column: pa.ChunkedArray) -> pa.Array:
