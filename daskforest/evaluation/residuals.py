@@ -19,9 +19,9 @@ from daskforest.model.intervals import (
     MOST_BANDS,
     Intervals,
     Yardstick,
-    packed_counts,
     residual_edges,
 )
+from daskforest.model.packed_counts import packed_counts
 
 _PREDICTION_BINS = 96
 _KNOTS = 32

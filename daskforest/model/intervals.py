@@ -4,20 +4,18 @@ A row's *spread* is the standard deviation of its trees' predictions, plus a flo
 divided by it, and counted apart for each *band* of the prediction. docs/intervals.md has the rest.
 """
 
-import base64
 from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 from itertools import pairwise
 from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 from pydantic import BaseModel, ConfigDict, Field
 
 from daskforest.arrays import Array
+from daskforest.model.packed_counts import unpacked_counts
 
 MOST_BANDS = 10
-_CODEC = pa.Codec("zstd", 1)
 _MOST_WEIGHT = 2**53
 # From each power of two up, the bins in an octave. They are finest where quantiles usually fall.
 _OCTAVES = {-24: 1, -16: 8, -4: 32, 6: 8, 18: 1, 48: 0}
@@ -34,10 +32,6 @@ def residual_edges() -> Array:
         ]
     )
     return np.concatenate([[-np.inf], -sizes[::-1], sizes, [np.inf]])
-
-
-def packed_counts(counts: Array) -> str:
-    return base64.b64encode(_CODEC.compress(counts.astype("<i8").tobytes(), asbytes=True)).decode()
 
 
 class _Record(BaseModel):
@@ -71,12 +65,7 @@ class Intervals(_Record):
 
     def counts(self) -> Array:
         bands, bins = len(self.cuts) + 1, len(residual_edges()) - 1
-        frame = base64.b64decode(self.packed, validate=True)
-        try:
-            counts = _CODEC.decompress(frame, 8 * bands * bins)
-        except OSError as error:
-            raise ValueError("its intervals cannot be unpacked") from error
-        return np.frombuffer(counts, "<i8").reshape(bands, bins)
+        return unpacked_counts(self.packed, bands, bins, "intervals")
 
     def check(self, classes: int) -> None:
         """Raises ValueError."""

@@ -1,18 +1,15 @@
 """What a model keeps of its training rows, so that later rows can be compared with them."""
 
-import base64
 from collections.abc import Sequence
 from typing import Self
 
-import numpy as np
-import pyarrow as pa
 from pydantic import BaseModel, ConfigDict
 
 from daskforest.arrays import Array
 from daskforest.binning.schema import Schema
 from daskforest.kernels.layout import BINS
+from daskforest.model.packed_counts import packed_counts, unpacked_counts
 
-_CODEC = pa.Codec("zstd", 1)
 _MOST_ROWS = 2**53
 
 
@@ -29,22 +26,16 @@ class TrainingCounts(BaseModel):
     def of(
         cls, schema: Schema, by_bin: Array, ranked: Sequence[str], mean_prediction: Sequence[float]
     ) -> Self:
-        frame = _CODEC.compress(by_bin.astype("<i8", copy=False).tobytes(), asbytes=True)
         positions = {name: position for position, name in enumerate(schema.names)}
         return cls(
-            packed=base64.b64encode(frame).decode(),
+            packed=packed_counts(by_bin),
             ranking=tuple(positions[name] for name in ranked),
             mean_prediction=tuple(mean_prediction),
         )
 
     def by_bin(self) -> Array:
         """int64[inputs, BINS]"""
-        frame = base64.b64decode(self.packed, validate=True)
-        try:
-            counts = _CODEC.decompress(frame, 8 * BINS * len(self.ranking))
-        except OSError as error:
-            raise ValueError("its training counts cannot be unpacked") from error
-        return np.frombuffer(counts, "<i8").reshape(-1, BINS)
+        return unpacked_counts(self.packed, len(self.ranking), BINS, "training counts")
 
     def check(self, schema: Schema) -> None:
         """Raises ValueError."""
