@@ -13,6 +13,12 @@ def bag_scheme(options: TrainOptions) -> ByRow:
     return (ByClass if options.balanced_bags else ByRow)(options.max_samples, options.bootstrap)
 
 
+def has_unseen_rows(options: TrainOptions, validation: object) -> bool:
+    """Whether any are out of bag, held out or given for validation."""
+    held_out = options.holdout is not None or validation is not None
+    return held_out or bag_scheme(options).leaves_rows_out
+
+
 def check_bags(options: TrainOptions) -> None:
     if not options.balanced_bags:
         return

@@ -4,7 +4,7 @@ import base64
 
 import numpy as np
 
-from daskforest.bags.choice import bag_scheme
+from daskforest.bags.choice import has_unseen_rows
 from daskforest.binning import repeats
 from daskforest.binning.profile import Profile
 from daskforest.config import PromotionOptions, TrainOptions
@@ -19,7 +19,7 @@ _SAMPLED_ROWS = 1024
 def check_gate(gate: PromotionOptions, options: TrainOptions) -> None:
     if gate.max_error is None and gate.max_error_increase is None:
         return
-    if not (bag_scheme(options).leaves_rows_out or options.validation or options.holdout):
+    if not has_unseen_rows(options, options.validation or None):
         raise InputError(
             "The quality gate needs rows that the trees do not see. Set holdout or validation, or "
             "lower max_samples."

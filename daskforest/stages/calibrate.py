@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from daskforest.bags.choice import bag_scheme
+from daskforest.bags.choice import has_unseen_rows
 from daskforest.cluster.pool import Pool
 from daskforest.config import TrainOptions
 from daskforest.errors import InputError, counted
@@ -20,8 +20,7 @@ _FEW_ROWS = 25  # of a class, whose share is then uncertain by a fifth
 def check_decision(options: TrainOptions, validation: object) -> None:
     """The faults that show without any data."""
     check_task(options, options.task)
-    unseen = bag_scheme(options).leaves_rows_out or options.holdout is not None
-    if options.calibrate and not unseen and validation is None:
+    if options.calibrate and not has_unseen_rows(options, validation):
         raise InputError(
             "Option calibrate needs rows that the trees do not see, and max_samples = 1 leaves "
             "none. Pass --holdout or --validation, or lower max_samples."

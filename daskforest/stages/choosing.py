@@ -1,6 +1,6 @@
 """What options tune and select need of the others, and what their search is recorded under."""
 
-from daskforest.bags.choice import bag_scheme
+from daskforest.bags.choice import bag_scheme, has_unseen_rows
 from daskforest.config import TrainOptions
 from daskforest.errors import InputError
 from daskforest.evaluation import search
@@ -8,20 +8,19 @@ from daskforest.report.summary import Origin
 from daskforest.stages.shared.prepared import Prepared, Setup
 
 
-def check_choosing(options: TrainOptions, has_validation: bool) -> None:
+def check_choosing(options: TrainOptions, validation: object) -> None:
     for name in ("tune", "select"):
         if getattr(options, name) and options.warm_start:
             raise InputError(
                 f"Options {name} and warm_start exclude each other, since more trees may choose "
                 f"another model. In place of {name}, pass the options that the first run printed."
             )
-    none_out = not bag_scheme(options).leaves_rows_out
-    if options.select and none_out:
+    if options.select and not bag_scheme(options).leaves_rows_out:
         raise InputError(
             "Option select ranks inputs by Unbiased, which needs rows out of bag, and max_samples "
             "= 1 leaves none. Lower max_samples, or pass --bootstrap."
         )
-    if options.tune and none_out and not has_validation and options.holdout is None:
+    if options.tune and not has_unseen_rows(options, validation):
         raise InputError(
             "Option tune needs rows that the trees do not see, and max_samples = 1 leaves none. "
             "Pass --holdout or --validation, or lower max_samples."

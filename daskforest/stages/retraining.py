@@ -36,7 +36,7 @@ def check_retraining(options: TrainOptions, promotion: PromotionOptions) -> RunH
     if options.warm_start:
         raise InputError("Option warm_start cannot be scheduled: each run has a new folder.")
     check_held_out(options, options.validation)
-    check_choosing(options, options.validation is not None)
+    check_choosing(options, options.validation)
     check_decision(options, options.validation)
     gate.check_gate(promotion, options)
     check_tracking(options)

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from daskforest.bags.choice import bag_scheme, check_bags
+from daskforest.bags.choice import check_bags, has_unseen_rows
 from daskforest.cluster.connection import connect
 from daskforest.cluster.pool import Pool
 from daskforest.config import TrainOptions, required
@@ -67,7 +67,7 @@ def check_before_work(
             list_files(location)
     check_held_out(options, validation)
     check_bags(options)
-    check_choosing(options, validation is not None)
+    check_choosing(options, validation)
     check_decision(options, validation)
     if options.warm_start and (options.ccp_alpha == "auto" or options.out is None):
         raise InputError(
@@ -109,8 +109,7 @@ class Training:
     def __enter__(self) -> Self:
         options = self._options
         self._data, self._validation = check_before_work(options, self._data, self._validation)
-        unseen = bag_scheme(options).leaves_rows_out or options.holdout is not None
-        if options.ccp_alpha == "auto" and not unseen and self._validation is None:
+        if options.ccp_alpha == "auto" and not has_unseen_rows(options, self._validation):
             raise InputError(
                 "Option ccp_alpha = auto needs rows that the trees do not see. "
                 "Pass --holdout or --validation, or lower max_samples."
