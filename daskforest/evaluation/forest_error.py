@@ -15,6 +15,12 @@ import numpy as np
 from daskforest.arrays import Array
 from daskforest.binning.blocks import Block
 from daskforest.binning.exact import exact_sums
+from daskforest.evaluation.ranking_error import (
+    CELLS,
+    misordered_share,
+    sharpened_errors,
+    weights_by_vote,
+)
 from daskforest.evaluation.statistic import EvaluationSettings, RoutedTree
 from daskforest.kernels.binning import add_hashes
 from daskforest.kernels.trees import add_pruned_votes
@@ -24,7 +30,7 @@ from daskforest.model.tree import Tree
 _CELLS = 2048
 _FEWEST_BUCKETS = 16
 _SUM_BYTES = 300
-# What is summed by class and bucket. The errors at each depth follow.
+# What is summed by class and bucket. The errors at each depth follow, then any sharpened ones.
 _WEIGHT, _JUDGED, _ERRORS = range(3)
 
 _Sums = list[list[Fraction]]
@@ -36,20 +42,29 @@ class Estimate:
     error: Fraction
     standard_error: float
     leaves: int  # of the trees that were judged
+    ranking_error: Fraction | None = None  # of those trees too, with no allowance
+
+    @property
+    def loss(self) -> Fraction:
+        """A product, so that a percent of one error is worth a percent of the other."""
+        return self.error * (1 if self.ranking_error is None else self.ranking_error)
 
     def as_json(self) -> list[Any]:
-        return [self.depth, self.error.as_integer_ratio(), self.standard_error, self.leaves]
+        ranking = None if self.ranking_error is None else self.ranking_error.as_integer_ratio()
+        error = self.error.as_integer_ratio()
+        return [self.depth, error, self.standard_error, self.leaves, ranking]
 
     @classmethod
     def from_json(cls, values: Sequence[Any]) -> "Estimate":
-        depth, ratio, standard_error, leaves = values
-        return cls(depth, Fraction(*ratio), standard_error, leaves)
+        depth, error, standard_error, leaves, ranking = values
+        return cls(depth, Fraction(*error), standard_error, leaves, ranking and Fraction(*ranking))
 
 
 @dataclass(frozen=True)
 class _Partial:
     sums: _Sums
     leaves: list[int]
+    by_vote: list[Array]  # for each depth, if two classes are ranked
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +79,7 @@ class ForestError:
     trees: int  # of the whole forest
     depths: Sequence[int]  # falling
     with_standard_error: bool = False
+    ranked_weight: float = 0  # of the whole table, if its classes get a ranking error too
 
     @property
     def buckets(self) -> int:
@@ -77,10 +93,12 @@ class ForestError:
 
     @property
     def row_bytes(self) -> int:
-        return 8 * (len(self.depths) * (len(self.outputs) + 1) + 16)
+        return 8 * (len(self.depths) * (len(self.outputs) + 1) + 20)
 
     def nbytes(self, leaves: Sequence[int]) -> int:
-        return _SUM_BYTES * self.buckets * self.settings.outputs * (_ERRORS + len(self.depths))
+        lane = _SUM_BYTES * self.buckets * self.settings.outputs
+        ranking = max(lane, 16 * CELLS) if self.ranked_weight else 0
+        return _ERRORS * lane + len(self.depths) * (lane + ranking)
 
     def chunk(self, block: Block) -> "_Votes":
         return _Votes(block, self)
@@ -88,16 +106,19 @@ class ForestError:
     def merge(self, parts: Sequence[_Partial]) -> _Partial:
         lanes = zip(*(part.sums for part in parts), strict=True)
         sums = [[sum(rest, one) for one, *rest in zip(*lane, strict=True)] for lane in lanes]
-        return _Partial(sums, parts[0].leaves)
+        by_vote = list(np.sum([part.by_vote for part in parts], axis=0))
+        return _Partial(sums, parts[0].leaves, by_vote)
 
     def finish(self, total: _Partial) -> list[Estimate]:
         if not any(total.sums[_JUDGED]):
             return []
+        count = len(self.depths)
+        means = [self._mean(total.sums, errors) for errors in total.sums[_ERRORS:]]
+        sharpened = [error for error, _ in means[count:]]
+        ranking = [*sharpened, *map(misordered_share, total.by_vote)] or [None] * count
         return [
-            Estimate(depth, *self._mean(total.sums, errors), leaves)
-            for depth, errors, leaves in zip(
-                self.depths, total.sums[_ERRORS:], total.leaves, strict=True
-            )
+            Estimate(depth, *means[place], total.leaves[place], ranking[place])
+            for place, depth in enumerate(self.depths)
         ]
 
     def _mean(self, sums: _Sums, errors: list[Fraction]) -> tuple[Fraction, float]:
@@ -142,12 +163,19 @@ class _Votes:
         block, statistic = self._block, self._statistic
         weights = block.weight if len(block.weight) else np.ones(len(block))
         judged = weights * (self._voters > 1)
-        lanes = [weights, judged]
         cells, count = self._cells(), statistic.buckets * statistic.settings.outputs
-        sums = [exact_sums(lane, cells, count) for lane in lanes]
-        for votes in self._votes.swapaxes(0, 1):
-            sums.append(exact_sums(self._errors(votes) * judged, cells, count))
-        return _Partial(sums, self._leaves)
+        sums = [exact_sums(lane, cells, count) for lane in (weights, judged)]
+        by_depth, by_vote = self._votes.swapaxes(0, 1), []
+        sums += [exact_sums(self._errors(votes) * judged, cells, count) for votes in by_depth]
+        if statistic.settings.scale.classes and (total := statistic.ranked_weight):
+            labels, voters = block.target.astype(np.int64), np.maximum(self._voters, 1)
+            for votes in by_depth:
+                if len(statistic.outputs) == 1:
+                    by_vote.append(weights_by_vote(votes[:, 0] / voters, labels, judged, total))
+                else:
+                    errors = sharpened_errors(votes[:, :-1], labels)
+                    sums.append(exact_sums(errors * judged, cells, count))
+        return _Partial(sums, self._leaves, by_vote)
 
     def _errors(self, votes: Array) -> Array:
         statistic, settings = self._statistic, self._statistic.settings

@@ -36,6 +36,8 @@ _TREES = {
     15_000: (24, 48, 96),
     0: (32, 64, 128),
 }
+# With fewer in the first round, scatter would swamp the ranking error and favour large leaves.
+TREES_TO_RANK = 32
 _SURVIVORS = (4, 2)
 # For each round, where its progress ends, and the share of what is left that a trial takes.
 _PROGRESS = {1: (0.45, 0.1), 2: (0.55, 0.35), 3: (1.0, 0.25)}
@@ -59,10 +61,10 @@ class Candidate:
     estimate: Estimate
 
     @property
-    def rank(self) -> tuple[Fraction, bool, Fraction, bool]:
-        """A tie goes to the defaults, and then to the smaller model."""
+    def rank(self) -> tuple[Fraction, Fraction, bool, Fraction, bool]:
+        """A tie goes to the lower square error, the defaults, and then the smaller model."""
         size, cut = Fraction(self.estimate.leaves, self.trees), self.options.get("max_depth", 20)
-        return self.estimate.error, not self.default, size, cut != 20
+        return self.estimate.loss, self.estimate.error, not self.default, size, cut != 20
 
 
 def unset(options: ModelOptions) -> list[str]:

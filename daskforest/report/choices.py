@@ -1,8 +1,9 @@
 """What a report shows of tuning and selection."""
 
 import json
+import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Final
 
 import pandas as pd
 
@@ -21,10 +22,11 @@ from daskforest.report.plotting import (
 from daskforest.report.summary import Selection, Summary, Tuning
 from daskforest.report.tables import MEASURES, aligned
 
-_ERROR = "average_square_error"
+_ERROR: Final = "average_square_error"
+_RANKING = "ranking_error"
 _SHOWN_CANDIDATES = 8
 _NAMED_INPUTS = 3
-_TITLES = {"round": "Round", "trees": "Trees", _ERROR: MEASURES["average_square_error"]}
+_TITLES = {"round": "Round", "trees": "Trees", _ERROR: MEASURES[_ERROR], _RANKING: "Ranking error"}
 
 
 def config_lines(options: Mapping[str, Any]) -> list[str]:
@@ -73,7 +75,7 @@ def leading_candidates(tuning: Tuning) -> pd.DataFrame:
             name: "" if value is None else str(value)
             for name, value in _searched(candidate).items()
         }
-        | {title: candidate[key] for key, title in _TITLES.items()}
+        | {title: candidate[key] for key, title in _TITLES.items() if key in candidate}
         for place, candidate in enumerate(tuning["candidates"], 1)
         if candidate["default"] or candidate in shown
     ]
@@ -84,11 +86,18 @@ def _marks(candidate: Mapping[str, Any]) -> list[str]:
     return [word for word, key in [("chosen", "chosen"), ("defaults", "default")] if candidate[key]]
 
 
+def _deciding_error(candidate: Mapping[str, Any]) -> float:
+    if _RANKING in candidate:
+        return math.sqrt(max(0, candidate[_ERROR] * candidate[_RANKING]))
+    return float(candidate[_ERROR])
+
+
 def tuning_gain(tuning: Tuning) -> float | None:
     """The share of the defaults' error that the chosen options remove; None if they are those."""
     chosen = tuning["candidates"][0]
     default = next(candidate for candidate in tuning["candidates"] if candidate["default"])
-    return None if chosen is default else 1 - chosen[_ERROR] / (default[_ERROR] or 1)
+    before, after = _deciding_error(default), _deciding_error(chosen)
+    return None if chosen is default else (before - after) / (before or 1)
 
 
 def selection_steps(selection: Selection) -> pd.DataFrame:
@@ -117,7 +126,7 @@ def search_chart(tuning: Tuning) -> Figure:
     candidates, data = tuning["candidates"], []
     for number, shade in enumerate([GREY, "#8fb3dd", BLUE], 1):
         if own := [candidate for candidate in candidates if candidate["round"] == number]:
-            x, y = ([candidate[key] for candidate in own] for key in ("leaves_per_tree", _ERROR))
+            x, y = [c["leaves_per_tree"] for c in own], [_deciding_error(c) for c in own]
             hover = {
                 "customdata": ["<br>".join(map(plain, config_lines(_set(c)))) for c in own],
                 "hovertemplate": "%{customdata}<br>%{y:.5g}<extra></extra>",
@@ -125,9 +134,10 @@ def search_chart(tuning: Tuning) -> Figure:
             data.append(line(f"Round {number}", shade, x, y, mode="markers", **hover))
     for name, key, shade in [("Defaults", "default", ORANGE), ("Chosen", "chosen", colour(3))]:
         marked = next(candidate for candidate in candidates if candidate[key])
-        data.append(_ring(name, shade, marked["leaves_per_tree"], marked[_ERROR]))
+        data.append(_ring(name, shade, marked["leaves_per_tree"], _deciding_error(marked)))
     x_axis = axis("Leaves of a tree", type="log", dtick="D2", tickformat=",d")
-    return {"data": data, "layout": {"xaxis": x_axis, "yaxis": axis(_TITLES[_ERROR])}}
+    title = "Mean of the two errors" if _RANKING in candidates[0] else _TITLES[_ERROR]
+    return {"data": data, "layout": {"xaxis": x_axis, "yaxis": axis(title)}}
 
 
 def _set(candidate: Mapping[str, Any]) -> dict[str, Any]:

@@ -60,15 +60,14 @@ class Trial:
 
             self.trees.extend(grower.grow(batch, report))
 
-    def estimates(self, lesser_depths: bool) -> list[Estimate]:
+    def estimates(self, lesser_depths: bool, ranked: bool) -> list[Estimate]:
         with self._shared() as shared:
-            return self._estimates(shared, lesser_depths, with_standard_error=False)
+            return self._estimates(shared, lesser_depths, with_standard_error=False, ranked=ranked)
 
     def estimates_and_unbiased(self, lesser_depths: bool) -> tuple[list[Estimate], Array]:
         with self._shared() as shared:
-            return self._estimates(shared, lesser_depths, with_standard_error=True), self._unbiased(
-                shared
-            )
+            found = self._estimates(shared, lesser_depths, with_standard_error=True, ranked=False)
+            return found, self._unbiased(shared)
 
     def _shared(self) -> AbstractContextManager[SharedTrees]:
         return shared_trees(self.pool, self.setup.forest(self.trees), self.prepared.budget)
@@ -79,12 +78,14 @@ class Trial:
         return Evaluator(self.pool, table, shared, prepared.budget, settings)
 
     def _estimates(
-        self, shared: SharedTrees, lesser_depths: bool, with_standard_error: bool
+        self, shared: SharedTrees, lesser_depths: bool, with_standard_error: bool, ranked: bool
     ) -> list[Estimate]:
         evaluator = self._evaluator(shared, self.prepared.validation is not None)
+        counts = (self.prepared.validation or self.prepared.training).counted.counts
         whole, deepest = self.setup.options.n_estimators, self.setup.growth.kernel.max_depth
         depths = [deepest, *(depth for depth in DEPTHS if lesser_depths and depth < deepest)]
-        error = ForestError(evaluator.settings, whole, depths, with_standard_error)
+        weight = float(counts.weight) if ranked else 0
+        error = ForestError(evaluator.settings, whole, depths, with_standard_error, weight)
         found = evaluator.measure({error: range(len(self.trees))}, None, error.row_bytes)[error]
         if not found:
             raise InputError(

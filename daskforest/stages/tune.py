@@ -36,8 +36,9 @@ def tune(
     # Pruning follows growth, so a pruned tree cannot be cut to a lesser depth.
     cuts_depth = "max_depth" in ladders and not setup.growth.alpha
     deepest = {"max_depth": ladders["max_depth"].values[0]} if cuts_depth else {}
-    trials = _Trials(pool, prepared, setup, journal, monitor, deepest)
     trees = search.trees_by_round(prepared.training.counted.counts.rows_used, options.n_estimators)
+    ranked = trees[0] >= search.TREES_TO_RANK
+    trials = _Trials(pool, prepared, setup, journal, monitor, deepest, ranked)
     candidates = search.Search(ladders, trials.judge, trees, cuts_depth).run()
     monitor.progress(Progress("Tuning", 1, f"{len(candidates)} candidates"))
     tuned = {name: value for name, value in candidates[0].options.items() if value is not None}
@@ -48,7 +49,7 @@ def tune(
             "round": candidate.round,
             "trees": candidate.trees,
             "leaves_per_tree": round(candidate.estimate.leaves / candidate.trees, 1),
-            "average_square_error": float(candidate.estimate.error),
+            **_errors(candidate.estimate),
             "default": candidate.default,
             "chosen": candidate is candidates[0],
         }
@@ -57,6 +58,11 @@ def tune(
     chosen = setup_for(options.model_copy(update=tuned), trials.prepared, setup)
     found = Findings(tuned=tuned, tuning={"chosen_on": judged_on(prepared), "candidates": records})
     return trials.prepared, chosen, found
+
+
+def _errors(estimate: Estimate) -> dict[str, float]:
+    errors = {"average_square_error": estimate.error, "ranking_error": estimate.ranking_error}
+    return {name: float(error) for name, error in errors.items() if error is not None}
 
 
 class _Trials:
@@ -68,11 +74,13 @@ class _Trials:
         journal: Journal,
         monitor: Monitor,
         deepest: dict[str, Any],
+        ranked: bool,
     ) -> None:
         """`deepest` sets the depth of forests that are also judged at all lesser ones."""
         self.prepared, self._pool, self._setup = prepared, pool, setup
         self._journal, self._monitor, self._deepest = journal, monitor, deepest
-        self._grown: dict[str, tuple[float, PackedTrees]] = {}  # with their error
+        self._ranked = ranked
+        self._grown: dict[str, tuple[float, PackedTrees]] = {}  # with their loss
 
     def judge(
         self, changes: dict[str, Any], count: int, stretch: tuple[float, float]
@@ -88,16 +96,16 @@ class _Trials:
             _, trees = self._grown.pop(name, (0, PackedTrees()))
             trial = Trial(pool, self.prepared, setup, trees)
             trial.grow(count, monitor.reporter("Tuning", f"{count} trees; {name}", *stretch))
-            estimates = trial.estimates(lesser_depths=bool(self._deepest))
-            self._keep(name, float(min(estimate.error for estimate in estimates)), trees)
+            estimates = trial.estimates(lesser_depths=bool(self._deepest), ranked=self._ranked)
+            self._keep(name, float(min(estimate.loss for estimate in estimates)), trees)
             return [estimate.as_json() for estimate in estimates]
 
         found = self._journal.recall(f"{count} trees; {name}", measure)
         return count, list(map(Estimate.from_json, found))
 
-    def _keep(self, name: str, error: float, trees: PackedTrees) -> None:
+    def _keep(self, name: str, loss: float, trees: PackedTrees) -> None:
         """The best that fit. The others would only be grown again."""
-        self._grown[name], room = (error, trees), _KEPT_BYTES
+        self._grown[name], room = (loss, trees), _KEPT_BYTES
         for other, (_, own) in sorted(self._grown.items(), key=lambda item: item[1][0]):
             if (room := room - sum(own.sizes)) < 0:
                 del self._grown[other]

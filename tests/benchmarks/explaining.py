@@ -17,7 +17,7 @@ from tests.benchmarks.speed import times
 
 TREES = 30
 TURNS = 3
-SHAP_ROWS = 128  # for each core
+SHAP_ROWS = 256  # for each core
 
 
 def as_booster(forest):

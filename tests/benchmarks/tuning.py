@@ -1,10 +1,12 @@
 """What `tune` gains and costs, beside the peers and beside scikit-learn's search."""
 
+import io
+import shutil
+import subprocess
 import warnings
 
 import numpy as np
 import pandas as pd
-from sklearn import datasets
 
 import daskforest
 from tests.benchmarks import peers, tables
@@ -22,7 +24,25 @@ BETTER_PEER = {
     "covertype": 0.954,
 }
 _MOST_HALVING_ROWS = 50_000  # It would take many minutes on the larger tables.
-_FEW_ROWS = 2500
+# None had a part in the design of the search. Each has its target and metric, and then any columns
+# that name a row or are known only afterwards.
+_OTHER_TABLES = [
+    ("modeldata", "attrition", "Attrition", "auc"),
+    ("modeldata", "cells", "class", "auc", "case"),
+    ("modeldata", "credit_data", "Status", "auc"),
+    ("modeldata", "lending_club", "Class", "auc"),
+    ("modeldata", "mlc_churn", "churn", "auc"),
+    ("modeldata", "stackoverflow", "Remote", "auc"),
+    ("modeldata", "wa_churn", "churn", "auc"),
+    ("modeldata", "hpc_data", "class", "accuracy"),
+    ("mlbench", "Soybean", "Class", "accuracy"),
+    ("mlbench", "Vehicle", "Class", "accuracy"),
+    ("mlbench", "Vowel", "Class", "accuracy", "V1"),
+    ("modeldata", "ames", "Sale_Price", "rmse"),
+    ("modeldata", "check_times", "check_time", "rmse", "package", "status"),
+    ("modeldata", "Chicago", "ridership", "rmse", "date"),
+    ("modeldata", "concrete", "compressive_strength", "rmse"),
+]
 
 
 def _split(scratch, name, frame, metric, fifth=0):
@@ -68,44 +88,50 @@ def tuning(scratch, scale, names=(*BETTER_PEER, "dense")):
 
 
 def _other_tables():
-    """None of these had a part in the design of the search."""
+    """From Debian's r-cran-modeldata and r-cran-mlbench."""
+    for package, name, target, metric, *dropped in _OTHER_TABLES:
+        script = f"data({name}, package='{package}'); write.csv({name}, row.names=FALSE)"
+        text = subprocess.run(["Rscript", "-e", script], capture_output=True, check=True).stdout
+        frame = pd.read_csv(io.BytesIO(text)).drop(columns=dropped)
+        yield name, metric, frame.rename(columns={target: "y"})
 
-    def framed(inputs, target):
-        return pd.DataFrame(inputs).add_prefix("x").assign(y=target)
 
-    if (path := tables.PUBLIC / "titanic.parquet").exists():
-        # The boat and the body are known only afterwards, and the others name a passenger.
-        frame = pd.read_parquet(path).drop(columns=["boat", "body", "name", "ticket"])
-        yield "titanic", "auc", frame.rename(columns={"survived": "y"})
-    yield "breast cancer", "auc", framed(*datasets.load_breast_cancer(return_X_y=True))
-    yield "digits", "accuracy", framed(*datasets.load_digits(return_X_y=True))
-    yield "diabetes", "rmse", framed(*datasets.load_diabetes(return_X_y=True))
-    yield (
-        "Friedman 1",
-        "rmse",
-        framed(*datasets.make_friedman1(10_000, 20, noise=1, random_state=0)),
-    )
-    yield "Hastie", "auc", framed(*datasets.make_hastie_10_2(10_000, random_state=0))
-    wide = datasets.make_classification(4000, 200, n_informative=8, flip_y=0.1, random_state=0)
-    yield "200 inputs, 10 useful", "auc", framed(*wide)
-    rare = datasets.make_classification(20_000, n_informative=6, weights=[0.97], random_state=0)
-    yield "3% events", "auc", framed(*rare)
+def _lead(metric, fifths):
+    """Of `tune` over the better peer, with a paired standard error from resampled test rows."""
+
+    def means(choose):
+        found = []
+        for truth, predictions in fifths:
+            rows = choose(len(truth))
+            found.append([quality(metric, truth[rows], own[rows]) for own in predictions])
+        return np.mean(found, axis=0)
+
+    random, sign = np.random.default_rng(0), -1 if metric == "rmse" else 1
+    figures = means(np.arange)
+    better = 2 + np.argmax(sign * figures[2:])
+    again = np.array([means(lambda rows: random.integers(rows, size=rows)) for _ in range(100)])
+    lead, error = sign * (figures[1] - figures[better]), np.std(again[:, 1] - again[:, better])
+    return *(f"{value:.5g}" for value in figures), f"{lead / error:+.1f}"
 
 
 def tuning_elsewhere(scratch, scale):
-    """A small table gives the mean over all five fifths."""
+    """Each figure is the mean over all five fifths."""
     warnings.simplefilter("ignore", UserWarning)
     heading(
-        "Tuning on other tables", "Table", "Metric", "Defaults", "`tune`", "scikit-learn", "YDF"
+        "Tuning on other tables",
+        *("Table", "Metric", "Defaults", "`tune`", "scikit-learn", "YDF", "Lead, standard errors"),
     )
+    if not shutil.which("Rscript"):
+        row("skipped: apt install r-cran-modeldata r-cran-mlbench")
+        return
     for name, metric, frame in _other_tables():
-        found = []
-        for fifth in range(5 if len(frame) <= _FEW_ROWS else 1):
+        fifths = []
+        for fifth in range(5):
             work, regression = _split(scratch, "other", frame, metric, fifth), metric == "rmse"
             rows, test = pd.read_parquet(work.train), pd.read_parquet(work.test)
             forests = (daskforest.train(rows, "y", tune=tune).forest for tune in (False, True))
             ours = [(f.predict if regression else f.predict_proba)(test) for f in forests]
             fits = (peers.sklearn(100, regression), peers.ydf(100, regression))
             predictions = [*ours, *(fit(work.train)(work.test) for fit in fits)]
-            found.append([quality(metric, test["y"].to_numpy(), own) for own in predictions])
-        row(name, metric, *(f"{value:.4g}" for value in np.mean(found, axis=0)))
+            fifths.append((test["y"].to_numpy(), predictions))
+        row(name, metric, *_lead(metric, fifths))

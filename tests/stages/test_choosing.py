@@ -6,7 +6,7 @@ import tomllib
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.metrics import brier_score_loss, mean_squared_error
+from sklearn.metrics import brier_score_loss, mean_squared_error, roc_auc_score
 
 import daskforest
 from daskforest.cluster.threads import thread_pool
@@ -114,11 +114,22 @@ def test_the_search_of_other_rows_is_not_resumed(frame, chosen, tmp_path):
     assert "Starting afresh" in str(log)
 
 
-@pytest.mark.parametrize("classes", [0, 2])
+def ranking_error(truth, votes, weights):
+    if votes.shape[1] == 2:  # Votes in one cell count as tied.
+        auc = roc_auc_score(truth["c1"], votes[:, 1], sample_weight=weights)
+        return pytest.approx(1 - auc, abs=2e-4)
+    sharpened = votes**4 / (votes**4).sum(axis=1, keepdims=True)
+    return pytest.approx(mean_squared_error(truth, sharpened, sample_weight=weights))
+
+
+@pytest.mark.parametrize("classes", [0, 2, 3])
 def test_each_error_is_that_of_the_candidates_own_forest(classes):
     """With 128 trees the last round has them all, so that there is nothing to allow for."""
     rows = table(500, classes).drop(columns="city")
     rows, valid, options = rows[:300], rows[300:], {"n_estimators": 128, "max_samples": 0.7}
+    # Weights on another scale than in training must not overflow the sums.
+    options["weight"], weights = "w", valid["w"] * 1e9
+    valid = valid.assign(w=weights)
     run = daskforest.train(rows, "y", validation=valid, tune=True, **options)
     assert "max_samples" not in run.summary["tuned"]
     assert "min_level_rows" not in run.tuning
@@ -127,13 +138,38 @@ def test_each_error_is_that_of_the_candidates_own_forest(classes):
         own = {name: candidate[name] for name in run.summary["tuned"]}
         forest = daskforest.train(rows, "y", **options | own).forest
         if classes:
-            expected = brier_score_loss(valid["y"] == "c1", forest.predict_proba(valid)[:, 1])
+            truth, votes = pd.get_dummies(valid["y"], dtype=float), forest.predict_proba(valid)
+            expected = ranking_error(truth, votes, weights)
+            assert candidate["ranking_error"] == expected
         else:
-            expected = mean_squared_error(valid["y"], forest.predict(valid))
+            truth, votes = valid["y"], forest.predict(valid)
+            assert "ranking_error" not in candidate
+        expected = mean_squared_error(truth, votes, sample_weight=weights)
         assert candidate["average_square_error"] == pytest.approx(expected, rel=1e-12)
         assert candidate["leaves_per_tree"] == round(sum(forest.trees.leaves) / 128, 1)
     assert sum(candidate["default"] for candidate in last) == 1
-    assert last[0]["average_square_error"] == min(c["average_square_error"] for c in last)
+    assert last[0] is min(last, key=lambda c: c["average_square_error"] * c.get("ranking_error", 1))
+
+
+def test_validation_rows_of_one_class_are_judged_by_the_square_error():
+    rows = table(300)
+    run = daskforest.train(rows, "y", validation=rows[rows["y"] == "c1"], tune=True, **SEARCHED)
+    assert "ranking_error" not in run.tuning and run.tuning["chosen"].sum() == 1
+
+
+def test_trials_of_few_trees_are_judged_by_the_square_error():
+    run = daskforest.train(table(300), "y", tune=True, n_estimators=90, **SEARCHED)
+    assert "ranking_error" not in run.tuning
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_partitions_do_not_move_a_ranking_error(classes):
+    frame, options = table(classes=classes), {"weight": "w", "tune": True, "id": []}
+    options |= {"n_estimators": 100, "max_features": 2, "min_samples_leaf": 2}
+    whole, parts = (
+        run_stages(training(frame, partition_rows=rows, **options)).run for rows in (600, 170)
+    )
+    assert "ranking_error" in whole.tuning and whole.summary["tuning"] == parts.summary["tuning"]
 
 
 def first_step(frame, **options):
