@@ -17,7 +17,7 @@ from tests.benchmarks.speed import times
 
 TREES = 30
 TURNS = 3
-SHAP_ROWS = 256  # for each core
+SHAP_ROWS = 512  # for each core
 
 
 def as_booster(forest):
@@ -72,9 +72,11 @@ def _shap_beside_xgboost(run, table):
 
 
 def shap(scratch, scale):
-    heading(
-        "SHAP, in ns of a core for each leaf and row", "Trees", "Leaves", "Ours", "XGBoost", "Ratio"
-    )
+    import xgboost
+
+    # Python 3.11 gets no later one than 3.2, which is ten times as slow as 3.4.
+    peer = f"XGBoost {xgboost.__version__}"
+    heading("SHAP, in ns of a core for each leaf and row", "Trees", "Leaves", "Ours", peer, "Ratio")
     data, run = tables.synthetic(scratch, "regress", int(200_000 * scale)), scratch / "run"
     for depth, trees in ((20, 4), (10, 100)):
         train(data, run, *MATCHING, "--max-depth", depth, "--n-estimators", trees)
