@@ -43,6 +43,11 @@ def exact_sum(values: Array) -> Fraction:
     return sum((Fraction(part) for piece in pieces for part in _partial_sums(piece)), Fraction(0))
 
 
+def whole_scale(total: float | Fraction) -> float:
+    """Weights of this total, so scaled and rounded, add up exactly: their sum stays below 2⁵³."""
+    return math.ldexp(1, 52 - math.frexp(total)[1])
+
+
 def _partial_sums(values: Array) -> Iterator[float]:
     """Floats that add up to the exact sum, by the extraction of Rump, Ogita and Oishi.
 

@@ -16,6 +16,7 @@ import numpy as np
 
 from daskforest.arrays import Array
 from daskforest.binning.blocks import Block
+from daskforest.binning.exact import whole_scale
 from daskforest.binning.row_counts import RowCounts
 from daskforest.evaluation.score_counts import CELL_BYTES, ScoreCounts
 from daskforest.evaluation.statistic import RoutedTree
@@ -39,8 +40,7 @@ class VoteCounts:
 
     @property
     def scale(self) -> float:
-        """Weights become whole numbers, which add up exactly while the total is below 2⁵³."""
-        return math.ldexp(1, 52 - math.frexp(self.counts.weight)[1])
+        return whole_scale(self.counts.weight)
 
     @property
     def row_weight(self) -> float:

@@ -4,19 +4,19 @@ The square error rewards bold votes, which more inputs a node give even where th
 Only correctly rounded operations are used, so that every processor gives the same bits.
 """
 
-import math
 from fractions import Fraction
 
 import numpy as np
 
 from daskforest.arrays import Array
+from daskforest.binning.exact import whole_scale
 
 CELLS = 4096
 
 
 def weights_by_vote(votes: Array, labels: Array, weights: Array, total: float) -> Array:
     """[class, cell] for two classes, in whole units, which add up exactly within the `total`."""
-    units = np.rint(np.ldexp(weights, 52 - math.frexp(total)[1]))
+    units = np.rint(weights * whole_scale(total))
     # The cells narrow towards 0 and 1, where the votes for a rare class crowd.
     cells = ((np.sqrt(votes) - np.sqrt(1 - votes) + 1) * ((CELLS - 1) / 2)).astype(np.int64)
     sums = np.bincount(labels * CELLS + cells, units, 2 * CELLS)
