@@ -5,9 +5,10 @@ from functools import partial
 import pytest
 
 import daskforest
+from daskforest.stages.shared import plan
 from tests.drills.test_losses import kill_one
 from tests.driver import standing_driver
-from tests.rig import MODEL_OPTIONS, before_steps
+from tests.rig import MODEL_OPTIONS, Log, before_steps
 
 BOTH = {"tune": True, "select": True, "max_samples": 0.5, "min_level_rows": 10}
 
@@ -35,3 +36,19 @@ def test_the_driver_is_killed_after_the_search(job, cli, expected, tmp_path):
     outcome = cli(*command)
     assert "Resuming the search" in outcome.err and "with 2 trees done" in outcome.err
     assert daskforest.load(tmp_path).fingerprint == expected["fingerprint"]
+
+
+def test_a_rare_event_model_loses_workers_with_its_rows_on_disk(job, cluster, monkeypatch):
+    options = {"balanced_bags": True, "calibrate": True, "threshold": 0.3, "tune": True}
+    options |= {"n_estimators": 96, "max_features": 2, "max_samples": 0.5, "min_level_rows": 10}
+    expected = daskforest.train(job.frame, **MODEL_OPTIONS | options).summary
+    monkeypatch.setattr(plan, "TABLE_FRACTION", 0)
+    cluster.add(3)
+    kill, log = partial(kill_one, cluster, 0), Log()
+    with before_steps({"finishing small nodes": kill, "evaluating": kill}):
+        layout = {"local_rows": None, "batch_trees": None, "partition_rows": 400}
+        summary = job.train(cluster, log, **layout | options).summary
+    assert "binned on disk" in str(log) and len(cluster.living) == 1
+    assert "ranking_error" in summary["tuning"]["candidates"][0]
+    for key in ("fingerprint", "tuning"):
+        assert summary[key] == expected[key]
