@@ -30,6 +30,7 @@ _BAGS = (0.1, 0.2, 0.4, 0.6, 0.8, 0.9)
 _BOOTSTRAP_BAGS = (0.1, 0.25, 0.5, 1.0)
 # The trees of each round, from so many rows on. Many rows make up for few trees.
 _TREES = {
+    800_000: (4, 6, 10),
     400_000: (6, 10, 16),
     150_000: (10, 20, 40),
     50_000: (16, 32, 64),
