@@ -113,7 +113,7 @@ def test_a_python_program_that_is_terminated(setting, tmp_path):
 def test_a_command_s_flow_that_is_cancelled_in_the_ui(setting, api):
     with command(setting.log, "train", setting.config, PREFECT_API_URL=api.url) as driver:
         with setting.closing(driver):
-            [run] = api.listed("flow_runs", sort="START_TIME_DESC", limit=1)
+            run = api.last_started()
             api.set_state(run, "CANCELLING", "Cancelling")
         assert driver.process.wait(120) == 1
     assert api.ended(run)["state_type"] == "CANCELLED"

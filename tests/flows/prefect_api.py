@@ -90,6 +90,11 @@ class Api:
     def listed(self, kind, **filters):
         return self.post(f"{kind}/filter", **filters)
 
+    def last_started(self):
+        # Runs that another test's schedule left for the future would sort first.
+        started = {"start_time": {"is_null_": False}}
+        return self.listed("flow_runs", flow_runs=started, sort="START_TIME_DESC", limit=1)[0]
+
     def deployment(self, flow, name):
         return self.get(f"deployments/name/daskforest-{flow}/{name}")
 

@@ -60,7 +60,7 @@ def test_a_command_s_flow_scores_on_the_cluster_and_stores_no_secret(api, cli, j
     assert done.status == 0, done.err
     assert pd.read_parquet(out)["I_y"].tolist() == list(job.expected.forest.predict(job.frame))
     until(lambda: not jobs(tmp_path), "the jobs to end")
-    [run] = api.listed("flow_runs", sort="START_TIME_DESC", limit=1)
+    run = api.last_started()
     assert run["parameters"]["options"]["out"] == str(out)
     assert not run["parameters"]["options"].keys() & CLUSTER.keys()
     until(lambda: api.log(run).count("Finished in state") >= 3, "the ends of two tasks and a flow")

@@ -15,7 +15,7 @@ def test_a_flow_scores_the_same_quantiles(api, cli, scheduler, tmp_path):
             "score", tmp_path / "run", *places, "--scheduler", scheduler, "--quantiles", "0.05,0.95"
         )
     assert done.status == 0, done.err
-    [run] = api.listed("flow_runs", sort="START_TIME_DESC", limit=1)
+    run = api.last_started()
     assert run["parameters"]["options"]["quantiles"] == ENDS
     scored = pd.read_parquet(tmp_path / "scored")[["Q_y0.05", "Q_y0.95"]]
     assert (scored.to_numpy() == forest.predict_quantiles(new, ENDS)).all()
