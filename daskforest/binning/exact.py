@@ -43,9 +43,9 @@ def exact_sum(values: Array) -> Fraction:
     return sum((Fraction(part) for piece in pieces for part in _partial_sums(piece)), Fraction(0))
 
 
-def whole_scale(total: float | Fraction) -> float:
-    """Weights of this total, so scaled and rounded, add up exactly: their sum stays below 2⁵³."""
-    return math.ldexp(1, 52 - math.frexp(total)[1])
+def whole_scale(total: float | Fraction, bits: int = 52) -> float:
+    """The power of two that brings `total` just below 2**bits. With 52, floats add up exactly."""
+    return math.ldexp(1, bits - math.frexp(total)[1])
 
 
 def _partial_sums(values: Array) -> Iterator[float]:

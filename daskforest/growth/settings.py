@@ -8,6 +8,7 @@ import numpy as np
 
 from daskforest.arrays import Array
 from daskforest.bags.scheme import Bags
+from daskforest.binning.exact import whole_scale
 from daskforest.binning.level_codes import level_codes
 from daskforest.binning.roles import Roles
 from daskforest.binning.row_counts import LARGEST, RowCounts
@@ -183,7 +184,7 @@ def _scale(total: Fraction | int) -> float:
             f"The weights, or the target's deviations from its mean, add up to less than "
             f"{1 / LARGEST:g}. Multiply them by a constant."
         )
-    return math.ldexp(1, _TOTAL_BITS - math.frexp(total)[1])
+    return whole_scale(total, _TOTAL_BITS)
 
 
 def _round_centre(mean: float, spread: float) -> float:
