@@ -11,9 +11,9 @@ if TYPE_CHECKING:
     from daskforest.estimators.sklearn_api import ForestClassifier as ForestClassifier
     from daskforest.estimators.sklearn_api import ForestRegressor as ForestRegressor
     from daskforest.prediction.forest import Forest
-    from daskforest.runs.loading import load_run
+    from daskforest.report.loading import load_run
+    from daskforest.report.run import Run
     from daskforest.runs.reading import load_forest as load
-    from daskforest.runs.run import Run
 
 # Without the estimators, since `import *` must work where scikit-learn is not installed.
 __all__ = ["Forest", "InputError", "Run", "__version__", "evaluate", "load", "load_run", "train"]

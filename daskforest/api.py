@@ -13,12 +13,12 @@ import pandas as pd
 
 from daskforest.config import EvaluateOptions, Group, TrainOptions, with_absolute_paths
 from daskforest.errors import InputError, one_line
+from daskforest.jobs.evaluate import Evaluating
+from daskforest.jobs.train import Training
 from daskforest.monitor import Monitor, Progress, run_stages
 from daskforest.prediction.forest import Forest
 from daskforest.report.notebook import NotebookMonitor, in_notebook
-from daskforest.runs.run import Run
-from daskforest.stages.evaluating import Evaluating
-from daskforest.stages.training import Training
+from daskforest.report.run import Run
 
 
 def train(data: Any, target: str | None = None, **options: Any) -> Run:

@@ -8,8 +8,8 @@ import pandas as pd
 import pyarrow as pa
 
 import daskforest
-from daskforest.evaluation.bin_groups import BinGroups
-from daskforest.evaluation.drift import measure_drift
+from daskforest.evaluation.drift.bin_groups import BinGroups
+from daskforest.evaluation.drift.measures import measure_drift
 
 LEVELS = np.array([f"level {number}" for number in np.random.default_rng(0).permutation(20_000)])
 

@@ -20,9 +20,9 @@ from daskforest.cluster.dask_pool import DaskPool
 from daskforest.cluster.forkserver import PRELOAD
 from daskforest.cluster.pool import Pool
 from daskforest.config import ScoreOptions, TrainOptions
+from daskforest.jobs.score import ScoringRun
+from daskforest.jobs.train import Training
 from daskforest.monitor import Monitor
-from daskforest.stages.scoring import ScoringRun
-from daskforest.stages.training import Training
 from tests.helpers import IDLE_CHEAPLY, make_table, write_parts
 
 MODEL_OPTIONS = {"target": "y", "id": "key", "n_estimators": 6, "max_depth": 6}

@@ -9,12 +9,12 @@ from daskforest.bags.scheme import BagScheme
 from daskforest.binning.schema import Input, NumericInput, Schema, Target
 from daskforest.config import TrainOptions, required
 from daskforest.errors import InputError
-from daskforest.kernels.routing import MAX_INPUTS
+from daskforest.kernels.routing.tiles import MAX_INPUTS
 from daskforest.monitor import Monitor
-from daskforest.sources.cell_format import Spelling
 from daskforest.sources.columns import INSTANTS, Column, Kind, find_column
 from daskforest.sources.formats.sas_dates import as_sas_number
-from daskforest.sources.inference import (
+from daskforest.sources.text.cell_format import Spelling
+from daskforest.sources.text.inference import (
     as_empty,
     as_id,
     as_known_category,

@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 
 from daskforest.arrays import Array
-from daskforest.binning.exact import exact_sum, exact_sums
 from daskforest.binning.roles import Roles
 from daskforest.binning.schema import MAX_CLASSES, Target
 from daskforest.errors import InputError, suggest
+from daskforest.exact import exact_sum, exact_sums
 from daskforest.sources.columns import Column, Kind
 from daskforest.sources.partitions import Batch
 from daskforest.sources.values import as_numbers, encode_labels, is_present

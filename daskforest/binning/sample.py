@@ -10,10 +10,10 @@ import pyarrow.compute as pc
 
 from daskforest.arrays import Array
 from daskforest.binning.cuts import MOST_HALVINGS, choose_levels, cut_numbers, halvings
-from daskforest.binning.exact import exact_sum
 from daskforest.binning.roles import Roles
 from daskforest.binning.row_counts import row_weights
 from daskforest.binning.schema import MAX_LEVELS, CategoricalInput, Input, NumericInput
+from daskforest.exact import exact_sum
 from daskforest.kernels.hashing import DRAWS, bag_thresholds, sampled
 from daskforest.sources.values import as_numbers, encode_labels
 

@@ -28,9 +28,9 @@ def evaluate(config: Path | None, prefect: bool | None, **values: Any) -> None:
     if not options.names_cluster:
         start_importing()
 
+    from daskforest.jobs.evaluate import Evaluating
     from daskforest.report.console import ConsoleMonitor
     from daskforest.report.terminal import print_drift, print_evaluation
-    from daskforest.stages.evaluating import Evaluating
 
     with ConsoleMonitor() as monitor:
         if runs_as_flow(prefect, monitor):

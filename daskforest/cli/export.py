@@ -15,7 +15,7 @@ def export(run: str, onnx: str) -> None:
     if importlib.util.find_spec("onnx") is None:
         raise RunError("Exporting needs the onnx package: pip install onnx")
 
-    from daskforest.prediction.export import write_onnx
+    from daskforest.export.onnx import write_onnx
     from daskforest.report.console import printable
     from daskforest.runs.reading import load_forest
 

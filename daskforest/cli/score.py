@@ -22,7 +22,7 @@ def score(prefect: bool | None, **values: Any) -> None:
     \b
     daskforest score runs/churn --data new.csv --out scored
     """
-    from daskforest.stages.scoring_place import suits_threads
+    from daskforest.jobs.scoring_place import suits_threads
 
     options = ScoreOptions.parse(given(values))
     on_threads = suits_threads(options)
@@ -31,9 +31,9 @@ def score(prefect: bool | None, **values: Any) -> None:
     elif not options.names_cluster:
         start_importing()
 
+    from daskforest.jobs.process import prepare_for_kernels
+    from daskforest.jobs.score import ScoringRun
     from daskforest.report.console import ConsoleMonitor, printable
-    from daskforest.stages.scoring import ScoringRun
-    from daskforest.stages.shared.process import prepare_for_kernels
 
     with ConsoleMonitor() as monitor:
         if runs_as_flow(prefect, monitor):

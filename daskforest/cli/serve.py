@@ -58,7 +58,7 @@ def serve(config: Path, now: bool, port: int, **values: Any) -> None:
     from daskforest.flows.deployments import deployments
     from daskforest.flows.serving import Service
     from daskforest.report.console import ConsoleMonitor
-    from daskforest.stages.tracking import LatestWatch
+    from daskforest.tracking.stage import LatestWatch
 
     monitor, wanted = ConsoleMonitor(), deployments(options, schedule)
     service = Service(port, monitor)

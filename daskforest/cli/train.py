@@ -65,10 +65,10 @@ def _train(options: TrainOptions, prefect: bool | None) -> None:
     if not options.names_cluster:
         start_importing()
 
+    from daskforest.jobs.train import Training, check_before_work
     from daskforest.report.console import ConsoleMonitor
     from daskforest.runs.files import REPORT
     from daskforest.runs.reading import follow_latest
-    from daskforest.stages.training import Training, check_before_work
 
     # A folder that cannot be read is reported when the run claims it.
     with suppress(OSError):

@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import sys
 
-PRELOAD = "daskforest.stages.shared.preload"
+PRELOAD = "daskforest.jobs.preload"
 _method = "spawn"
 
 

@@ -4,8 +4,8 @@ import io
 from dataclasses import fields
 
 from daskforest.prediction.forest import Forest
+from daskforest.report.run import Run
 from daskforest.runs.files import RUN_FILES
-from daskforest.runs.run import Run
 
 # The other files are made anew from these, and an estimator has no out-of-bag predictions.
 _FIELDS = {field.name for field in fields(Run) if not field.name.startswith("_")}

@@ -16,10 +16,10 @@ import numpy as np
 
 from daskforest.arrays import Array
 from daskforest.binning.blocks import Block
-from daskforest.binning.exact import whole_scale
 from daskforest.binning.row_counts import RowCounts
-from daskforest.evaluation.score_counts import CELL_BYTES, ScoreCounts
+from daskforest.evaluation.fit.score_counts import CELL_BYTES, ScoreCounts
 from daskforest.evaluation.statistic import RoutedTree
+from daskforest.exact import whole_scale
 from daskforest.model.decision import MOST_KNOTS, Calibration
 
 _CELLS = 1024

@@ -5,7 +5,7 @@ from typing import Literal, TypedDict
 import numpy as np
 
 from daskforest.arrays import Array
-from daskforest.evaluation.residuals import Residuals
+from daskforest.evaluation.intervals import Residuals
 from daskforest.model.intervals import Intervals, residual_edges
 
 USUAL = 0.9  # the interval that `evaluate` and the report's bands show

@@ -14,7 +14,7 @@ from daskforest.arrays import Array
 from daskforest.bags.scheme import Bags
 from daskforest.binning.blocks import Block
 from daskforest.kernels.layout import Rows
-from daskforest.kernels.losses import tally_leaves
+from daskforest.kernels.statistics.losses import tally_leaves
 from daskforest.kernels.trees import sum_upwards
 from daskforest.model.tree import SumScale, Tree
 

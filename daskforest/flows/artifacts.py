@@ -5,19 +5,19 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from daskforest.binning.advice import listed
+from daskforest.binning.data_warnings import listed
 from daskforest.config import ScoreOptions
 from daskforest.errors import counted
-from daskforest.evaluation.curves import Measure
-from daskforest.evaluation.drift import Drift
+from daskforest.evaluation.drift.measures import Drift
+from daskforest.evaluation.fit.curves import Measure
 from daskforest.flows.markdown import card, escaped, markdown_table, wrapped
+from daskforest.jobs.retrain import Retraining
 from daskforest.place import StoragePath
 from daskforest.report import decisions, intervals
 from daskforest.report.choices import to_paste
 from daskforest.report.drift import drift_note, drift_table, rounded
 from daskforest.report.drift_words import drift_summary, drift_verdict, drift_warnings
 from daskforest.report.evaluated import Evaluated
-from daskforest.report.summary import Changes, Summary
 from daskforest.report.tables import (
     HELD_OUT,
     MEASURES,
@@ -37,7 +37,7 @@ from daskforest.report.terminal import unbiased_first
 from daskforest.runs.files import FIT_STATISTICS, IMPORTANCE, REPORT
 from daskforest.runs.history import PastRun
 from daskforest.runs.reading import read_file, read_summary
-from daskforest.stages.retraining import Retraining
+from daskforest.runs.summary import Changes, Summary
 
 _MOST_RUNS = 60
 _CARD_LINES = 3

@@ -11,8 +11,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from daskforest.evaluation.curves import Measure
-from daskforest.evaluation.importance import ranking_measure
+from daskforest.evaluation.fit.curves import Measure
+from daskforest.evaluation.importance.tables import ranking_measure
 from daskforest.report.drift import COLOURS, LONGEST_BAR, bar_labels
 from daskforest.report.tables import MEASURES, cell_text
 from daskforest.runs.history import PastRun

@@ -19,7 +19,7 @@ from daskforest.flows.settings import (
 from daskforest.monitor import Monitor
 
 if TYPE_CHECKING:
-    from daskforest.stages.evaluating import Evaluating
+    from daskforest.jobs.evaluate import Evaluating
 
 
 def run_training_flow(options: TrainOptions, monitor: Monitor) -> None:

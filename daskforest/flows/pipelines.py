@@ -33,14 +33,14 @@ from daskforest.flows.artifacts import (
 from daskforest.flows.cluster_variables import RunOptions, from_environment
 from daskforest.flows.settings import refuse_credentials
 from daskforest.flows.watching import FlowMonitor
+from daskforest.jobs.evaluate import Evaluating
+from daskforest.jobs.retrain import Retraining
+from daskforest.jobs.score import ScoringRun
+from daskforest.jobs.train import Training
 from daskforest.monitor import Stage
 from daskforest.report.console import printable
 from daskforest.runs.folder import BusyError
 from daskforest.runs.reading import follow_latest
-from daskforest.stages.evaluating import Evaluating
-from daskforest.stages.retraining import Retraining
-from daskforest.stages.scoring import ScoringRun
-from daskforest.stages.training import Training
 from daskforest.urls import redacted
 
 _NO_GATE = PromotionOptions()

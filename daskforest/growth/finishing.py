@@ -10,13 +10,13 @@ from daskforest.binning.blocks import Block, join_blocks
 from daskforest.errors import InputError
 from daskforest.growth.frontier import GAINED_ROWS, NodeBatch, TreeTop
 from daskforest.growth.settings import GrowthSettings
-from daskforest.kernels.buffers import cell_width, subtree_buffers
-from daskforest.kernels.gathering import copy_by_node, list_in_batch
 from daskforest.kernels.layout import NUMERIC_RULES, SUBSET_BYTES, KernelSettings, Nodes
-from daskforest.kernels.picks import pick_bytes
-from daskforest.kernels.routing import MAX_NODES
-from daskforest.kernels.subtree import grow_subtree
-from daskforest.kernels.vectors import aligned_array
+from daskforest.kernels.numba.vectors import aligned_array
+from daskforest.kernels.rounds.gathering import copy_by_node, list_in_batch
+from daskforest.kernels.routing.tiles import MAX_NODES
+from daskforest.kernels.subtrees.buffers import cell_width, subtree_buffers
+from daskforest.kernels.subtrees.picks import pick_bytes
+from daskforest.kernels.subtrees.subtree import grow_subtree
 from daskforest.model.pruning import prune
 from daskforest.model.tree import PackedTree, Tree
 

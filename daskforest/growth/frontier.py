@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskforest.arrays import Array
-from daskforest.kernels.deciding import Decisions
 from daskforest.kernels.layout import (
     LEAF,
     NUMERIC_RULES,
@@ -15,7 +14,8 @@ from daskforest.kernels.layout import (
     NodePaths,
     Nodes,
 )
-from daskforest.kernels.routing import pack
+from daskforest.kernels.rounds.deciding import Decisions
+from daskforest.kernels.routing.tiles import pack
 
 GAINED_ROWS = "The data changed during the run: a node has gained rows."
 # A node waits for histograms, waits to be finished on one worker, or is decided.

@@ -12,8 +12,8 @@ import numpy as np
 from daskforest.growth.frontier import Frontier, NodeBatch
 from daskforest.growth.levels import Round
 from daskforest.growth.rounds import CountFormat, RoundLimit
-from daskforest.kernels.deciding import Decisions
 from daskforest.kernels.layout import KernelSettings
+from daskforest.kernels.rounds.deciding import Decisions
 
 Subtree = TypeVar("Subtree")
 

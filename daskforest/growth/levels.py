@@ -10,11 +10,17 @@ from daskforest.binning.blocks import Block
 from daskforest.errors import InputError
 from daskforest.growth.frontier import GAINED_ROWS, NodeBatch, subset_bytes
 from daskforest.growth.rounds import CountFormat
-from daskforest.kernels.counts import MARK_BYTES, SLACK, Parts, sum_counts
-from daskforest.kernels.deciding import Decisions, Undecided, choose_splits
-from daskforest.kernels.histogram import Seen, Tallies, add_block, draw_candidates, pack_counts
 from daskforest.kernels.layout import BINS
-from daskforest.kernels.routing import TILE
+from daskforest.kernels.rounds.counts import MARK_BYTES, SLACK, Parts, sum_counts
+from daskforest.kernels.rounds.deciding import Decisions, Undecided, choose_splits
+from daskforest.kernels.rounds.histogram import (
+    Seen,
+    Tallies,
+    add_block,
+    draw_candidates,
+    pack_counts,
+)
+from daskforest.kernels.routing.tiles import TILE
 from daskforest.kernels.splitting import workspace
 
 # A stripe of rows should stay in cache across trees, yet bring each node enough rows to be worth

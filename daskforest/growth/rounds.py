@@ -7,9 +7,9 @@ import numpy as np
 from daskforest.arrays import Array
 from daskforest.binning.schema import padded_width
 from daskforest.growth.frontier import Frontier
-from daskforest.kernels.counts import BAG_BITS, MARK_BYTES, SLACK, Record
 from daskforest.kernels.hashing import MAX_BAG_COUNT
 from daskforest.kernels.layout import BINS, KernelSettings
+from daskforest.kernels.rounds.counts import BAG_BITS, MARK_BYTES, SLACK, Record
 
 # Spare candidates are counted if one node in this many knows of a constant input.
 _SPARES_SHARE = 16

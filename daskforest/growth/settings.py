@@ -8,13 +8,13 @@ import numpy as np
 
 from daskforest.arrays import Array
 from daskforest.bags.scheme import Bags
-from daskforest.binning.exact import whole_scale
 from daskforest.binning.level_codes import level_codes
 from daskforest.binning.roles import Roles
 from daskforest.binning.row_counts import LARGEST, RowCounts
 from daskforest.binning.schema import CategoricalInput, NumericInput, Schema, Target
 from daskforest.config import ModelOptions
 from daskforest.errors import InputError, suggest
+from daskforest.exact import whole_scale
 from daskforest.kernels.hashing import MAX_BAG_COUNT
 from daskforest.kernels.layout import (
     ENTROPY,

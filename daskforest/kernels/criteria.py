@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from daskforest.arrays import Array
-from daskforest.kernels.intrinsics import choose, scalar, stack_array, tail
-from daskforest.kernels.jit import flag, inline, routine, u64
 from daskforest.kernels.layout import BINS, ENTROPY, GINI, KernelSettings
+from daskforest.kernels.numba.intrinsics import choose, scalar, stack_array, tail
+from daskforest.kernels.numba.jit import flag, inline, routine, u64
 
 _VECTOR = 4
 _NO_SCORE = -1

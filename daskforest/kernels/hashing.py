@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from daskforest.arrays import Array
-from daskforest.kernels.intrinsics import stack_array
-from daskforest.kernels.jit import i64, inline, kernel, routine, u64
 from daskforest.kernels.layout import Rows
+from daskforest.kernels.numba.intrinsics import stack_array
+from daskforest.kernels.numba.jit import i64, inline, kernel, routine, u64
 
 # Streams keep the different uses of one seed apart.
 BAG, ORDER, SAMPLE, PERMUTATION, BUCKET = range(5)

@@ -6,8 +6,6 @@ import numpy as np
 
 from daskforest.arrays import Array
 from daskforest.kernels.criteria import scan
-from daskforest.kernels.intrinsics import scalar, stack_array
-from daskforest.kernels.jit import i64, inline, routine, u64
 from daskforest.kernels.layout import (
     BINS,
     LEAF,
@@ -17,6 +15,8 @@ from daskforest.kernels.layout import (
     SUBSET_BYTES,
     KernelSettings,
 )
+from daskforest.kernels.numba.intrinsics import scalar, stack_array
+from daskforest.kernels.numba.jit import i64, inline, routine, u64
 
 # Many levels overfit, so only a node's heaviest stand alone. The others move as one group.
 NODE_LEVELS = 32

@@ -3,9 +3,9 @@
 import numpy as np
 
 from daskforest.arrays import Array
-from daskforest.kernels.intrinsics import flattened, prefetch, scalar
-from daskforest.kernels.jit import kernel, u64
 from daskforest.kernels.layout import LEAF
+from daskforest.kernels.numba.intrinsics import flattened, prefetch, scalar
+from daskforest.kernels.numba.jit import kernel, u64
 
 _AHEAD = 16
 

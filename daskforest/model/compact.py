@@ -1,4 +1,4 @@
-"""Trees that are kept ready for a few rows. kernels/walking.py has the layout.
+"""Trees that are kept ready for a few rows. kernels/routing/walking.py has the layout.
 
 Nothing changes once they are made, so threads and forked processes may share them.
 """
@@ -12,7 +12,7 @@ import numpy as np
 
 from daskforest.arrays import Array
 from daskforest.kernels.layout import NUMERIC_MASKS
-from daskforest.kernels.walking import add_forest_votes, split_records
+from daskforest.kernels.routing.walking import add_forest_votes, split_records
 from daskforest.model.tree import SumScale, Tree
 
 _WORD = 8

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from daskforest.binning.advice import listed
+from daskforest.binning.data_warnings import listed
 from daskforest.binning.level_codes import are_numbers, level_codes
 from daskforest.binning.schema import Target
 from daskforest.config import DecisionOptions

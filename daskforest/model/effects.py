@@ -10,10 +10,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskforest.arrays import Array
-from daskforest.kernels.path_effects import LANES, Climb, add_path_effects, fill_climb
-from daskforest.kernels.shap import FACTORS, STEP, TILE, Tiles, Walk, add_shap, measure_paths
+from daskforest.kernels.numba.vectors import aligned_array
+from daskforest.kernels.statistics.path_effects import LANES, Climb, add_path_effects, fill_climb
+from daskforest.kernels.statistics.shap import (
+    FACTORS,
+    STEP,
+    TILE,
+    Tiles,
+    Walk,
+    add_shap,
+    measure_paths,
+)
 from daskforest.kernels.trees import add_votes
-from daskforest.kernels.vectors import aligned_array
 from daskforest.model.quadrature import gauss_legendre, points_for
 from daskforest.model.record import Model
 from daskforest.model.tree import SumScale, Tree, TreeStream

@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from daskforest.kernels.shap import LANES, Quadrature
+from daskforest.kernels.statistics.shap import LANES, Quadrature
 
 
 def points_for(distinct_inputs: int) -> int:

@@ -10,8 +10,8 @@ import numpy as np
 
 from daskforest.arrays import Array
 from daskforest.kernels.layout import Routes
+from daskforest.kernels.routing.vector_routing import leaves_of
 from daskforest.kernels.trees import add_votes
-from daskforest.kernels.vector_routing import leaves_of
 from daskforest.model.compact import CompactTrees, MappedTrees
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.model.tree import SumScale, Tree

@@ -14,8 +14,8 @@ from daskforest.model.intervals import Intervals
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.model.training_counts import TrainingCounts
 from daskforest.model.tree import SumScale
-from daskforest.sources.cell_format import Spelling
 from daskforest.sources.reading import ModelReading
+from daskforest.sources.text.cell_format import Spelling
 
 
 class Remembered(BaseModel):

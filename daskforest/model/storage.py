@@ -22,7 +22,7 @@ from daskforest.binning.schema import (
 )
 from daskforest.errors import InputError
 from daskforest.kernels.layout import NUMERIC_RULES
-from daskforest.kernels.routing import MAX_INPUTS
+from daskforest.kernels.routing.tiles import MAX_INPUTS
 from daskforest.model.decision import Decision
 from daskforest.model.intervals import Intervals
 from daskforest.model.packed_trees import PackedTrees

@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from daskforest.arrays import Array
 from daskforest.kernels.layout import LEAF, NUMERIC_RULES, SUBSET_BYTES, Nodes, Routes
-from daskforest.kernels.routing import MAX_NODES, all_masks, pack_level_order
+from daskforest.kernels.routing.tiles import MAX_NODES, all_masks, pack_level_order
+from daskforest.kernels.routing.vector_routing import leaves_of
 from daskforest.kernels.trees import fill_shares, fill_sums, reachable
-from daskforest.kernels.vector_routing import leaves_of
 
 # Nodes, subsets, lanes, and the bytes of each leaf sum. The arrays follow, compressed.
 _HEAD = struct.Struct("<IIHB")

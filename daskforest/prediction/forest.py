@@ -12,12 +12,12 @@ import numpy as np
 import pyarrow as pa
 
 from daskforest.arrays import Array
-from daskforest.binning.advice import unseen_warnings
+from daskforest.binning.data_warnings import unseen_warnings
 from daskforest.binning.roles import input_columns
 from daskforest.binning.schema import NumericInput
 from daskforest.config import ReadOptions
 from daskforest.errors import InputError, one_line
-from daskforest.kernels.jit import THREADS
+from daskforest.kernels.numba.jit import THREADS
 from daskforest.model.ready_trees import ReadyTrees
 from daskforest.model.record import Model
 from daskforest.prediction.mappings import RowBinner, as_frame, as_rows
@@ -25,8 +25,8 @@ from daskforest.prediction.quantiles import checked_levels, intervals_of, quanti
 from daskforest.sources.columns import Column
 from daskforest.sources.fragments import Segment
 from daskforest.sources.frames import as_table, inspect_frame, is_dask_frame
+from daskforest.sources.projection import Selection, read_segment, table_columns
 from daskforest.sources.reading import ModelReading
-from daskforest.sources.selection import Selection, read_segment, table_columns
 
 _ROWS_A_THREAD = 50_000  # or fewer would not repay the waits between turns
 _BATCH_ROWS = 1 << 16  # that are binned together, in cache

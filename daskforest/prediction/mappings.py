@@ -17,10 +17,10 @@ from daskforest.arrays import Array
 from daskforest.binning.schema import CategoricalInput, Input, NumericInput, Schema, padded_width
 from daskforest.errors import InputError
 from daskforest.kernels.layout import MISSING
-from daskforest.sources.cell_format import MARKERS, numeric_codes
 from daskforest.sources.columns import INSTANTS, MAX_COLUMNS, Kind
 from daskforest.sources.levels import Levels
 from daskforest.sources.reading import ModelReading, chosen_markers
+from daskforest.sources.text.cell_format import MARKERS, numeric_codes
 
 Row = Mapping[Any, Any]
 

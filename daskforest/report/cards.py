@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from daskforest.evaluation.curves import FitFigures, Measure
-from daskforest.report import doubts, tables
-from daskforest.report.summary import Summary
+from daskforest.evaluation.fit.curves import FitFigures, Measure
+from daskforest.report import fit_warnings, tables
+from daskforest.runs.summary import Summary
 
 _MEANINGS: dict[Measure, str] = {
     "auc": "The chance that a row with the event scores above one without.",
@@ -39,7 +39,7 @@ def headline(summary: Summary) -> Headline | None:
     others = {"baseline": baseline}
     if summary["oob"] and summary["validation"]:
         others["out of bag"] = summary["oob"]
-    guesses = any(doubts.no_skill(summary))
+    guesses = any(fit_warnings.no_skill(summary))
     cards = [
         _card(key, value, others, guesses)
         for key in _MEANINGS

@@ -19,8 +19,8 @@ from daskforest.report.plotting import (
     numbers,
     plain,
 )
-from daskforest.report.summary import Selection, Summary, Tuning
 from daskforest.report.tables import MEASURES, aligned
+from daskforest.runs.summary import Selection, Summary, Tuning
 
 _ERROR: Final = "average_square_error"
 _RANKING = "ranking_error"

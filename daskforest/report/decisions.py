@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from daskforest.evaluation.curves import FitFigures
-from daskforest.report.summary import Summary
+from daskforest.evaluation.fit.curves import FitFigures
+from daskforest.runs.summary import Summary
 
 CUTOFFS = (
     "A row is flagged if its probability is at least the cutoff, which can be given as threshold."

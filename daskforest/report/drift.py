@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from daskforest.evaluation.drift import Drift, InputDrift
+from daskforest.evaluation.drift.measures import Drift, InputDrift
 from daskforest.report.drift_words import drift_summary, share_text
 from daskforest.report.labels import full_names, short_labels
 from daskforest.report.plotting import BLUE, GREY, ORANGE, Figure, axis, named_axis

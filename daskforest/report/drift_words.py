@@ -5,11 +5,11 @@ import itertools
 import numpy as np
 
 from daskforest.arrays import Array
-from daskforest.binning.advice import listed
+from daskforest.binning.data_warnings import listed
 from daskforest.binning.schema import CategoricalInput, NumericInput
 from daskforest.errors import InputError, counted
-from daskforest.evaluation.bin_groups import MISSING_GROUP, OTHER_GROUP, VALUE_GROUPS
-from daskforest.evaluation.drift import Drift, InputDrift, likelihood_ratio
+from daskforest.evaluation.drift.bin_groups import MISSING_GROUP, OTHER_GROUP, VALUE_GROUPS
+from daskforest.evaluation.drift.measures import Drift, InputDrift, likelihood_ratio
 from daskforest.report.values import value_text
 from daskforest.sources.columns import Kind
 

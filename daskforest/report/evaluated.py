@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from daskforest.evaluation.curves import FitFigures
+from daskforest.evaluation.fit.curves import FitFigures
 from daskforest.report.decisions import shown_cutoffs
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from daskforest.evaluation.curves import FitFigures, Measure
+from daskforest.evaluation.fit.curves import FitFigures, Measure
 from daskforest.report.labels import full_names, short_label, short_labels
 from daskforest.report.plotting import (
     BLUE,
@@ -23,8 +23,8 @@ from daskforest.report.plotting import (
     plain,
     upright_height,
 )
-from daskforest.report.summary import Pruning
 from daskforest.report.tables import HELD_OUT, INTERVAL_MEASURES, MEASURES
+from daskforest.runs.summary import Pruning
 
 TOP_INPUTS = 20
 CLASSES_WITH_COUNTS = 8

@@ -16,16 +16,25 @@ import pandas as pd
 from daskforest.binning.profile import InputRecord
 from daskforest.binning.schema import Schema
 from daskforest.config import DecisionOptions, ModelOptions
-from daskforest.evaluation.drift import Drift
-from daskforest.evaluation.importance import ranking_measure
-from daskforest.report import cards, choices, decisions, effects, figures, intervals, markup, tables
+from daskforest.evaluation.drift.measures import Drift
+from daskforest.evaluation.importance.tables import ranking_measure
+from daskforest.report import (
+    cards,
+    choices,
+    decisions,
+    figures,
+    intervals,
+    markup,
+    partial_dependence,
+    tables,
+)
 from daskforest.report.drift import drift_section
 from daskforest.report.evaluated import Evaluated
 from daskforest.report.glossary import MEANINGS
 from daskforest.report.labels import short_labels
 from daskforest.report.plotting import HEIGHT
-from daskforest.report.summary import Summary
 from daskforest.report.swarm import beeswarm
+from daskforest.runs.summary import Summary
 from daskforest.version import __version__
 
 _ASSETS = Path(__file__).with_name("assets")
@@ -46,7 +55,7 @@ def render_page(
     names = top["Variable"].tolist()
     used = set(top["Variable"][top["NRules"] > 0])
     records = [record for record in summary["partial_dependence"] if record["name"] in used]
-    series = effects.series(schema.target, records, decisions.event_of(summary))
+    series = partial_dependence.series(schema.target, records, decisions.event_of(summary))
     few = len(classes) <= figures.CLASSES_WITH_COUNTS
     charts = {
         "importance": figures.importance_bars(top, measure),
@@ -55,7 +64,7 @@ def render_page(
         "curves": figures.event_curves(fits),
         "confusion": {rows: figures.confusion(classes, f) for rows, f in fits.items() if not few},
         "pruning": "pruning" in summary and figures.alpha_path(summary["pruning"]),
-        "dependence": effects.charts(schema, records, series),
+        "dependence": partial_dependence.charts(schema, records, series),
         "swarm": "shap" in summary and beeswarm(schema, summary["shap"]),
     }
     counted = fits if classes and few else {}

@@ -15,7 +15,7 @@ from daskforest.kernels.layout import (
     NUMERIC_MASKS,
     NUMERIC_RULES,
 )
-from daskforest.kernels.losses import class_losses
+from daskforest.kernels.statistics.losses import class_losses
 from daskforest.model.pruning import split_gains
 from daskforest.model.tree import Tree
 from daskforest.prediction.forest import Forest

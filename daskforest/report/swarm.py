@@ -6,9 +6,9 @@ import numpy as np
 
 from daskforest.arrays import Array
 from daskforest.binning.schema import Input, NumericInput, Schema
-from daskforest.evaluation.shap_sample import ShapSpread
-from daskforest.report.effects import spelt
+from daskforest.evaluation.importance.shap_sample import ShapSpread
 from daskforest.report.labels import full_names, short_label, short_labels
+from daskforest.report.partial_dependence import spelt
 from daskforest.report.plotting import GREY, Figure, named_axis, plain
 
 # The colours of the shap package.

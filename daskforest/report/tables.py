@@ -7,11 +7,11 @@ from typing import Any
 import pandas as pd
 
 from daskforest.errors import counted
-from daskforest.evaluation.curves import FitFigures, Measure
-from daskforest.evaluation.unbiased import FORMULA
+from daskforest.evaluation.fit.curves import FitFigures, Measure
+from daskforest.evaluation.importance.unbiased import FORMULA
 from daskforest.report import decisions
 from daskforest.report.console import printable
-from daskforest.report.summary import Changes, HeldOut, Pruning, Summary
+from daskforest.runs.summary import Changes, HeldOut, Pruning, Summary
 
 MEASURES: dict[Measure, str] = {
     "average_square_error": "Average square error",

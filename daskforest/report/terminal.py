@@ -8,18 +8,18 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from daskforest.evaluation.drift import Drift
+from daskforest.evaluation.drift.measures import Drift
 from daskforest.report import choices, decisions, intervals, tables
 from daskforest.report.drift import drift_table, rounded
 from daskforest.report.drift_words import drift_summary
 from daskforest.report.evaluated import Evaluated
-from daskforest.report.summary import Summary
 from daskforest.report.tables import (
     cell_text,
     headline_fit,
     model_information,
     some_tree_counts,
 )
+from daskforest.runs.summary import Summary
 
 _MOST_INPUTS = 50
 _MOST_CLASSES = 10

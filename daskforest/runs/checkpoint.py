@@ -11,7 +11,7 @@ from daskforest.errors import RunError
 from daskforest.model.tree import PackedTree
 from daskforest.monitor import Monitor
 from daskforest.place import StoragePath, cause
-from daskforest.report.summary import Origin
+from daskforest.runs.summary import Origin
 
 _RECORD = struct.Struct("<QQ32s")  # bytes, leaves, digest
 _CHECKSUM_BYTES = 32

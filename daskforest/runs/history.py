@@ -7,12 +7,12 @@ from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from daskforest.errors import InputError, RunError
-from daskforest.evaluation.curves import FitFigures
+from daskforest.evaluation.fit.curves import FitFigures
 from daskforest.place import StoragePath, cause
-from daskforest.report.summary import HeldOut
 from daskforest.runs.files import MODEL
 from daskforest.runs.folder import RunFolder
 from daskforest.runs.reading import LATEST, follow_latest, read_summary
+from daskforest.runs.summary import HeldOut
 
 _FORMAT = "%Y-%m-%dT%H%M%SZ"
 _NAME = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{6}Z")

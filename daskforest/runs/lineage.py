@@ -6,7 +6,7 @@ from typing import Any
 
 from daskforest.config import GrowthOptions, ScoreOptions
 from daskforest.errors import InputError
-from daskforest.evaluation.drift import Drift
+from daskforest.evaluation.drift.measures import Drift
 from daskforest.model.record import Model
 from daskforest.prediction.outputs import vote_name
 from daskforest.runs.reading import read_summary

@@ -14,7 +14,7 @@ from daskforest.runs.files import MODEL, RUN_FILES, SUMMARY
 from daskforest.runs.folder import RunFolder
 
 if TYPE_CHECKING:
-    from daskforest.report.summary import Summary
+    from daskforest.runs.summary import Summary
 
 LATEST = "latest"
 

@@ -3,10 +3,10 @@
 from daskforest.errors import InputError
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.monitor import Monitor
-from daskforest.report.summary import Origin
 from daskforest.runs.checkpoint import differences
 from daskforest.runs.folder import RunFolder
 from daskforest.runs.reading import load_forest, read_summary
+from daskforest.runs.summary import Origin
 
 
 def finished_trees(folder: RunFolder, origin: Origin, total: int, monitor: Monitor) -> PackedTrees:

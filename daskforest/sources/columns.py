@@ -10,8 +10,8 @@ from enum import StrEnum
 import pyarrow as pa
 
 from daskforest.errors import InputError, suggest
-from daskforest.sources.cell_format import CellFormat
-from daskforest.sources.cell_summary import CellSummary
+from daskforest.sources.text.cell_format import CellFormat
+from daskforest.sources.text.cell_summary import CellSummary
 
 MAX_COLUMNS = 100_000
 ID_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|key))$|[a-z](?:Id|ID)$")

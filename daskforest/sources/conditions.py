@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 
 from daskforest.arrays import Array
 from daskforest.errors import InputError
-from daskforest.sources.cell_format import FORMS, is_among, matches, only_where, parse
 from daskforest.sources.columns import INSTANTS, Column, Kind
 from daskforest.sources.filters import Filter, Literal
+from daskforest.sources.text.cell_format import FORMS, is_among, matches, only_where, parse
 from daskforest.sources.values import as_labels, as_numbers, is_present
 
 _ORDERS: dict[str, tuple[Callable[[Any, Any], Any], str]] = {

@@ -17,7 +17,7 @@ from daskforest.errors import InputError, RunError
 from daskforest.place import cause, locate, store_errors
 from daskforest.sources import web
 from daskforest.sources.streams import download, open_url
-from daskforest.sources.table_logs import ICEBERG_CATALOG, check_plain
+from daskforest.sources.tables.logs import ICEBERG_CATALOG, check_plain
 from daskforest.urls import is_url, redacted, redacting, url_of, without_cache
 
 PARQUET_SUFFIXES = ("parquet", "parq", "pq")

@@ -6,7 +6,7 @@ from functools import lru_cache
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daskforest.sources.cell_format import is_among
+from daskforest.sources.text.cell_format import is_among
 
 _NUMBER = re.compile(r"[-+]?\d{1,15}(?:\.\d+)?(?:e-\d+)?", re.ASCII)
 _LEADING_ZERO = re.compile(r" *[-+]?0\d")

@@ -10,7 +10,7 @@ import pyarrow as pa
 from daskforest.sources.files import portable_errors
 from daskforest.sources.formats.parquet import ParquetFormatReader
 from daskforest.sources.fragments import BATCH_BYTES, Fragment, Segment
-from daskforest.sources.selection import Selection, read_segment
+from daskforest.sources.projection import Selection, read_segment
 
 
 @dataclass(frozen=True)

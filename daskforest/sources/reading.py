@@ -8,11 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskforest.config import ReadOptions
-from daskforest.sources.cell_format import Spelling, is_among, read_cells, without_codes
-from daskforest.sources.cell_summary import CellSummary, observe
 from daskforest.sources.columns import Column, Kind, describe
 from daskforest.sources.fragments import Fragment
 from daskforest.sources.levels import in_known_spelling
+from daskforest.sources.text.cell_format import Spelling, is_among, read_cells, without_codes
+from daskforest.sources.text.cell_summary import CellSummary, observe
 from daskforest.sources.values import as_labels, encode_labels, plain_array
 
 

@@ -9,7 +9,6 @@ from typing import Any, Protocol, TypeVar
 
 from daskforest.config import ReadOptions
 from daskforest.errors import InputError
-from daskforest.sources.cell_format import DATES
 from daskforest.sources.columns import MAX_COLUMNS, Column, find_column, merge_columns
 from daskforest.sources.conditions import Condition
 from daskforest.sources.files import File, list_files
@@ -18,9 +17,10 @@ from daskforest.sources.formats.decoding import check_encoding
 from daskforest.sources.formats.inspection import check_one_format, inspect_files, named_format
 from daskforest.sources.formats.parquet import ParquetFormatReader, mark_blanks
 from daskforest.sources.fragments import Fragment, NameCheck
-from daskforest.sources.inference import as_known_category, key_columns
 from daskforest.sources.partitions import Batch, Partition, read_partition
-from daskforest.sources.selection import Selection, distinct_columns, file_passes, table_columns
+from daskforest.sources.projection import Selection, distinct_columns, file_passes, table_columns
+from daskforest.sources.text.cell_format import DATES
+from daskforest.sources.text.inference import as_known_category, key_columns
 
 T = TypeVar("T")
 

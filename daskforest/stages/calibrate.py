@@ -10,9 +10,9 @@ from daskforest.evaluation.calibration import VoteCounts, fit_calibration, level
 from daskforest.model.decision_options import check_task
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.monitor import Monitor
-from daskforest.stages.shared.passes import Evaluator
-from daskforest.stages.shared.prepared import Prepared, Setup
-from daskforest.stages.shared.trees import shared_trees
+from daskforest.resident.passes import Evaluator
+from daskforest.resident.prepared import Prepared, Setup
+from daskforest.resident.trees import shared_trees
 
 _FEW_ROWS = 25  # of a class, whose share is then uncertain by a fifth
 

@@ -25,29 +25,29 @@ from daskforest.binning.schema import Input, Schema, Target
 from daskforest.cluster.pool import Local, Pool
 from daskforest.cluster.store import Key, Store
 from daskforest.config import EvaluateOptions
-from daskforest.evaluation.bin_groups import BinGroups, GroupCounts
-from daskforest.evaluation.comparison import (
+from daskforest.evaluation.coverage import USUAL, ends, row_coverage
+from daskforest.evaluation.drift.bin_groups import BinGroups, GroupCounts
+from daskforest.evaluation.fit.comparison import (
     RowErrors,
     SegmentSums,
     add_segments,
     row_losses,
     sum_segments,
 )
-from daskforest.evaluation.coverage import USUAL, ends, row_coverage
-from daskforest.evaluation.residuals import row_checksum
-from daskforest.evaluation.segments import check_segments, segments_of
+from daskforest.evaluation.fit.segments import check_segments, segments_of
+from daskforest.evaluation.intervals import row_checksum
 from daskforest.model.decision import Decision
 from daskforest.model.intervals import Intervals
 from daskforest.model.record import Model
 from daskforest.model.tree import SumScale
 from daskforest.model.voting import mean_votes, tree_votes
+from daskforest.resident.budget import Budget
+from daskforest.resident.demand import useful_threads
+from daskforest.resident.source import PartitionedTable, Piece
+from daskforest.resident.trees import HeldTrees, shared_trees
 from daskforest.sources.columns import Column
 from daskforest.sources.partitions import Batch, coalesced
 from daskforest.sources.source import Reader, Source
-from daskforest.stages.shared.demand import useful_threads
-from daskforest.stages.shared.plan import Budget
-from daskforest.stages.shared.tables import PartitionedTable, Piece
-from daskforest.stages.shared.trees import HeldTrees, shared_trees
 
 _PARTITIONS_A_THREAD = 2
 _BY, _GROUP = "\0by", "\0group"

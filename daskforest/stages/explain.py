@@ -16,21 +16,26 @@ from daskforest.cluster.pool import Handle, Local, Pool
 from daskforest.cluster.store import Key, Store
 from daskforest.config import ScoreOptions
 from daskforest.errors import counted
-from daskforest.evaluation.shap_sample import ShapSpread, describe_spread, mean_sizes, sample_rows
-from daskforest.kernels.shap import TILE
+from daskforest.evaluation.importance.shap_sample import (
+    ShapSpread,
+    describe_spread,
+    mean_sizes,
+    sample_rows,
+)
+from daskforest.kernels.statistics.shap import TILE
 from daskforest.model.effects import Explainer
 from daskforest.model.record import Model
 from daskforest.model.tree import Tree
 from daskforest.monitor import Monitor
 from daskforest.prediction.explanations import Explanations
 from daskforest.prediction.outputs import Output, Predictions
+from daskforest.resident.budget import Budget
+from daskforest.resident.cells import Quoting
+from daskforest.resident.prepared import Prepared
+from daskforest.resident.source import PartitionedTable
+from daskforest.resident.trees import HeldTrees, SharedTrees
 from daskforest.sources.columns import Column
 from daskforest.sources.source import Source
-from daskforest.stages.shared.cells import Quoting
-from daskforest.stages.shared.plan import Budget
-from daskforest.stages.shared.prepared import Prepared
-from daskforest.stages.shared.tables import PartitionedTable
-from daskforest.stages.shared.trees import HeldTrees, SharedTrees
 
 _SHAP_BLOCK_ROWS = 8192  # A thread can only be stopped between two trees of a block.
 _LEAVES_A_VOTE = 5  # A row's SHAP values for this many leaves cost about what a tree's vote does.

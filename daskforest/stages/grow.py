@@ -24,17 +24,17 @@ from daskforest.growth.frontier import Frontier, NodeBatch, TreeTop
 from daskforest.growth.grower import grow_subtrees, grow_tops
 from daskforest.growth.levels import Round, join_decisions
 from daskforest.growth.settings import GrowthSettings
-from daskforest.kernels.deciding import Decisions
 from daskforest.kernels.layout import KernelSettings
+from daskforest.kernels.rounds.deciding import Decisions
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.model.tree import PackedTree, Tree
 from daskforest.monitor import Monitor, Progress
+from daskforest.resident.blocks import BinnedTable
+from daskforest.resident.budget import OUTGROWN
+from daskforest.resident.counting import CountedTable
+from daskforest.resident.prepared import Prepared, Setup
+from daskforest.resident.source import PartitionedTable
 from daskforest.runs.checkpoint import Checkpoint
-from daskforest.stages.shared.blocks import BinnedTable
-from daskforest.stages.shared.counting import CountedTable
-from daskforest.stages.shared.plan import OUTGROWN
-from daskforest.stages.shared.prepared import Prepared, Setup
-from daskforest.stages.shared.tables import PartitionedTable
 
 Grown = tuple[PackedTree, int]  # A tree, and the splits that it had before pruning.
 

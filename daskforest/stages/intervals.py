@@ -5,11 +5,11 @@ import math
 from daskforest.bags.choice import bag_scheme
 from daskforest.config import TrainOptions
 from daskforest.evaluation.coverage import describe_coverage
-from daskforest.evaluation.fit import FitSums
-from daskforest.evaluation.residuals import ResidualGrid, fit_intervals
+from daskforest.evaluation.fit.sums import FitSums
+from daskforest.evaluation.intervals import ResidualGrid, fit_intervals
 from daskforest.model.intervals import Intervals
-from daskforest.report.summary import Findings
-from daskforest.stages.shared.prepared import Prepared
+from daskforest.resident.prepared import Prepared
+from daskforest.runs.summary import Findings
 
 
 def residual_grid(prepared: Prepared, options: TrainOptions, trees: int) -> ResidualGrid | None:

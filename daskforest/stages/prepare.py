@@ -13,7 +13,7 @@ import pyarrow as pa
 from daskforest.arrays import Array
 from daskforest.bags.by_class import tiny_bag_warnings
 from daskforest.bags.choice import bag_scheme
-from daskforest.binning import advice
+from daskforest.binning import data_warnings
 from daskforest.binning.blocks import row_bytes
 from daskforest.binning.profile import lone_predictors
 from daskforest.binning.repeats import twins_by_chance
@@ -31,17 +31,17 @@ from daskforest.growth.settings import check_options, growth_settings
 from daskforest.model.decision_options import decision_for
 from daskforest.monitor import Harm, Monitor, Progress
 from daskforest.prediction.outputs import check_names, prediction_fields
+from daskforest.resident.blocks import BinnedTable
+from daskforest.resident.budget import Budget, GrowthPlan
+from daskforest.resident.counting import CountedTable
+from daskforest.resident.demand import useful_threads
+from daskforest.resident.prepared import Prepared, Setup
+from daskforest.resident.source import PartitionedTable, Piece, is_partitioned, open_source
 from daskforest.runs.reading import read_summary
 from daskforest.sources.columns import Column, Kind
 from daskforest.sources.formats.sas_dates import as_sas_number
-from daskforest.sources.selection import table_columns
+from daskforest.sources.projection import table_columns
 from daskforest.sources.source import Source
-from daskforest.stages.shared.blocks import BinnedTable
-from daskforest.stages.shared.counting import CountedTable
-from daskforest.stages.shared.demand import useful_threads
-from daskforest.stages.shared.plan import Budget, GrowthPlan
-from daskforest.stages.shared.prepared import Prepared, Setup
-from daskforest.stages.shared.tables import PartitionedTable, Piece, is_partitioned, open_source
 
 
 def prepare(
@@ -99,21 +99,25 @@ def _hold_out(
 def _advise(prepared: Prepared, options: TrainOptions, monitor: Monitor) -> None:
     """What the binned rows show."""
     schema, profile, twins = prepared.schema, prepared.training.profile, prepared.twins
-    monitor.warn_all(advice.bin_warnings(schema, profile.bin_counts))
-    leaks = advice.leak_warnings(lone_predictors(schema, profile), schema.target.name)
+    monitor.warn_all(data_warnings.bin_warnings(schema, profile.bin_counts))
+    leaks = data_warnings.leak_warnings(lone_predictors(schema, profile), schema.target.name)
     monitor.warn_all(leaks, Harm.LEAKED_TARGET)
     if prepared.validation is None:
-        monitor.warn_all(advice.time_warnings(prepared.training.counted.roles), Harm.NO_LATER_ROWS)
+        monitor.warn_all(
+            data_warnings.time_warnings(prepared.training.counted.roles), Harm.NO_LATER_ROWS
+        )
     else:
         validation = prepared.validation.profile
-        monitor.warn_all(advice.unseen_warnings(validation.unseen, "validation rows"))
-        monitor.warn_all(advice.overlap_warnings(profile, validation, twins), Harm.SEEN_VALIDATION)
+        monitor.warn_all(data_warnings.unseen_warnings(validation.unseen, "validation rows"))
+        monitor.warn_all(
+            data_warnings.overlap_warnings(profile, validation, twins), Harm.SEEN_VALIDATION
+        )
     if options.balanced_bags:
         monitor.warn_all(tiny_bag_warnings(prepared.training.counted.counts.label_rows))
     if bag_scheme(options).leaves_rows_out and options.group is None:
-        monitor.warn_all(advice.copy_warnings(profile, twins), Harm.COPIED_ROWS)
+        monitor.warn_all(data_warnings.copy_warnings(profile, twins), Harm.COPIED_ROWS)
     elif bag_scheme(options).leaves_rows_out and options.group is not None:
-        monitor.warn_all(advice.check_groups(options.group, profile), Harm.FEW_GROUPS)
+        monitor.warn_all(data_warnings.check_groups(options.group, profile), Harm.FEW_GROUPS)
 
 
 def _count_training(pool: Pool, data: Any, options: TrainOptions, monitor: Monitor) -> CountedTable:
@@ -124,7 +128,7 @@ def _count_training(pool: Pool, data: Any, options: TrainOptions, monitor: Monit
     if source.version is not None:
         monitor.note(f"Reading version {source.version} of the table.")
     roles = assign_roles(_training_columns(source, options), options, monitor, source.name)
-    monitor.warn_all(advice.reading_warnings(source.fragments, roles.columns))
+    monitor.warn_all(data_warnings.reading_warnings(source.fragments, roles.columns))
     classes = roles.target.kind != Kind.NUMBER or options.task == "classification"
     numbers = len(roles.outcome[1:] + roles.bag_columns[:1])
     # Out-of-bag predictions read a Dask frame again, so it stays. A value takes about 8 bytes.
@@ -165,7 +169,7 @@ def _count_validation(
     source = open_source(pool, data, reading, "The validation frame", used.__contains__)
     columns = table_columns(source.fragments, options.categorical)
     roles = validation_roles(training.roles, schema, columns, source.name)
-    monitor.warn_all(advice.reading_warnings(source.fragments, roles.columns))
+    monitor.warn_all(data_warnings.reading_warnings(source.fragments, roles.columns))
     table = PartitionedTable.of(source, training.table.budget, options, len(roles.inputs))
     found = CountedTable.of(pool, table, roles)
     check_rows(found.counts, roles, source.name)
@@ -200,7 +204,7 @@ class _Sampling:
             typical,
             sample.deviation,
             twins,
-            advice.id_like(sample, roles, self.rows_read),
+            data_warnings.id_like(sample, roles, self.rows_read),
         )
 
 
@@ -228,10 +232,10 @@ def _fix_schema(
         "choosing bins", filled, how.chunk, merge_samples, how.finish, progress
     )
     schema = Schema(inputs, target)
-    monitor.warn_all([*advice.id_warnings(ids), *advice.twin_warnings(schema)])
-    monitor.warn_all(advice.serial_warnings(schema, typical))
+    monitor.warn_all([*data_warnings.id_warnings(ids), *data_warnings.twin_warnings(schema)])
+    monitor.warn_all(data_warnings.serial_warnings(schema, typical))
     if options.task is None and target.name not in options.categorical:
-        monitor.warn_all(advice.text_target_warnings(target))
+        monitor.warn_all(data_warnings.text_target_warnings(target))
     if target.labels is None and len(counts.labels or ()) == 1:
         monitor.warn(f'The target "{target.name}" is constant, so there is nothing to learn.')
     return schema, typical, deviation, twins

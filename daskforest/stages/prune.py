@@ -6,16 +6,16 @@ from functools import partial
 
 from daskforest.cluster.pool import Pool
 from daskforest.errors import InputError
-from daskforest.evaluation.alpha import PrunedError
+from daskforest.evaluation.fit.alpha import PrunedError
 from daskforest.growth.settings import GrowthSettings
 from daskforest.model import pruning
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.model.tree import PackedTree, Tree
 from daskforest.monitor import Monitor
-from daskforest.report.summary import Pruning
-from daskforest.stages.shared.passes import Evaluator
-from daskforest.stages.shared.prepared import Prepared, Setup
-from daskforest.stages.shared.trees import shared_trees
+from daskforest.resident.passes import Evaluator
+from daskforest.resident.prepared import Prepared, Setup
+from daskforest.resident.trees import shared_trees
+from daskforest.runs.summary import Pruning
 
 _Ranges = list[tuple[float, float] | None]
 

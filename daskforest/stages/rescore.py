@@ -9,16 +9,16 @@ from daskforest.binning.repeats import Sketch
 from daskforest.binning.roles import input_columns
 from daskforest.binning.row_counts import check_classes
 from daskforest.cluster.pool import Pool
-from daskforest.evaluation.curves import FitFigures
-from daskforest.evaluation.fit import Fit, held_out_fit
+from daskforest.evaluation.fit.curves import FitFigures
+from daskforest.evaluation.fit.sums import Fit, held_out_fit
 from daskforest.evaluation.statistic import EvaluationSettings
 from daskforest.model.record import Model
-from daskforest.sources.selection import table_columns
-from daskforest.stages.shared.blocks import BinnedTable
-from daskforest.stages.shared.counting import CountedTable
-from daskforest.stages.shared.passes import Evaluator
-from daskforest.stages.shared.plan import Budget
-from daskforest.stages.shared.trees import shared_trees
+from daskforest.resident.blocks import BinnedTable
+from daskforest.resident.budget import Budget
+from daskforest.resident.counting import CountedTable
+from daskforest.resident.passes import Evaluator
+from daskforest.resident.trees import shared_trees
+from daskforest.sources.projection import table_columns
 
 
 def rescore(

@@ -19,19 +19,19 @@ from daskforest.cluster.pool import Local, Pool
 from daskforest.cluster.scratch import Scratch
 from daskforest.cluster.store import CHUNK_BYTES, Key, Store
 from daskforest.errors import InputError, RunError
-from daskforest.evaluation.bin_groups import BinGroups, GroupCounts
+from daskforest.evaluation.drift.bin_groups import BinGroups, GroupCounts
 from daskforest.monitor import Monitor
 from daskforest.place import StoragePath
 from daskforest.prediction.outputs import Output, Predictions, check_names
+from daskforest.resident.blocks import BinnedTable
+from daskforest.resident.cells import Quoting
+from daskforest.resident.prepared import Setup
+from daskforest.resident.source import PartitionedTable, Piece
+from daskforest.resident.trees import HeldTrees, SharedTrees
 from daskforest.runs.files import Spool
 from daskforest.sources.columns import Column
 from daskforest.sources.partitions import coalesced
 from daskforest.sources.source import Reader
-from daskforest.stages.shared.blocks import BinnedTable
-from daskforest.stages.shared.cells import Quoting
-from daskforest.stages.shared.prepared import Setup
-from daskforest.stages.shared.tables import PartitionedTable, Piece
-from daskforest.stages.shared.trees import HeldTrees, SharedTrees
 
 _PARTITIONS_A_THREAD = 4
 _OPEN = "open"

@@ -7,16 +7,16 @@ from typing import Any
 from daskforest.cluster.pool import Pool
 from daskforest.config import TrainOptions
 from daskforest.errors import counted
-from daskforest.evaluation import search
-from daskforest.evaluation.elimination import Step, eliminate, ranking, smallest_good, steps_left
-from daskforest.evaluation.forest_error import Estimate
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.monitor import Monitor, Progress
-from daskforest.report.summary import Findings, Selection, SelectionStep
-from daskforest.runs.journal import Journal
+from daskforest.resident.narrowing import narrowed
+from daskforest.resident.prepared import Prepared, Setup
+from daskforest.runs.summary import Findings, Selection, SelectionStep
+from daskforest.search import grid
+from daskforest.search.elimination import Step, eliminate, ranking, smallest_good, steps_left
+from daskforest.search.journal import Journal
+from daskforest.search.trial_error import Estimate
 from daskforest.stages.grow import fitted_to_cluster
-from daskforest.stages.shared.narrowing import narrowed
-from daskforest.stages.shared.prepared import Prepared, Setup
 from daskforest.stages.trials import Trial, judged_on, setup_for
 
 
@@ -25,12 +25,12 @@ def select(
 ) -> tuple[Prepared, Findings]:
     """Returns the rows as they now lie, still with all inputs."""
     options, names = setup.options, prepared.schema.names
-    first, *_ = search.trees_by_round(
+    first, *_ = grid.trees_by_round(
         prepared.training.counted.counts.rows_used, options.n_estimators
     )
-    count, done = search.trees_for(4 * first, options, out_of_bag=True), 0.0
+    count, done = grid.trees_for(4 * first, options, out_of_bag=True), 0.0
     # Few inputs make deep trees overfit, which is no fault of theirs if tuning is to follow.
-    lesser = options.tune and "max_depth" in search.unset(options) and not setup.growth.alpha
+    lesser = options.tune and "max_depth" in grid.unset(options) and not setup.growth.alpha
 
     def measure(inputs: list[int]) -> list[Any]:
         nonlocal prepared, done

@@ -12,17 +12,17 @@ from daskforest.bags.choice import bag_scheme
 from daskforest.cluster.pool import Pool
 from daskforest.config import TrainOptions
 from daskforest.errors import InputError
-from daskforest.evaluation.exact_unbiased import ExactUnbiased, add_trees
-from daskforest.evaluation.forest_error import Estimate, ForestError
-from daskforest.evaluation.search import DEPTHS
+from daskforest.evaluation.importance.exact_unbiased import ExactUnbiased, add_trees
 from daskforest.evaluation.statistic import turns
 from daskforest.growth.settings import growth_settings
 from daskforest.model.packed_trees import PackedTrees
-from daskforest.report.summary import HeldOut
+from daskforest.resident.passes import Evaluator
+from daskforest.resident.prepared import Prepared, Setup
+from daskforest.resident.trees import SharedTrees, shared_trees
+from daskforest.runs.summary import HeldOut
+from daskforest.search.grid import DEPTHS
+from daskforest.search.trial_error import Estimate, ForestError
 from daskforest.stages.grow import Grower
-from daskforest.stages.shared.passes import Evaluator
-from daskforest.stages.shared.prepared import Prepared, Setup
-from daskforest.stages.shared.trees import SharedTrees, shared_trees
 
 _GROWING = 0.8  # of a trial's progress
 

@@ -3,15 +3,15 @@
 from typing import Any
 
 from daskforest.cluster.pool import Pool
-from daskforest.evaluation import search
-from daskforest.evaluation.forest_error import Estimate
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.monitor import Monitor, Progress
 from daskforest.report.choices import config_lines
-from daskforest.report.summary import Findings
-from daskforest.runs.journal import Journal
+from daskforest.resident.prepared import Prepared, Setup
+from daskforest.runs.summary import Findings
+from daskforest.search import grid
+from daskforest.search.journal import Journal
+from daskforest.search.trial_error import Estimate
 from daskforest.stages.grow import fitted_to_cluster
-from daskforest.stages.shared.prepared import Prepared, Setup
 from daskforest.stages.trials import Trial, judged_on, setup_for
 
 _KEPT_BYTES = 128 << 20  # of the trees that wait on the driver for a later round
@@ -19,13 +19,13 @@ _KEPT_BYTES = 128 << 20  # of the trees that wait on the driver for a later roun
 _ROWS_A_LEVEL = 50
 
 
-def open_options(prepared: Prepared, setup: Setup) -> dict[str, search.Ladder]:
+def open_options(prepared: Prepared, setup: Setup) -> dict[str, grid.Ladder]:
     rows, schema = prepared.training.counted.counts.rows_used, prepared.schema
     kernel, classes = setup.growth.kernel, bool(schema.target.labels)
     # In a small table, even a few levels are rare.
     most_levels = kernel.bins[kernel.categorical].max(initial=0)
     many_levels = kernel.level_weight.any() or rows < _ROWS_A_LEVEL * most_levels
-    return search.ladders(setup.options, rows, len(schema.inputs), classes, bool(many_levels))
+    return grid.ladders(setup.options, rows, len(schema.inputs), classes, bool(many_levels))
 
 
 def tune(
@@ -36,10 +36,10 @@ def tune(
     # Pruning follows growth, so a pruned tree cannot be cut to a lesser depth.
     cuts_depth = "max_depth" in ladders and not setup.growth.alpha
     deepest = {"max_depth": ladders["max_depth"].values[0]} if cuts_depth else {}
-    trees = search.trees_by_round(prepared.training.counted.counts.rows_used, options.n_estimators)
-    ranked = trees[0] >= search.TREES_TO_RANK
+    trees = grid.trees_by_round(prepared.training.counted.counts.rows_used, options.n_estimators)
+    ranked = trees[0] >= grid.TREES_TO_RANK
     trials = _Trials(pool, prepared, setup, journal, monitor, deepest, ranked)
-    candidates = search.Search(ladders, trials.judge, trees, cuts_depth).run()
+    candidates = grid.Search(ladders, trials.judge, trees, cuts_depth).run()
     monitor.progress(Progress("Tuning", 1, f"{len(candidates)} candidates"))
     tuned = {name: value for name, value in candidates[0].options.items() if value is not None}
     monitor.note(f"The best of {len(candidates)} candidates has {', '.join(config_lines(tuned))}.")
@@ -87,7 +87,7 @@ class _Trials:
     ) -> tuple[int, list[Estimate]]:
         name = ", ".join(config_lines({k: v for k, v in changes.items() if v is not None}))
         options = self._setup.options.model_copy(update=changes | self._deepest)
-        count = search.trees_for(count, options, out_of_bag=self.prepared.validation is None)
+        count = grid.trees_for(count, options, out_of_bag=self.prepared.validation is None)
 
         def measure() -> list[Any]:
             pool, monitor = self._pool, self._monitor

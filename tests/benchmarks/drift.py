@@ -6,9 +6,9 @@ from functools import partial
 
 import daskforest
 from daskforest.config import ScoreOptions
+from daskforest.jobs.score import ScoringRun
 from daskforest.model.storage import write_model
 from daskforest.monitor import Monitor, run_stages
-from daskforest.stages.scoring import ScoringRun
 from tests.benchmarks import tables
 from tests.benchmarks.measure import heading, row, score, train
 from tests.benchmarks.speed import times

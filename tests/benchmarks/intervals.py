@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 
 import daskforest
-from daskforest.evaluation.residuals import HeldOutMoments, Residuals, Targets
-from daskforest.stages import evaluate
+from daskforest.evaluation.intervals import HeldOutMoments, Residuals, Targets
 from tests.benchmarks import tables
 from tests.benchmarks.measure import heading, row
 
@@ -21,7 +20,7 @@ WORK = {
     HeldOutMoments: ["add", "residuals"],
     Residuals: ["__add__"],
     Targets: ["of"],
-    evaluate: ["residual_grid", "fitted_intervals"],
+    assess: ["residual_grid", "fitted_intervals"],
 }
 
 

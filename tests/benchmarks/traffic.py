@@ -24,9 +24,9 @@ from daskforest.config import ClusterOptions
 from daskforest.growth.levels import Round
 from daskforest.growth.settings import most_leaves
 from daskforest.monitor import Monitor
+from daskforest.resident import prepared
+from daskforest.resident.budget import plan_growth
 from daskforest.stages.grow import Grower
-from daskforest.stages.shared import prepared
-from daskforest.stages.shared.plan import plan_growth
 from tests.benchmarks import tables
 from tests.benchmarks.measure import heading, row
 

@@ -10,7 +10,7 @@ from sklearn import metrics
 import daskforest
 from daskforest.binning.holdout import before_share, before_span, count_times
 from daskforest.binning.row_counts import RowCounts
-from daskforest.stages.shared import plan
+from daskforest.resident import budget
 from tests.helpers import assert_same_table, make_table, write_parts
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -81,7 +81,7 @@ def test_without_time_rows_or_whole_groups_are_chosen_whatever_the_seed(frame):
 def test_any_cluster_holds_out_the_same_rows(frame, options, scheduler, tmp_path, monkeypatch):
     options = options | {"ccp_alpha": "auto", "max_samples": 1}
     expected = train(frame, **options)
-    monkeypatch.setattr(plan, "TABLE_FRACTION", 0)
+    monkeypatch.setattr(budget, "TABLE_FRACTION", 0)
     data = write_parts(frame, tmp_path / "data", [1, 400, 400])
     run = train(data, scheduler=scheduler, partition_rows=130, **options)
     assert run.forest.fingerprint == expected.forest.fingerprint

@@ -12,7 +12,7 @@ import pandas as pd
 
 import daskforest
 from daskforest.cli.main import commands
-from daskforest.prediction.export import onnx_model
+from daskforest.export.onnx import onnx_model
 from daskforest.tracking import pyfunc
 from tests.helpers import make_table
 from tests.option_reference import MODELS, alternatives, schemas

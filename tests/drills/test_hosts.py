@@ -12,9 +12,9 @@ from tests.rig import until
 
 # The command, with every table kept on the workers' disks.
 ON_DISK = """
-from daskforest.stages.shared import plan
+from daskforest.resident import budget
 from daskforest.cli.main import main
-plan.TABLE_FRACTION = 0
+budget.TABLE_FRACTION = 0
 main()
 """
 WAIT = "import sys, distributed; distributed.Client(sys.argv[1], timeout=120).wait_for_workers(2)"

@@ -10,7 +10,7 @@ from distributed import Client
 
 import daskforest
 from daskforest.errors import RunError
-from daskforest.stages.shared import plan
+from daskforest.resident import budget
 from tests.driver import have_ended, standing_driver
 from tests.rig import MODEL_OPTIONS, Log, before_rows_move, before_steps, until
 
@@ -60,7 +60,7 @@ def test_a_worker_with_rows_on_disk_is_killed(job, cluster, tmp_path, monkeypatc
         assert list(tmp_path.glob("*/tmp*"))
         kill_one(cluster, 0)
 
-    monkeypatch.setattr(plan, "TABLE_FRACTION", 0)
+    monkeypatch.setattr(budget, "TABLE_FRACTION", 0)
     cluster.add(2)
     with before_steps({"finishing small nodes": kill}):
         job.check_run(job.train(cluster, scratch=tmp_path))

@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 import daskforest
-from daskforest.stages.shared import plan
+from daskforest.resident import budget
 from tests.drills.test_losses import kill_one
 from tests.driver import standing_driver
 from tests.rig import MODEL_OPTIONS, Log, before_steps
@@ -42,7 +42,7 @@ def test_a_rare_event_model_loses_workers_with_its_rows_on_disk(job, cluster, mo
     options = {"balanced_bags": True, "calibrate": True, "threshold": 0.3, "tune": True}
     options |= {"n_estimators": 96, "max_features": 2, "max_samples": 0.5, "min_level_rows": 10}
     expected = daskforest.train(job.frame, **MODEL_OPTIONS | options).summary
-    monkeypatch.setattr(plan, "TABLE_FRACTION", 0)
+    monkeypatch.setattr(budget, "TABLE_FRACTION", 0)
     cluster.add(3)
     kill, log = partial(kill_one, cluster, 0), Log()
     with before_steps({"finishing small nodes": kill, "evaluating": kill}):

@@ -7,7 +7,7 @@ from scipy.special import expit, logit, rel_entr
 from sklearn.isotonic import IsotonicRegression
 
 from daskforest.evaluation.calibration import fit_calibration
-from daskforest.evaluation.score_counts import ScoreCounts
+from daskforest.evaluation.fit.score_counts import ScoreCounts
 from tests.helpers import run_python
 
 TRUTHS = {

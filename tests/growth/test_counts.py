@@ -10,7 +10,7 @@ import daskforest
 from daskforest.cluster.pool import Pool
 from daskforest.growth.levels import Round
 from daskforest.growth.rounds import CountFormat, RoundLimit
-from daskforest.kernels.counts import SLACK, Parts, sum_counts
+from daskforest.kernels.rounds.counts import SLACK, Parts, sum_counts
 from daskforest.stages import grow
 from tests.helpers import assert_best_splits, make_sparse_table, make_table, train_both
 

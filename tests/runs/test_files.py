@@ -13,10 +13,10 @@ from daskforest.cluster.store import NotHeldError, Store, StoreLimit, fetch
 from daskforest.cluster.threads import thread_pool
 from daskforest.config import ScoreOptions
 from daskforest.errors import RunError
+from daskforest.jobs.score import ScoringRun
 from daskforest.place import StoragePath
 from daskforest.runs.folder import RunFolder
 from daskforest.stages import score
-from daskforest.stages.scoring import ScoringRun
 from tests.helpers import run_python
 from tests.rig import MODEL_OPTIONS, Log, before_steps, run_stages
 
@@ -71,7 +71,7 @@ def test_a_scratch_file_that_is_removed_is_made_again(tmp_path):
 
 @pytest.fixture
 def score_on_threads(job, tmp_path, monkeypatch):
-    monkeypatch.setattr("daskforest.stages.scoring.connect", lambda *_, **__: thread_pool(1, None))
+    monkeypatch.setattr("daskforest.jobs.score.connect", lambda *_, **__: thread_pool(1, None))
     usual = {"data": job.data, "run": job.model, "out": tmp_path / "scored", "partition_rows": 200}
     return lambda **more: run_stages(ScoringRun(ScoreOptions.parse(usual | more), Log()))
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from daskforest.config import split_schedule
-from daskforest.runs.comparing import changes, moved_inputs
+from daskforest.runs.changes import changes, moved_inputs
 from daskforest.runs.gate import rejection
 
 

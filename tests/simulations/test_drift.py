@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from daskforest.evaluation.drift import FALSE_ALARMS, LARGE_PSI, chance, psi
+from daskforest.evaluation.drift.measures import FALSE_ALARMS, LARGE_PSI, chance, psi
 from tests.fresh_samples import drifts, sample, trained
 
 SAMPLES = 20_000

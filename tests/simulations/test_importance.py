@@ -6,7 +6,7 @@ With -s, these print the figures of docs/importance.md.
 import pytest
 
 import daskforest
-from daskforest.runs.comparing import moved_inputs
+from daskforest.runs.changes import moved_inputs
 from tests.designs import SIGNALS, by_input, design
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

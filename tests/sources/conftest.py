@@ -6,11 +6,11 @@ import pytest
 import daskforest
 from daskforest.cluster.threads import thread_pool
 from daskforest.config import ReadOptions
+from daskforest.resident import source as tables
 from daskforest.sources.columns import Kind
 from daskforest.sources.partitions import plan_partitions, read_partition
-from daskforest.sources.selection import Selection, table_columns
+from daskforest.sources.projection import Selection, table_columns
 from daskforest.sources.tables.pinning import pinned
-from daskforest.stages.shared import tables
 
 
 @pytest.fixture(autouse=True)

@@ -12,7 +12,7 @@ from daskforest.sources.files import list_files
 from daskforest.sources.formats import parquet
 from daskforest.sources.formats.parquet import Footers
 from daskforest.sources.fragments import Segment
-from daskforest.sources.selection import Selection, read_segment
+from daskforest.sources.projection import Selection, read_segment
 from tests.helpers import write_parts
 
 LONG = "a standard letter " * 28

@@ -15,7 +15,7 @@ from daskforest.cluster.threads import thread_pool
 
 @pytest.fixture(autouse=True)
 def _evaluating_on_threads(monkeypatch):
-    monkeypatch.setattr("daskforest.stages.evaluating.connect", lambda *_: thread_pool(2, None))
+    monkeypatch.setattr("daskforest.jobs.evaluate.connect", lambda *_: thread_pool(2, None))
 
 
 @pytest.fixture

@@ -81,7 +81,7 @@ def test_denied_logs_draw_one_warning_in_training_and_scoring(store, fit, score)
 
 
 def test_the_warning_is_given_once_however_many_threads_read(store, fit, monkeypatch):
-    monkeypatch.setattr("daskforest.binning.advice._MOST_LISTED", 1)
+    monkeypatch.setattr("daskforest.binning.data_warnings._MOST_LISTED", 1)
     store.faults["_delta_log"] = PermissionError()
     warnings = fit("mock://table/k=1", features="x").summary["warnings"]
     assert not any("more warnings" in text for text in warnings)

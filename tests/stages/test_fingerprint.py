@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import daskforest
-from daskforest.stages.shared import prepared as training
+from daskforest.resident import prepared as training
 from tests.helpers import assert_same_table, local_cluster, make_table, write_parts
 
 ROWS = 1500

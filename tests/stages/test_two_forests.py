@@ -8,7 +8,7 @@ from daskforest.config import TrainOptions
 from daskforest.growth.settings import growth_settings
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.monitor import Monitor
-from daskforest.stages.evaluate import evaluate
+from daskforest.stages.assess import evaluate
 from daskforest.stages.grow import grow
 from daskforest.stages.prepare import prepare
 from tests.helpers import assert_same_table

@@ -4,7 +4,7 @@ import pytest
 
 import daskforest
 from daskforest.cluster.store import Store
-from daskforest.stages.shared import plan
+from daskforest.resident import budget
 from tests.helpers import make_table
 from tests.rig import training
 
@@ -46,5 +46,5 @@ def test_two_tables_that_each_fit_stay_within_one_limit(monkeypatch):
     monkeypatch.setattr("psutil.virtual_memory", lambda: type("", (), {"available": memory}))
     # A row takes 8 bytes of bins and 1 of target, and 60,000 bytes hold one table but not two.
     assert most_held() == 2 * 5000 * 9
-    monkeypatch.setattr(plan, "TABLE_FRACTION", 60_000 / (0.72 * memory - (290 << 20)))
+    monkeypatch.setattr(budget, "TABLE_FRACTION", 60_000 / (0.72 * memory - (290 << 20)))
     assert most_held() == 5000 * 9

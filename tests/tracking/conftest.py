@@ -49,7 +49,7 @@ def down():
 
 @pytest.fixture
 def on_threads(monkeypatch):
-    monkeypatch.setattr("daskforest.stages.training.connect", lambda *_: thread_pool(2, None))
+    monkeypatch.setattr("daskforest.jobs.train.connect", lambda *_: thread_pool(2, None))
 
 
 @pytest.fixture
@@ -61,6 +61,6 @@ def in_this_process(monkeypatch, client):
         carry_out(request, notes := [], pytest.fail)
         return Reply(notes=notes)
 
-    monkeypatch.setattr("daskforest.stages.tracking.send", send)
+    monkeypatch.setattr("daskforest.tracking.stage.send", send)
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
     monkeypatch.setenv("MLFLOW_UV_AUTO_DETECT", "false")

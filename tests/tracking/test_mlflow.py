@@ -14,11 +14,11 @@ import pytest
 import daskforest
 from daskforest.config import ScoreOptions, read_config, split_schedule
 from daskforest.flows.settings import refuse_credentials
+from daskforest.jobs.retrain import Retraining
+from daskforest.jobs.score import ScoringRun
 from daskforest.monitor import Monitor, run_stages
 from daskforest.runs.reading import read_summary
-from daskforest.stages import tracking
-from daskforest.stages.retraining import Retraining
-from daskforest.stages.scoring import ScoringRun
+from daskforest.tracking import stage
 from tests.helpers import ROOT, make_table, run_python
 from tests.tracking.servers import PASSWORD, mlflow_command
 
@@ -208,7 +208,7 @@ def test_a_server_that_hangs_is_given_up(front, monkeypatch):
 )
 def test_bad_options_stop_before_any_work(options, message, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "mlflow", None)
-    monkeypatch.setattr("daskforest.stages.training.connect", pytest.fail)
+    monkeypatch.setattr("daskforest.jobs.train.connect", pytest.fail)
     with pytest.raises(daskforest.InputError, match=message) as raised:
         daskforest.train(make_table(), "y", out=tmp_path / "run", **options)
     assert PASSWORD not in str(raised.value)
@@ -230,9 +230,7 @@ def test_a_database_is_found_from_its_config_file(tmp_path):
 
 
 def test_plain_runs_do_not_import_mlflow():
-    code = (
-        "import sys, daskforest.api, daskforest.stages.retraining; print('mlflow' in sys.modules)"
-    )
+    code = "import sys, daskforest.api, daskforest.jobs.retrain; print('mlflow' in sys.modules)"
     assert run_python("-c", code).stdout == "False\n"
 
 
@@ -319,9 +317,9 @@ def test_the_champion_goes_back_with_latest(schedule, front, monkeypatch):
         schedule.night(110, drop="absent")
     assert schedule.champion == first
 
-    monkeypatch.setattr(tracking, "_LOOK_SECONDS", 0)
-    monkeypatch.setattr(tracking, "_RETRY_SECONDS", 0)
-    watch = tracking.LatestWatch(split_schedule(schedule.options)[0], str(schedule.out), schedule)
+    monkeypatch.setattr(stage, "_LOOK_SECONDS", 0)
+    monkeypatch.setattr(stage, "_RETRY_SECONDS", 0)
+    watch = stage.LatestWatch(split_schedule(schedule.options)[0], str(schedule.out), schedule)
     watch.look()
     (schedule.out / "latest").write_text(second)
     front.fails_at = "/"

@@ -18,8 +18,6 @@ import pyarrow.csv as csv
 
 from daskforest.config import ReadOptions
 from daskforest.errors import InputError
-from daskforest.sources.cell_format import MARKERS, is_among, read_cells
-from daskforest.sources.cell_summary import CellSummary, observe
 from daskforest.sources.columns import NO_HEADER, Column, Kind
 from daskforest.sources.files import File
 from daskforest.sources.formats.decoding import PASS_ENCODING, Text, open_text
@@ -28,6 +26,8 @@ from daskforest.sources.formats.footer import FOOTER_BYTES, footer_start
 from daskforest.sources.fragments import FormatReader, Fragment, NameCheck, in_batches, rows_only
 from daskforest.sources.levels import in_known_spelling
 from daskforest.sources.reading import chosen_markers
+from daskforest.sources.text.cell_format import MARKERS, is_among, read_cells
+from daskforest.sources.text.cell_summary import CellSummary, observe
 
 CHUNK_BYTES = 1 << 21
 _HEAD_BYTES = 1 << 20

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from daskforest.errors import InputError
-from daskforest.sources.cell_format import MARKERS
 from daskforest.sources.columns import MAX_COLUMNS, NO_HEADER, check_names
+from daskforest.sources.text.cell_format import MARKERS
 
 MAX_LINE_BYTES = 16 << 20
 # In order of preference: commas also occur in numbers and in prose.

@@ -20,8 +20,8 @@ from pyiceberg.transforms import IdentityTransform
 from daskforest.errors import InputError
 from daskforest.place import locate
 from daskforest.sources.files import File
-from daskforest.sources.table_logs import ICEBERG_CATALOG
 from daskforest.sources.tables.deletes import Deletes, PositionDeletes, PuffinVectors
+from daskforest.sources.tables.logs import ICEBERG_CATALOG
 from daskforest.sources.tables.snapshot import (
     REQUESTS_AT_ONCE,
     DataFile,

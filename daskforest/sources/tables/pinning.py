@@ -6,7 +6,7 @@ from typing import Any
 from daskforest.errors import InputError, needing_extra
 from daskforest.place import store_errors
 from daskforest.sources.files import File, list_files
-from daskforest.sources.table_logs import table_format
+from daskforest.sources.tables.logs import table_format
 from daskforest.sources.tables.snapshot import Snapshot, library_cause
 from daskforest.urls import redacting, without_cache
 

@@ -10,7 +10,7 @@ from daskforest.config import ReadOptions
 from daskforest.sources.files import list_files
 from daskforest.sources.formats import delimited
 from daskforest.sources.partitions import plan_partitions, read_partition
-from daskforest.sources.selection import Selection, table_columns
+from daskforest.sources.projection import Selection, table_columns
 
 
 @pytest.fixture

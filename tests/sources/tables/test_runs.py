@@ -14,10 +14,10 @@ from daskforest.cluster.connection import connect
 from daskforest.cluster.threads import thread_pool
 from daskforest.config import PromotionOptions, TrainOptions
 from daskforest.errors import InputError
+from daskforest.jobs.retrain import Retraining
+from daskforest.jobs.train import Training
 from daskforest.monitor import Monitor, run_stages
 from daskforest.runs.checkpoint import Checkpoint
-from daskforest.stages.retraining import Retraining
-from daskforest.stages.training import Training
 from tests.helpers import assert_same_table, make_table
 from tests.lakehouse import VECTORS, DeltaLog, delete_positions, iceberg_files
 
@@ -109,7 +109,7 @@ def test_worker_processes_read_a_table_as_data_and_as_validation(
     table, plain, fit, scheduler, monkeypatch
 ):
     expected = fit(plain, validation=plain).summary
-    monkeypatch.setattr("daskforest.stages.training.connect", connect)
+    monkeypatch.setattr("daskforest.jobs.train.connect", connect)
     found = fit(table.url, validation=table.url, scheduler=scheduler, partition_rows=90).summary
     assert found["fingerprint"] == expected["fingerprint"]
     assert found["validation"]["confusion"] == expected["validation"]["confusion"]
@@ -131,7 +131,7 @@ def test_a_commit_during_a_run_changes_nothing_and_the_run_can_be_repeated(table
 
 
 def test_scores_and_evaluations_say_their_version(table, plain, fit, score, tmp_path, monkeypatch):
-    monkeypatch.setattr("daskforest.stages.evaluating.connect", lambda *_: thread_pool(2, None))
+    monkeypatch.setattr("daskforest.jobs.evaluate.connect", lambda *_: thread_pool(2, None))
     run, version = fit(table.url, id="n", out=tmp_path / "run"), table.version
     assert f">{version}<" in (tmp_path / "run" / "report.html").read_text()
     table.append(ROWS[600:])

@@ -1,0 +1,237 @@
+"""Warnings about columns and rows that can be read, but are probably not what the user meant."""
+
+import re
+import shlex
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from daskforest.arrays import Array
+from daskforest.binning import repeats
+from daskforest.binning.profile import Profile
+from daskforest.binning.roles import Roles
+from daskforest.binning.sample import Sample
+from daskforest.binning.schema import CategoricalInput, NumericInput, Schema, Target
+from daskforest.errors import InputError
+from daskforest.kernels.layout import MISSING
+from daskforest.sources.columns import ID_NAME, INSTANTS, Column, Kind
+from daskforest.sources.fragments import Fragment
+from daskforest.sources.text.cell_format import NUMBERS
+
+_MOST_LISTED = 10
+_FEWEST_FOR_ID = 30
+_FEW_GROUPS = 10
+_MANY_CLASSES = 20
+_DATE_NAME = re.compile(r"(?i:date(?:time)?|datum|fecha|(?<![a-z])(?:day|dt|dob))(?![a-z])")
+_SERIALS = (10_000, 60_000)  # the years 1927 to 2064 in a spreadsheet
+
+
+def listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
+    return ", ".join(f'"{name}"' for name in names[:_MOST_LISTED]) + more
+
+
+def _columns(names: Sequence[str], one: str, several: str) -> str:
+    return (
+        f"Column {listed(names)} {one}" if len(names) == 1 else f"Columns {listed(names)} {several}"
+    )
+
+
+def _capped(messages: Sequence[str]) -> Iterator[str]:
+    yield from messages[:_MOST_LISTED]
+    if len(messages) > _MOST_LISTED:
+        yield f"{len(messages) - _MOST_LISTED:,} more warnings like the last are not shown."
+
+
+def reading_warnings(fragments: Sequence[Fragment], used: Sequence[Column]) -> Iterator[str]:
+    """What was skipped or assumed in reading these columns, and the files that lack one."""
+    distinct = dict.fromkeys(warning for fragment in fragments for warning in fragment.warnings)
+    yield from _capped(list(distinct))
+    yield from _capped([column.warning for column in used if column.warning])
+    filled, wanted = (
+        [fragment for fragment in fragments if fragment.rows],
+        {column.stored_name for column in used},
+    )
+    unstored: dict[int, set[str]] = {}
+    lacking: dict[str, list[str]] = {}
+    for fragment in filled:
+        if id(fragment.columns) not in unstored:
+            unstored[id(fragment.columns)] = wanted - {column.name for column in fragment.columns}
+        for name in unstored[id(fragment.columns)].difference(
+            dict(fragment.file.keys if fragment.file else ())
+        ):
+            lacking.setdefault(name, []).append(fragment.name)
+    yield from _capped(
+        [
+            f'Column "{name}" is absent from {len(files):,} of {len(filled):,} files, such as '
+            f"{files[0]}. It is missing in their rows."
+            for name, files in sorted(lacking.items())
+        ]
+    )
+
+
+def id_like(sample: Sample, roles: Roles, rows: int) -> list[str]:
+    """The inputs in which hardly any value comes twice, apart from measurements."""
+    names = []
+    for column, category, seen in zip(roles.inputs, roles.categorical, sample.columns, strict=True):
+        values = pa.concat_arrays(seen.drawn).drop_null()
+        if category:
+            suspect = len(values) >= _FEWEST_FOR_ID
+        else:
+            suspect = column.kind == Kind.NUMBER and _counts_rows(column, values.to_numpy(), rows)
+        if suspect and len(pc.unique(values)) >= 0.98 * len(values):
+            names.append(column.name)
+    return names
+
+
+def _counts_rows(column: Column, numbers: Array, rows: int) -> bool:
+    if (numbers[:8] > np.floor(numbers[:8])).any():
+        return False
+    numbers = numbers[np.abs(numbers) < 1e30]
+    if len(numbers) < _FEWEST_FOR_ID or (numbers != np.floor(numbers)).any():
+        return False
+    return bool(ID_NAME.search(column.name) or np.ptp(numbers) < 2 * rows)
+
+
+def id_warnings(names: Sequence[str]) -> Iterator[str]:
+    if names:
+        yield (
+            f"{_columns(names, 'looks like an id', 'look like ids')}: nearly every row has a "
+            "value of its own. Pass --id or --drop for such a column."
+        )
+
+
+def serial_warnings(schema: Schema, typical: Mapping[str, Array]) -> Iterator[str]:
+    """`typical` has some values of each numeric input."""
+    names = []
+    for column in schema.inputs:
+        number = isinstance(column, NumericInput) and column.kind == Kind.NUMBER
+        if number and _DATE_NAME.search(column.name):
+            days = typical[column.name][~np.isnan(typical[column.name])]
+            if len(days) and (days == np.clip(np.floor(days), *_SERIALS)).all():
+                names.append(column.name)
+    if names:
+        yield (
+            f"{_columns(names, 'is', 'are')} read as numbers, but may hold a spreadsheet's serial "
+            "numbers of dates. If so, format the cells as dates and save the file again, so that "
+            "filters, option time and later files can use dates."
+        )
+
+
+def text_target_warnings(target: Target) -> Iterator[str]:
+    """For a target whose task was not chosen."""
+    labels = (target.labels or ()) if target.kind == Kind.TEXT else ()
+    number = re.compile(f"{NUMBERS['point']}|{NUMBERS['comma']}")
+    numbers = sum(bool(number.fullmatch(label.strip())) for label in labels)
+    if numbers > _MANY_CLASSES and numbers >= 0.9 * len(labels):
+        yield (
+            f'The target "{target.name}" holds numbers that are stored as text, so each of its '
+            f"{len(labels):,} values is a class. To predict an amount, convert it to numbers, as "
+            "with pandas.to_numeric. If they are classes, pass --task classification."
+        )
+
+
+def twin_warnings(schema: Schema) -> Iterator[str]:
+    labelled = [(c.name, c.levels) for c in schema.inputs if isinstance(c, CategoricalInput)]
+    yield from _capped(
+        [
+            f'Column "{name}" has values that differ only in case, spaces or a full stop, and '
+            f"count as different: {'; '.join(map(listed, twins[:_MOST_LISTED]))}."
+            for name, labels in [(schema.target.name, schema.target.labels or ()), *labelled]
+            if (twins := _twins(labels))
+        ]
+    )
+
+
+def _twins(labels: Iterable[str]) -> list[list[str]]:
+    groups: dict[str, list[str]] = {}
+    for label in labels:
+        folded = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+        groups.setdefault(folded.removesuffix("."), []).append(label)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def bin_warnings(schema: Schema, bin_counts: Array) -> Iterator[str]:
+    """Inputs that are constant, and those whose levels did not all get a bin."""
+    constant, pooled = [], []
+    for column, counts in zip(schema.inputs, bin_counts, strict=True):
+        if isinstance(column, CategoricalInput) and column.pooled:
+            kept = len(column.levels)
+            if kept:  # With none it is an id, and has that warning.
+                pooled.append(
+                    f'Column "{column.name}" has too many categories for a bin each. The {kept} '
+                    f"most common are kept, and the others, in "
+                    f"{counts[kept] / counts[:MISSING].sum():.1%} of its values, are pooled as one."
+                )
+        elif np.count_nonzero(counts) == 1:
+            constant.append(column.name)
+    yield from _capped(pooled)
+    if constant:
+        yield f"{_columns(constant, 'is', 'are')} constant or empty, and cannot help to predict."
+
+
+def leak_warnings(names: Sequence[str], target: str) -> Iterator[str]:
+    if names:
+        yield (
+            f'{_columns(names, "alone predicts", "each predict")} "{target}" almost perfectly. '
+            "Pass --drop for a column that is not known before the target is."
+        )
+
+
+def unseen_warnings(unseen: Counter[str], rows: str = "rows") -> list[str]:
+    return [
+        f'Column "{name}" has categories that training never saw, in {count:,} of its {rows}. '
+        "They count as missing."
+        for name, count in unseen.items()
+    ]
+
+
+def time_warnings(roles: Roles) -> Iterator[str]:
+    """For a run without validation rows."""
+    dated = [c for c in roles.inputs if c.kind in INSTANTS]
+    if column := roles.time or next(iter(dated), None):
+        flags = (
+            "--holdout 0.2" if roles.time else f"--time {shlex.quote(column.name)} --holdout 0.2"
+        )
+        yield (
+            f'The rows have a time, "{column.name}", and none is held out. Out-of-bag figures hold '
+            f"within the training period, and can be far better than on later rows. Pass {flags} "
+            "to measure those."
+        )
+
+
+def overlap_warnings(training: Profile, validation: Profile, twins: float) -> Iterator[str]:
+    by_chance = repeats.chance_of_a_twin(training.repeats.rows, twins)
+    if share := repeats.seen_share(validation.repeats.rows, training.repeats.seen, by_chance):
+        yield (
+            f"{share:.0%} of the validation rows are also training rows, which flatters their "
+            "figures. Take them out of one table, or set rows aside with --holdout, by --group if "
+            "the data has copies."
+        )
+
+
+def copy_warnings(profile: Profile, twins: float) -> Iterator[str]:
+    if (share := repeats.copied_share(profile.repeats.rows, twins)) > repeats.MANY_COPIES:
+        yield (
+            f"{share:.0%} of the rows are duplicates of others, in every input and the target. "
+            "A row that is out of bag then has its copy in the bag, which flatters the figures. "
+            "Remove the copies, or name a column that they share with --group."
+        )
+
+
+def check_groups(name: str, profile: Profile) -> Iterator[str]:
+    groups = len(profile.groups.hashes)
+    if groups < 2:
+        raise InputError(
+            f'The training rows have one value of the group "{name}", so a tree would see all of '
+            "them or none. That is too few groups: choose a finer column."
+        )
+    if groups < _FEW_GROUPS:
+        yield (
+            f'The group "{name}" has {groups} values, which are too few groups for a sound '
+            "out-of-bag figure: each tree sees only some, or none. Choose a finer column."
+        )

@@ -1,0 +1,1 @@
+"""How well a forest predicts: errors, curves and cutoffs."""

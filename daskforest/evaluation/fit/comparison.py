@@ -1,0 +1,181 @@
+"""Several models on the same rows, by segment: their fit, and their paired differences."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from daskforest.arrays import Array
+from daskforest.evaluation.fit.curves import ranking_figures
+from daskforest.evaluation.fit.score_counts import MOST_CELLS, ScoreCounts
+from daskforest.kernels.statistics.fit import PROBABILITY_FLOOR
+from daskforest.sources.values import encode_labels
+
+ALL_ROWS = ""
+# Beyond this many, groups are pooled by their hash, which adds under 1% of noise to an error.
+_MOST_GROUPS = 1 << 14
+_SEGMENT_CELLS = MOST_CELLS // 4  # since there may be many segments
+
+
+@dataclass(frozen=True)
+class Sums:
+    """Sums by key, for the keys that have any."""
+
+    keys: Array  # rising
+    values: Array  # [keys, column]
+
+    @classmethod
+    def of(cls, keys: Array, values: Array) -> "Sums":
+        distinct, places = np.unique(keys, return_inverse=True)
+        sums = [np.bincount(places, column, len(distinct)) for column in values.T]
+        return cls(distinct, np.column_stack(sums).astype(float))
+
+    def __add__(self, other: "Sums") -> "Sums":
+        return Sums.of(np.append(self.keys, other.keys), np.vstack([self.values, other.values]))
+
+
+class RowErrors(NamedTuple):
+    """What the figures need of some rows."""
+
+    target: Array  # the class's index, or the number less any constant
+    weight: Array
+    losses: Array  # [rows, model, square error or mistake or log loss]
+    intervals: Array  # [rows, model, covered or width]; NaN for a model without, or no models
+    scores: Array  # [rows, model]: the probability of the event of two classes; else no models
+    is_event: Array
+    groups: Array  # hashes
+    alone: Array  # bool: the row is a group by itself
+
+    def take(self, rows: Array) -> "RowErrors":
+        return RowErrors(*(array[rows] for array in self))
+
+
+def row_losses(votes: Array, chosen: Array, target: Array, classes: int) -> Array:
+    """[rows, 3] of votes[rows, class]. A `target` beyond those is a class that the model lacks."""
+    losses = np.zeros((len(votes), 3))
+    if not classes:
+        losses[:, 0] = (votes[:, 0] - target) ** 2
+        return losses
+    known, rows = target < votes.shape[1], np.arange(len(votes))
+    chance = np.where(known, votes[rows, np.where(known, target, 0)], 0)
+    losses[:, 0] = (np.einsum("rc,rc->r", votes, votes) - 2 * chance + 1) / classes
+    losses[:, 1] = chosen != target
+    losses[:, 2] = -np.log(np.maximum(chance, PROBABILITY_FLOOR))
+    return losses
+
+
+@dataclass(frozen=True)
+class SegmentSums:
+    rows: int
+    target: Array  # Σ weight × target ** (0, 1, 2)
+    losses: Array  # [model, loss]
+    intervals: Array  # [model, covered or width]
+    by_score: list[ScoreCounts]  # by model, for two classes
+    # For the error of the differences: each group's weight, and its weighted difference by model.
+    groups: Sums
+    pooled: bool
+    alone: int
+    products: Array  # of the same for rows that are alone: [Σ w², Σ w²d, Σ w²d²][model]
+
+    @classmethod
+    def of(cls, rows: RowErrors, thresholds: Sequence[float | None], cells: int) -> "SegmentSums":
+        weight, alone = rows.weight, rows.alone
+        differences = rows.losses[:, :, 0] - rows.losses[:, :1, 0]
+        by_score = [
+            ScoreCounts.of(scores, rows.is_event, weight, threshold, cells)
+            for scores, threshold in zip(rows.scores.T, thresholds, strict=False)
+        ]
+        grouped = np.column_stack([weight, weight[:, None] * differences])[~alone]
+        return cls(
+            len(weight),
+            np.array([weight @ rows.target**power for power in range(3)]),
+            np.einsum("r,rml->ml", weight, rows.losses),
+            np.einsum("r,rml->ml", weight, rows.intervals),
+            by_score,
+            *_pooled(Sums.of(rows.groups[~alone], grouped), False),
+            int(alone.sum()),
+            np.array([weight[alone] ** 2 @ differences[alone] ** power for power in range(3)]),
+        )
+
+    def __add__(self, other: "SegmentSums") -> "SegmentSums":
+        return SegmentSums(
+            self.rows + other.rows,
+            self.target + other.target,
+            self.losses + other.losses,
+            self.intervals + other.intervals,
+            list(map(ScoreCounts.merged, zip(self.by_score, other.by_score, strict=True))),
+            *_pooled(self.groups + other.groups, self.pooled or other.pooled),
+            self.alone + other.alone,
+            self.products + other.products,
+        )
+
+    def figures(self, classes: int) -> dict[str, Array]:
+        """A value for each model."""
+        weight, summed, squares = self.target
+        error, mistakes, log_loss = (self.losses / weight).T
+        found = {"rows": np.full(len(error), self.rows), "average_square_error": error}
+        if classes:
+            found |= {"misclassification": mistakes, "log_loss": log_loss}
+        else:
+            variance = squares / weight - (summed / weight) ** 2
+            # Equal targets leave a variance of rounding error.
+            variance = variance if variance > 1e-13 * squares / weight else np.nan
+            found |= {"rmse": np.sqrt(error), "r2": 1 - error / variance}
+        if len(self.intervals):
+            found["coverage_90"], found["width_90"] = (self.intervals / weight).T
+        if classes == 2:
+            ranked = [ranking_figures(counts) for counts in self.by_score]
+            for key in ("auc", "average_precision", "ks"):
+                found[key] = np.array([own.get(key, np.nan) for own in ranked])
+        if len(error) > 1:
+            difference = np.append(np.nan, error[1:] - error[0])
+            found |= {"difference": difference, "difference_se": self._error_of(difference)}
+        return found
+
+    def _error_of(self, difference: Array) -> Array:
+        """The standard error of a weighted mean, over independent groups."""
+        weights, sums = self.groups.values[:, :1], self.groups.values[:, 1:]
+        squares = ((sums - weights * difference) ** 2).sum(axis=0)
+        squares += self.products[2] - 2 * difference * self.products[1]
+        squares += difference**2 * self.products[0]
+        count = len(weights) + self.alone
+        correction = count / (count - 1) if count > 1 else np.nan
+        errors: Array = np.sqrt(np.maximum(squares, 0) * correction) / self.target[0]
+        return errors
+
+
+def _pooled(groups: Sums, pooled: bool) -> tuple[Sums, bool]:
+    if pooled or len(groups.keys) > _MOST_GROUPS:
+        return Sums.of(groups.keys % _MOST_GROUPS, groups.values), True
+    return groups, False
+
+
+def add_segments(total: dict[str, SegmentSums], part: dict[str, SegmentSums]) -> None:
+    for name, sums in part.items():
+        total[name] = total[name] + sums if name in total else sums
+
+
+def sum_segments(
+    rows: RowErrors, segments: pa.ChunkedArray | None, thresholds: Sequence[float | None]
+) -> dict[str, SegmentSums]:
+    """Of all rows, and of those of each name in `segments`."""
+    found = {ALL_ROWS: SegmentSums.of(rows, thresholds, MOST_CELLS)}
+    if segments is not None:
+        names, places = encode_labels(segments)
+        by_name = np.split(np.argsort(places, kind="stable"), np.cumsum(np.bincount(places))[:-1])
+        for name, own in zip(names.to_pylist(), by_name, strict=False):
+            found[name] = SegmentSums.of(rows.take(own), thresholds, _SEGMENT_CELLS)
+    return found
+
+
+def comparison_table(
+    models: Sequence[str], segments: Sequence[tuple[str, SegmentSums]], classes: int
+) -> pd.DataFrame:
+    parts = (
+        pd.DataFrame({"Model": models, "Segment": name} | sums.figures(classes))
+        for name, sums in segments
+    )
+    return pd.concat(parts, ignore_index=True)

@@ -1,0 +1,137 @@
+"""Confusion matrix, and the curves of two classes, from counts that add up over blocks."""
+
+from typing import Literal, TypedDict
+
+import numpy as np
+
+from daskforest.arrays import Array
+from daskforest.evaluation.fit.cutoffs import cutoff_table
+from daskforest.evaluation.fit.score_counts import ScoreCounts
+
+_CURVE_POINTS = 200
+_GROUPS = 10
+
+Measure = Literal[
+    "average_square_error",
+    "misclassification",
+    "log_loss",
+    "auc",
+    "average_precision",
+    "ks",
+    "rmse",
+    "r2",
+]
+
+
+class FitFigures(TypedDict, total=False):
+    """Those that the target has."""
+
+    average_square_error: float
+    misclassification: float
+    log_loss: float
+    auc: float
+    average_precision: float
+    ks: float
+    rmse: float
+    r2: float | None
+    confusion: list[list[float]]
+    roc: dict[str, list[float]]
+    precision_recall: dict[str, list[float]]
+    cutoffs: dict[str, list[float]]
+    lift: dict[str, list[float]]
+    calibration: dict[str, list[float]]
+
+
+def count_numbers(target: Array, weights: Array, mean: float) -> Array:
+    """The outcomes of numbers: the sums of the weight, the centred target and its square."""
+    return np.array([(weights * (target - mean) ** power).sum() for power in range(3)])
+
+
+def count_classes(labels: Array, chosen: Array, weights: Array, classes: int) -> Array:
+    """The outcomes of classes: the confusion matrix, flat."""
+    return np.bincount(labels * classes + chosen, weights, classes**2)
+
+
+def describe_outcomes(outcomes: Array, outputs: int, square_error: float) -> FitFigures:
+    """The figures of a set of predictions, as summary.json holds them."""
+    if outputs == 1:
+        weight, summed, squares = outcomes
+        variance = squares / weight - (summed / weight) ** 2
+        # Equal targets leave a variance of rounding error.
+        r2 = float(1 - square_error / variance) if variance > 1e-13 * squares / weight else None
+        return {"rmse": float(np.sqrt(square_error)), "r2": r2}
+    return {"confusion": outcomes.reshape(outputs, outputs).tolist()}
+
+
+def class_totals(outcomes: Array, classes: int) -> Array:
+    totals: Array = outcomes.reshape(classes, classes).sum(axis=1)
+    return totals
+
+
+def mean_square(outcomes: Array) -> float:
+    """Of a numeric target about the training mean."""
+    return float(outcomes[2] / outcomes[0])
+
+
+def ranking_figures(counts: ScoreCounts) -> FitFigures:
+    """How well the scores put the event first; nothing without both classes."""
+    if not counts.has_both_classes:
+        return {}
+    others, events = counts.others[::-1], counts.events[::-1]
+    false, true = _passed(others), _passed(events)
+    return {
+        "auc": float(np.diff(false) @ (true[1:] + true[:-1]) / 2),
+        "average_precision": float(np.diff(true) @ _precision(others, events)),
+        "ks": float(np.abs(true - false).max()),
+    }
+
+
+def _passed(weights: Array) -> Array:
+    """The share of the weight above each edge, of cells in falling order of score."""
+    summed = np.append(0, weights.cumsum())
+    shares: Array = summed / summed[-1]
+    return shares
+
+
+def _precision(others: Array, events: Array) -> Array:
+    precision: Array = events.cumsum() / (others + events).cumsum()
+    return precision
+
+
+def event_figures(counts: ScoreCounts) -> FitFigures:
+    """The ranking figures, with the curves and the cutoffs."""
+    if not counts.has_both_classes:
+        return {}
+    _, others, events, scores = counts.sums[:, ::-1]
+    weights = others + events
+    false, true, depth = map(_passed, (others, events, weights))
+    # Not from a recall of 0, where the precision of a single row would set the chart's scale.
+    steps = np.unique(np.searchsorted(true[1:], np.linspace(0, 1, _CURVE_POINTS + 1)[1:]))
+    along = np.searchsorted(false + true, np.linspace(0, 2, _CURVE_POINTS))
+    points = np.unique(np.minimum(along, len(true) - 1))
+    depths = np.arange(1, 101) / 100
+    # Half of the groups' edges divide the rows and half the events, so that rare ones are seen.
+    shares = np.arange(1, _GROUPS) / _GROUPS
+    edges = np.concatenate([[0], np.searchsorted(depth, shares), np.searchsorted(true, shares)])
+    starts = np.unique(edges[edges < len(weights)])
+    size, observed, predicted = (
+        np.add.reduceat(a, starts)[::-1] for a in (weights, events, scores)
+    )
+    return {
+        **ranking_figures(counts),
+        "precision_recall": {
+            "recall": true[1:][steps].tolist(),
+            "precision": _precision(others, events)[steps].tolist(),
+        },
+        "cutoffs": cutoff_table(counts),
+        "roc": {"false_positive": false[points].tolist(), "true_positive": true[points].tolist()},
+        "lift": {
+            "depth": depths.tolist(),
+            "lift": (np.interp(depths, depth, true) / depths).tolist(),
+        },
+        "calibration": {
+            "predicted": (predicted / size).tolist(),
+            "observed": (observed / size).tolist(),
+            "weight": size.tolist(),
+        },
+    }

@@ -1,0 +1,1 @@
+"""What each input does for a forest."""

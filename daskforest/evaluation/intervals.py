@@ -1,0 +1,179 @@
+"""Held-out residuals in integer counts, and the table of intervals that is fitted to them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Literal
+
+import numpy as np
+
+from daskforest.arrays import Array
+from daskforest.binning.row_counts import RowCounts
+from daskforest.evaluation.statistic import RoutedTree
+from daskforest.exact import exact_sum
+from daskforest.kernels.binning import add_hashes
+from daskforest.kernels.layout import Rows
+from daskforest.kernels.trees import add_votes
+from daskforest.model.intervals import (
+    MOST_BANDS,
+    Intervals,
+    Yardstick,
+    residual_edges,
+)
+from daskforest.model.packed_counts import packed_counts
+
+_PREDICTION_BINS = 96
+_KNOTS = 32
+# The floor of a spread, in standard deviations of the target. The variance of few trees is mostly
+# noise, and the floor then rises to this over their number: at 10 trees, 0.05 covered 97% for 90%.
+_LEAST_FLOOR, _FLOOR_TREES = 0.05, 3
+_BAND_ROWS = 500
+_UNIT = 1 << 16  # the mean weight, as an integer
+_SLICE = 1 << 16  # rows whose temporary arrays exist at once
+
+
+@dataclass(frozen=True, eq=False)
+class ResidualGrid:
+    """The cells in which residuals are counted. They are fixed before the pass."""
+
+    yardstick: Yardstick
+    edges: Array  # of the bins of the prediction, less the origin
+    mean_weight: float
+
+    @classmethod
+    def of(cls, sample: Array, deviation: float, trees: float, counts: RowCounts) -> "ResidualGrid":
+        """From a sample of the training target, its mean deviation, and a held-out row's trees."""
+        sample = np.sort(sample) if len(sample) else np.array([counts.mean])
+        origin, tail = float(sample[len(sample) // 2]), len(sample) // 100
+        # Without its tails, or a few wild values would drown every row's own spread.
+        kept = (sample - origin).clip(sample[tail] - origin, sample[-1 - tail] - origin)
+        kept -= math.fsum(kept) / len(kept)
+        size = math.sqrt(math.fsum(kept**2) / len(kept)) or deviation or 1.0
+        floor = max(_LEAST_FLOOR, _FLOOR_TREES / max(trees, _FLOOR_TREES))
+        yardstick = Yardstick(origin=origin, floor=floor * size)
+        # Between the target's quantiles, and never on one: many rows may be predicted just that.
+        knots = np.unique(sample[np.arange(_KNOTS + 1) * (len(sample) - 1) // _KNOTS]) - origin
+        parts = _PREDICTION_BINS // max(1, len(knots) - 1)
+        edges = knots[:-1, None] + np.diff(knots)[:, None] * ((np.arange(parts) + 0.5) / parts)
+        return cls(yardstick, np.unique(edges), float(counts.weight / counts.rows_used))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.edges) + 1, len(residual_edges()) - 1
+
+    @property
+    def nbytes(self) -> int:
+        return 8 * math.prod(self.shape)
+
+
+@dataclass(frozen=True)
+class Residuals:
+    counts: Array  # int64[bins of the prediction, bins of the scaled residual]: weights
+    squared_weights: Fraction
+    rows: int
+    # Only for the report, since these sums are rounded.
+    measured: Array  # [prediction or spread, bins of the prediction], weighted
+
+    def __add__(self, other: "Residuals") -> "Residuals":
+        return Residuals(
+            self.counts + other.counts,
+            self.squared_weights + other.squared_weights,
+            self.rows + other.rows,
+            self.measured + other.measured,
+        )
+
+
+@dataclass(frozen=True)
+class Targets:
+    """Of all the rows of a table, held out or not."""
+
+    least: float
+    greatest: float
+    checksum: int
+
+    @classmethod
+    def of(cls, rows: Rows) -> "Targets":
+        target = rows.target
+        return cls(float(target.min()), float(target.max()), row_checksum(rows.bins, target))
+
+    def __add__(self, other: "Targets") -> "Targets":
+        least, greatest = min(self.least, other.least), max(self.greatest, other.greatest)
+        return Targets(least + 0.0, greatest + 0.0, (self.checksum + other.checksum) % 2**64)
+
+
+def row_checksum(bins: Array, target: Array) -> int:
+    """Of the targets and the first input. Modulo 2⁶⁴, it adds up over rows in any order."""
+    hashes = np.zeros(len(target), np.int64)
+    add_hashes(target, 0, hashes)
+    return int((hashes.view(np.uint64) * (2 * bins[:, 0].astype(np.uint64) + 1)).sum())
+
+
+class HeldOutMoments:
+    """For each row of a block, the sum and the sum of squares of the trees that left it out."""
+
+    def __init__(self, grid: ResidualGrid, rows: int) -> None:
+        self._grid, self._sums = grid, np.zeros((rows, 2))
+
+    def add(self, routed: RoutedTree) -> None:
+        moments = np.empty((len(routed.values) + 1, 2))
+        moments[0] = 0  # where the rows of the bag are sent
+        np.subtract(routed.values[:, 0], self._grid.yardstick.origin, out=moments[1:, 0])
+        np.square(moments[1:, 0], out=moments[1:, 1])
+        places = routed.leaves + 1
+        places *= routed.bags == 0
+        add_votes(moments, places, self._sums)
+
+    def residuals(self, rows: Rows, voters: Array) -> Residuals:
+        grid, yardstick, (bands, bins) = self._grid, self._grid.yardstick, self._grid.shape
+        counts, measured = np.zeros(bands * bins, np.int64), np.zeros((2, bands))
+        squared_weights, judged = Fraction(0), 0
+        for start in range(0, len(voters), _SLICE):
+            own = start + np.flatnonzero(voters[start : start + _SLICE])
+            sums, squares = self._sums.take(own, axis=0).T
+            means, spreads = yardstick.measure(sums, squares, voters[own])
+            scaled = (rows.target[own] - yardstick.origin - means) / spreads
+            band = grid.edges.searchsorted(means)
+            weights = np.ones(len(own))
+            if len(rows.weight):
+                weights = np.ceil(rows.weight[own] / grid.mean_weight * _UNIT)
+            cells = band * bins + residual_edges()[1:-1].searchsorted(scaled)
+            np.add.at(counts, cells, weights.astype(np.int64))
+            measured += [np.bincount(band, weights * one, bands) for one in (means, spreads)]
+            squared_weights, judged = squared_weights + exact_sum(weights**2), judged + len(own)
+        return Residuals(counts.reshape(bands, bins), squared_weights, judged, measured)
+
+
+def fit_intervals(
+    grid: ResidualGrid, residuals: Residuals, training: Targets, validation: Targets | None
+) -> Intervals:
+    """The residuals are of the validation rows, if there are any."""
+    weights = residuals.counts.sum(axis=1)
+    rows = float(int(weights.sum()) ** 2 / residuals.squared_weights)
+    starts = _band_starts(weights, rows)
+    fitted_on: Literal["oob", "validation"] = "validation" if validation else "oob"
+    # Later rows may lie beyond all the training rows, and a cut there would miss them.
+    seen = training + (validation or training)
+    return Intervals(
+        fitted_on=fitted_on,
+        yardstick=grid.yardstick,
+        cuts=tuple(float(grid.edges[start - 1]) for start in starts[1:]),
+        packed=packed_counts(np.add.reduceat(residuals.counts, starts)),
+        rows=rows,
+        least=seen.least,
+        greatest=seen.greatest,
+        training_checksum=training.checksum,
+        validation_checksum=validation.checksum if validation else None,
+    )
+
+
+def _band_starts(weights: Array, rows: float) -> Sequence[int]:
+    """The first bin of each band. Bands weigh about alike, and none under half of that."""
+    bands = int(min(max(rows // _BAND_ROWS, 1), MOST_BANDS))
+    before = np.append(0, weights.cumsum()) / weights.sum() * bands
+    starts = [0]
+    for goal in range(1, bands):
+        start = int(np.abs(before - goal).argmin())
+        if min(before[start] - before[starts[-1]], bands - before[start]) >= 0.5:
+            starts.append(start)
+    return starts

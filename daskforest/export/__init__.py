@@ -1,0 +1,1 @@
+"""A forest in the formats of other tools."""

@@ -1,0 +1,291 @@
+"""A forest as an ONNX model of raw columns: values become bins, and all trees descend together.
+
+The graph walks flat node arrays with standard operators. ONNX Runtime's own tree operators expand
+a split on a set of levels into a chain of nodes, which real forests are too large for.
+"""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from onnx import helper
+
+from daskforest.arrays import Array
+from daskforest.binning.schema import CategoricalInput, NumericInput, Schema
+from daskforest.errors import InputError
+from daskforest.export.graph import Graph
+from daskforest.kernels.layout import (
+    ALL_LEFT,
+    BINS,
+    MISSING,
+    NUMERIC_MASKS,
+    NUMERIC_RULES,
+    SUBSET_BYTES,
+)
+from daskforest.model.decision import Calibration, Decision
+from daskforest.prediction.forest import Forest
+from daskforest.prediction.outputs import class_name, vote_name
+from daskforest.sources.columns import Kind
+from daskforest.sources.values import as_labels
+from daskforest.urls import is_url, redacted
+from daskforest.version import __version__
+
+_OPSETS, _IR_VERSION = {"": 18, "ai.onnx.ml": 2}, 8
+# How a file of ours begins, after the two bytes of its IR version.
+_PRODUCER, _SIGNATURE = "daskforest", b"\x12\x0adaskforest"
+_MOST_BYTES = 2**31 - 2**24  # A protocol buffer holds 2 GiB.
+# Rows are scored in blocks of about this many (row, tree, output) cells, which bounds memory.
+_BLOCK_CELLS = 1 << 17
+# ONNX has no null. The last three are what its Python runtime makes of pandas' missing values.
+_NO_VALUE = ("", "<NA>", "nan", "None")
+_UNITS = {
+    Kind.DATE: "Seconds since 1970",
+    Kind.TIMESTAMP: "Seconds since 1970, in UTC if it has a time zone",
+    Kind.TIME: "Seconds since midnight",
+    Kind.DURATION: "Seconds",
+}
+
+
+def write_onnx(forest: Forest, location: str | os.PathLike[str]) -> None:
+    """Write the whole file or nothing. It replaces an earlier export, but no other file."""
+    if is_url(os.fspath(location)):
+        raise InputError(f"Cannot export to {redacted(location)}. Write a local file, and copy it.")
+    path = Path(location).expanduser()
+    unfinished = path.parent / f".{path.name}.{os.getpid()}"
+    try:
+        if path.exists() and not _replaceable(path):
+            raise InputError(f"{location} exists and is no earlier export. Choose another name.")
+        data = onnx_model(forest).SerializeToString()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            unfinished.write_bytes(data)
+            unfinished.replace(path)
+        finally:
+            unfinished.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot write {location}: {error.strerror}.") from error
+
+
+def _replaceable(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = file.read(2 + len(_SIGNATURE))
+    return not start or start[2:] == _SIGNATURE
+
+
+def onnx_model(forest: Forest) -> Any:
+    schema, classes = forest.schema, forest.classes
+    if "" in schema.names:
+        raise InputError("ONNX needs a name for every input. Name that column and train again.")
+    graph = Graph(schema.names)
+    votes = _votes(graph, forest, _bins(graph, schema))
+    if classes is None:
+        numbers = graph.add("Reshape", votes, [-1])
+        graph.output(numbers, vote_name(schema.target), float, ["rows"])
+    else:
+        if classes.dtype == object and schema.target.kind == Kind.NUMBER:
+            classes = np.array(schema.target.labels, object)  # They fit no integer type.
+        if forest.decision.calibration is not None:
+            votes = _calibrated(graph, forest.decision.calibration, votes)
+        labels = graph.add("Gather", classes, _chosen(graph, forest.decision, votes))
+        graph.output(labels, class_name(schema.target), classes.dtype, ["rows"])
+        graph.output(votes, vote_name(schema.target), float, ["rows", len(classes)])
+    model = helper.make_model(
+        graph.proto("forest"),
+        ir_version=_IR_VERSION,
+        opset_imports=[helper.make_opsetid(*opset) for opset in _OPSETS.items()],
+        producer_name=_PRODUCER,
+        producer_version=__version__,
+    )
+    facts = {"fingerprint": forest.fingerprint, "classes": json.dumps(schema.target.labels)}
+    helper.set_model_props(model, facts)
+    return model
+
+
+def _calibrated(graph: Graph, calibration: Calibration, votes: str) -> str:
+    """The steps of Decision.probabilities, in its order, so that the bits are the same."""
+    second, starts = graph.add("Gather", votes, [1], axis=1), calibration.segments[0]
+    edges = np.pad(starts[1:], (0, BINS + 1 - len(starts)), constant_values=np.inf)
+    at = _number_bins(graph, second, edges[:, None])
+    start, low, slope, high = (graph.add("Gather", lane, at) for lane in calibration.segments)
+    rise = graph.add("Mul", graph.add("Sub", second, start), slope)
+    mapped = graph.add("Min", graph.add("Add", rise, low), high)
+    return graph.add("Concat", graph.add("Sub", 1.0, mapped), mapped, axis=1)
+
+
+def _chosen(graph: Graph, decision: Decision, probabilities: str) -> str:
+    """As Decision.choose."""
+    if decision.threshold is None:
+        return graph.add("ArgMax", probabilities, axis=1, keepdims=0)
+    own = graph.add("Gather", probabilities, decision.event, axis=1)
+    flagged = graph.add("GreaterOrEqual", own, decision.threshold)
+    return graph.add("Where", flagged, decision.event, 1 - decision.event)
+
+
+def _bins(graph: Graph, schema: Schema) -> str:
+    """int32[rows, inputs]"""
+    numeric, parts, places = [], [], []
+    for place, column in enumerate(schema.inputs):
+        if isinstance(column, NumericInput):
+            meaning = f"{_UNITS.get(column.kind, 'A number')}. Missing: NaN."
+            values = graph.input(column.name, float, ["rows"], meaning)
+            numeric.append((place, graph.add("Unsqueeze", values, [1]), column.padded_edges))
+        else:
+            parts.append(_level_bins(graph, column))
+            places.append(place)
+    if numeric:
+        numeric_places, columns, edges = zip(*numeric, strict=True)
+        numbers = graph.add("Concat", *columns, axis=1)
+        parts.append(_number_bins(graph, numbers, np.stack(edges, axis=1)))
+        places += numeric_places
+    bins = graph.add("Gather", graph.add("Concat", *parts, axis=1), np.argsort(places), axis=1)
+    return graph.cast(bins, np.int32)
+
+
+def _number_bins(graph: Graph, numbers: str, edges: Array) -> str:
+    """A binary search, in doubles, for the number of edges[BINS, inputs] below each value."""
+    table, missing = graph.constant(edges), graph.add("IsNaN", numbers)
+    low = graph.add("Expand", 0, graph.add("Shape", numbers))
+    for step in (128, 64, 32, 16, 8, 4, 2, 1):
+        edge = graph.add("GatherElements", table, graph.add("Add", low, step - 1))
+        low = graph.add("Where", graph.add("Less", edge, numbers), graph.add("Add", low, step), low)
+    return graph.add("Where", missing, MISSING, low)
+
+
+def _level_bins(graph: Graph, column: CategoricalInput) -> str:
+    codes = {
+        other: code for text, code in column.codes.items() for other in _python_spellings(text)
+    } | column.codes
+    missing = [text for text in _NO_VALUE if text not in codes] or [max(codes, key=len) + "?"]
+    codes |= dict.fromkeys(missing, MISSING)
+    meaning = f"A category. Missing: {' or '.join(map(json.dumps, missing))}."
+    bins = graph.add(
+        "LabelEncoder",
+        graph.input(column.name, object, ["rows"], meaning),
+        domain="ai.onnx.ml",
+        keys_strings=list(codes),
+        values_int64s=list(codes.values()),
+        default_int64=len(column.levels) if column.pooled else MISSING,
+    )
+    return graph.add("Unsqueeze", bins, [1])
+
+
+def _python_spellings(level: str) -> set[str]:
+    """How pandas may write the number that we spell as `level`."""
+    if not re.fullmatch(r"-?\d[\d.]*(e[-+]?\d+)?", level) or level.count(".") > 1:
+        return set()
+    number = float(level)
+    if as_labels(pa.array([number]))[0].as_py() != level:
+        return set()
+    with np.errstate(over="ignore"):
+        narrow = np.float32(number)
+    spellings = {repr(number), str(narrow) if float(narrow) == number else level}
+    return spellings | {"-0.0"} if number == 0 else spellings
+
+
+def _votes(graph: Graph, forest: Forest, bins: str) -> str:
+    """float64[rows, outputs]. The rows are padded to fill equal blocks, and at least one."""
+    outputs, inputs = forest.schema.target.outputs, len(forest.schema.inputs)
+    rows = graph.add("Shape", bins, end=1)
+    blocks = graph.add("Div", rows, max(1, _BLOCK_CELLS // (len(forest.trees) * outputs)))
+    blocks = graph.add("Add", blocks, 1)
+    size = graph.add("Add", graph.add("Div", graph.add("Sub", rows, 1), blocks), 1)
+    size = graph.add("Max", size, 1)
+    padding = graph.add("Sub", graph.add("Mul", blocks, size), rows)
+    padded = graph.add("Pad", bins, graph.add("Concat", [0, 0], padding, [0], axis=0))
+    cut = graph.add("Reshape", padded, graph.add("Concat", blocks, size, [inputs], axis=0))
+    votes = graph.add("Scan", cut, body=_block_votes(graph, forest), num_scan_inputs=1)
+    return graph.add("Slice", graph.add("Reshape", votes, [-1, outputs]), [0], rows)
+
+
+def _block_votes(outer: Graph, forest: Forest) -> Any:
+    """The graph for one block. Its arrays have an item for each tree and row, tree by tree."""
+    trees, outputs = len(forest.trees), forest.schema.target.outputs
+    tables, depth = _node_tables(forest)
+    table = {name: outer.constant(array) for name, array in tables.items()}
+    graph = outer.inner()
+    bins = graph.input(graph.name(), np.int32, [None, None])
+    flat = graph.add("Reshape", bins, [-1])
+    byte = graph.add("Div", flat, np.int32(8))
+    bit = graph.add("GatherElements", (1 << np.arange(BINS) % 8).astype(np.uint8), flat)
+    shape = graph.add("Concat", [trees], graph.add("Shape", bins, end=1), axis=0)
+    row_starts = graph.add("Range", 0, graph.add("Size", bins), len(forest.schema.inputs))
+    starts, roots = (
+        graph.add("Reshape", graph.add("Expand", values, shape), [-1])
+        for values in (graph.cast(row_starts, np.int32), table["roots"])
+    )
+    step = _step(graph.inner(), table, starts, byte, bit)
+    ends = graph.add("Loop", depth, True, roots, body=step)
+    leaves = graph.add("Reshape", graph.add("GatherElements", table["leaf"], ends), shape)
+    # A running sum adds the trees in our order, so near ties between classes fall as ours do.
+    sums = graph.add("CumSum", graph.add("Gather", table["values"], leaves), 0)
+    votes = graph.add("Div", graph.add("Gather", sums, trees - 1), float(trees))
+    graph.output(votes, graph.name(), float, [None, outputs])
+    return graph.proto("block")
+
+
+def _step(graph: Graph, table: dict[str, str], starts: str, byte: str, bit: str) -> Any:
+    """The graph that moves every row down one level of every tree."""
+    graph.input(graph.name(), np.int64, [])
+    going = graph.input(graph.name(), bool, [])
+    nodes = graph.input(graph.name(), np.int32, [None])
+
+    def at(values: str, places: str) -> str:
+        return graph.add("GatherElements", values, places)
+
+    cells = graph.add("Add", starts, at(table["feature"], nodes))
+    mask = at(table["masks"], graph.add("Add", at(table["mask"], nodes), at(byte, cells)))
+    right = graph.cast(graph.cast(graph.add("BitwiseAnd", mask, at(bit, cells)), bool), np.int32)
+    graph.output(going, graph.name(), bool, [])
+    graph.output(graph.add("Add", at(table["left"], nodes), right), graph.name(), np.int32, [None])
+    return graph.proto("step")
+
+
+def _node_tables(forest: Forest) -> tuple[dict[str, Array], int]:
+    """All trees in one set of arrays, and their greatest depth.
+
+    Every rule becomes a mask of the bins that go right. A leaf has an empty mask and is its own
+    left child, so rows that arrive early stay there.
+    """
+    masks = [NUMERIC_MASKS]
+    columns: dict[str, list[Array]] = {name: [] for name in ("feature", "mask", "left", "leaf")}
+    roots, values = [], []
+    nodes = leaves = subsets = depth = size = 0
+    for tree in forest.trees.decoded():
+        is_leaf = tree.left == 0
+        rule = np.where(tree.rule < NUMERIC_RULES, tree.rule, tree.rule + subsets)
+        arrays = (
+            np.where(is_leaf, 0, tree.feature),
+            np.where(is_leaf, ALL_LEFT, rule) * SUBSET_BYTES,
+            np.where(is_leaf, np.arange(len(rule)), tree.left) + nodes,
+            np.cumsum(is_leaf) - 1 + leaves,
+        )
+        for column, array in zip(columns.values(), arrays, strict=True):
+            column.append(array.astype(np.int32))
+        roots.append([nodes])
+        masks.append(tree.subsets)
+        values.append(forest.scale.values(tree.leaf_sums.astype(np.int64)))
+        nodes, leaves = nodes + len(rule), leaves + len(tree.leaves)
+        subsets, depth = subsets + len(tree.subsets), max(depth, _depth(tree.splits))
+        size += 4 * len(arrays) * len(rule) + tree.subsets.nbytes + values[-1].nbytes
+        if size > _MOST_BYTES:
+            raise InputError(
+                f"An ONNX file holds 2 GB, which is {len(roots) - 1} of these "
+                f"{len(forest.trees)} trees. Train fewer, or raise min_samples_leaf."
+            )
+    tables = {name: np.concatenate(parts) for name, parts in columns.items()}
+    tables |= {"masks": np.concatenate(masks).ravel(), "values": np.concatenate(values)}
+    return tables | {"roots": np.array(roots, np.int32)}, depth
+
+
+def _depth(splits: Array) -> int:
+    """In level order the last node is the deepest, and split k has the children 2k + 1, 2k + 2."""
+    node, depth = 2 * len(splits), 0
+    while node:
+        node, depth = int(splits[(node - 1) // 2]), depth + 1
+    return depth

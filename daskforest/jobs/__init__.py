@@ -1,0 +1,1 @@
+"""What a command runs: each job puts stages in order."""

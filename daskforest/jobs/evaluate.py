@@ -1,0 +1,243 @@
+"""An evaluation of saved models as a sequence of stages, like a training run."""
+
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any, Self
+
+import pandas as pd
+
+from daskforest.binning import data_warnings
+from daskforest.binning.roles import group_column, input_columns, target_column, weight_column
+from daskforest.binning.schema import Target
+from daskforest.cluster.connection import connect
+from daskforest.cluster.pool import Pool
+from daskforest.config import EvaluateOptions, required
+from daskforest.errors import InputError
+from daskforest.evaluation.coverage import seen_rows_note
+from daskforest.evaluation.drift.bin_groups import BinGroups
+from daskforest.evaluation.drift.measures import Drift, measure_drift
+from daskforest.evaluation.fit.comparison import ALL_ROWS, comparison_table
+from daskforest.evaluation.fit.curves import event_figures
+from daskforest.evaluation.fit.score_counts import ScoreCounts
+from daskforest.evaluation.fit.segments import in_order
+from daskforest.jobs.recording import Recording
+from daskforest.model.record import Model
+from daskforest.monitor import Monitor, Stage
+from daskforest.prediction.quantiles import NO_INTERVALS
+from daskforest.report.decisions import cutoffs_by_model
+from daskforest.report.drift_words import drift_warnings
+from daskforest.report.evaluated import Evaluated
+from daskforest.report.page import render_evaluation
+from daskforest.resident.source import is_in_memory, open_source
+from daskforest.runs.folder import EvaluationFolder
+from daskforest.runs.reading import load_with_roles
+from daskforest.sources.columns import Column
+from daskforest.sources.projection import table_columns
+from daskforest.sources.source import Source
+from daskforest.sources.tables.pinning import files_of, pinned
+from daskforest.stages.compare import ComparedColumns, alias, compare
+from daskforest.urls import redacted, redacting
+
+
+class Evaluating:
+    """Use it as a context, and call `stages` in order."""
+
+    table: pd.DataFrame
+    evaluated: Evaluated
+    _pool: Pool
+
+    @redacting()
+    def __init__(
+        self,
+        options: EvaluateOptions,
+        monitor: Monitor,
+        data: Any = None,
+        models: Sequence[Model | str | os.PathLike[str]] = (),
+        dashboard: bool = False,
+    ) -> None:
+        """`data` is a frame, and `models` may be in memory, in place of the options' locations."""
+        self._options, self._monitor, self._dashboard = options, Recording(monitor), dashboard
+        given = required(options.data, "data") if data is None else data
+        self._models = _named(models or options.runs)
+        self._target = _shared_target(self._models)
+        self._folder = EvaluationFolder(options.out, options.overwrite) if options.out else None
+        self._data = pinned(given, options.data_version)
+        if isinstance(given, str):
+            files = files_of(self._data)
+            if self._folder is not None:
+                self._folder.check_spares(given, files)
+        self._stack = ExitStack()
+        self.notes: list[str] = []
+        self.drift: dict[str, Drift | None] = dict.fromkeys(self._models)
+
+    @redacting()
+    def __enter__(self) -> Self:
+        if self._folder is not None:
+            self._stack.enter_context(self._folder.claimed())
+        return self
+
+    def __exit__(self, *failure: Any) -> None:
+        self._stack.__exit__(*failure)
+
+    @property
+    def stages(self) -> list[Stage]:
+        stages: list[Stage] = [("connect", self._connect), ("compare", self._compare)]
+        return [*stages, ("publish", self._publish)] if self._folder else stages
+
+    @redacting()
+    def _connect(self) -> None:
+        in_memory = is_in_memory(self._data)
+        connection = connect(self._options, self._monitor, in_memory, self._dashboard)
+        self._pool = self._stack.enter_context(connection)
+        self._monitor.note(self._pool.summary())
+
+    @redacting()
+    def _compare(self) -> None:
+        pool, options, models = self._pool, self._options, list(self._models.values())
+        used = {self._target.name, options.by}
+        for model in models:
+            used |= {*model.schema.names, model.remembered.weight, model.remembered.group}
+        reading = models[0].remembered.reading(options)
+        source = open_source(pool, self._data, reading, "The frame", used.__contains__)
+        if source.version is not None:
+            self.notes.append(f"The rows are those of version {source.version} of the table.")
+        columns, progress = self._columns(source), self._monitor.reporter("Evaluating")
+        found = compare(pool, source, columns, models, self._target, options, progress)
+        if not found.segments:
+            raise InputError(
+                f"{source.name}: there are no rows with a target that pass the filters."
+            )
+        if found.missing_targets:
+            self._monitor.warn(f"{found.missing_targets:,} rows have no target and are dropped.")
+        for number, (name, model) in enumerate(self._models.items()):
+            unseen = +Counter({n: found.unseen[alias(n, number)] for n in model.schema.names})
+            warnings = data_warnings.unseen_warnings(unseen)
+            if (groups := BinGroups.of(model)) is not None:
+                self.drift[name] = drift = measure_drift(
+                    model, groups, found.counts[number], unseen
+                )
+                warnings = drift_warnings(drift) + warnings
+            self._monitor.warn_all(f"{name}: {text}" for text in warnings)
+            if model.intervals is None and self._target.labels is None:
+                self.notes.append(f"{name} {NO_INTERVALS}")
+            elif model.intervals and (
+                seen := seen_rows_note(model.intervals, found.checksums[number])
+            ):
+                self._monitor.warn(f"{name}: {seen}")
+        segments = [(name, found.segments[name]) for name in in_order(found.segments, columns.by)]
+        self.table = comparison_table(list(self._models), segments, len(self._target.labels or ()))
+        self.evaluated = self._evaluated(found.segments[ALL_ROWS].by_score, columns.event)
+
+    def _evaluated(self, by_score: Sequence[ScoreCounts], event: int) -> Evaluated:
+        pairs = zip(self._models, by_score, strict=False)
+        ranked = {name: counts for name, counts in pairs if counts.has_both_classes}
+        return Evaluated(
+            self.table,
+            self._target.name,
+            self._options.by,
+            self.notes,
+            self._target.labels[event] if self._target.labels and ranked else None,
+            {name: event_figures(counts) for name, counts in ranked.items()},
+            {name: counts.threshold for name, counts in ranked.items()},
+        )
+
+    def _columns(self, source: Source) -> ComparedColumns:
+        columns, options = table_columns(source.fragments), self._options
+        inputs = {
+            alias(column.name, number): column
+            for number, model in enumerate(self._models.values())
+            for column in input_columns(model.schema, columns, source.name)
+        }
+        target = target_column(self._target, columns, source.name, None)
+        markers = {str(m.remembered.reading(options).missing_values) for m in self._models.values()}
+        if target.cell_summary is not None and len(markers) > 1:
+            raise InputError(
+                "The models were trained with different missing_values, and a text file is read "
+                "once for all. Pass --missing-values."
+            )
+        weight = self._remembered("weight", columns, "All rows count alike")
+        group = self._remembered("group", columns, "Standard errors take each row by itself")
+        if weight:
+            self.notes.append(f'Rows are weighted by "{weight}".')
+        if len(self._models) > 1:
+            paired = f', over groups of "{group}"' if group else ""
+            self.notes.append(
+                "The difference is a model's average square error less the first's, so below 0 is "
+                f"better. Its standard error is paired by row{paired}."
+            )
+        found = ComparedColumns(
+            target,
+            weight_column(weight, columns, source.name) if weight else None,
+            group_column(columns, group, "the group") if group else None,
+            group_column(columns, options.by, "option by") if options.by else None,
+            inputs,
+            self._event(),
+        )
+        read = {
+            c.name: c for c in (target, found.weight, found.group, found.by, *inputs.values()) if c
+        }
+        self._monitor.warn_all(
+            data_warnings.reading_warnings(source.fragments, list(read.values()))
+        )
+        return found
+
+    def _event(self) -> int:
+        """Of two classes: that of the first model to name one, since all are judged alike."""
+        labels, models = self._target.labels or (), self._models.values()
+        if len(labels) != 2:
+            return 1
+        events = [str(m.decision.event_among(m.schema.target.labels)) for m in models]
+        named = (
+            e for e, m in zip(events, models, strict=True) if m.decision.named_event is not None
+        )
+        event = next(named, events[0])
+        if len(set(events)) > 1:
+            self.notes.append(f'The models differ in their event. All curves are of "{event}".')
+        return labels.index(event)
+
+    def _remembered(self, role: str, columns: Mapping[str, Column], otherwise: str) -> str | None:
+        """The first model's that has one. All are judged alike, or they could not be compared."""
+        names = (getattr(model.remembered, role) for model in self._models.values())
+        name: str | None = next(filter(None, names), None)
+        if name is None or name in columns:
+            return name
+        self._monitor.warn(f'{otherwise}, since the data has no column "{name}", the {role}.')
+        return None
+
+    @redacting()
+    def _publish(self) -> None:
+        assert self._folder is not None
+        tables = {"evaluation.csv": self.table}
+        if fits := self.evaluated.fits:
+            tables["cutoffs.csv"] = cutoffs_by_model(fits)
+        self._folder.write(
+            tables, render_evaluation(self.evaluated, self._monitor.warnings, self.drift)
+        )
+
+
+def _named(models: Sequence[Model | str | os.PathLike[str]]) -> dict[str, Model]:
+    named: dict[str, Model] = {}
+    for number, model in enumerate(models, 1):
+        name = f"model {number}" if isinstance(model, Model) else redacted(os.fspath(model))
+        name = f"{name} ({number})" if name in named else name
+        named[name] = model if isinstance(model, Model) else load_with_roles(model)
+    if not named:
+        raise InputError("There is no model to evaluate. Name a run folder or a model file.")
+    return named
+
+
+def _shared_target(models: Mapping[str, Model]) -> Target:
+    """With the classes of all."""
+    (first, target), *others = ((name, model.schema.target) for name, model in models.items())
+    labels = dict.fromkeys(target.labels or ())
+    for name, other in others:
+        if (other.name, other.task) != (target.name, target.task):
+            raise InputError(
+                f'{name} is a {other.task} of "{other.name}", and {first} a {target.task} of '
+                f'"{target.name}". Evaluate them apart.'
+            )
+        labels |= dict.fromkeys(other.labels or ())
+    return replace(target, labels=tuple(labels) or None)

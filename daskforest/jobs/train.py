@@ -1,0 +1,268 @@
+"""A training run as a sequence of stages. Prefect makes each a task; the API calls them in turn."""
+
+import itertools
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, Self
+
+import pyarrow as pa
+
+from daskforest.bags.choice import check_bags, has_unseen_rows
+from daskforest.cluster.connection import connect
+from daskforest.cluster.pool import Pool
+from daskforest.config import TrainOptions, required
+from daskforest.errors import InputError, if_disk_is_full
+from daskforest.jobs.checks import check_choosing, nothing_to_tune, search_origin
+from daskforest.jobs.recording import Recording
+from daskforest.kernels.numba.cache import is_cached
+from daskforest.kernels.statistics.fit import add_tree_to_fit
+from daskforest.model.packed_trees import PackedTrees
+from daskforest.monitor import Monitor, Stage, run_stages
+from daskforest.report.run import Run
+from daskforest.resident.narrowing import drop_rows
+from daskforest.resident.prepared import Prepared, Setup
+from daskforest.resident.source import is_in_memory
+from daskforest.runs.checkpoint import Checkpoint
+from daskforest.runs.folder import RunFolder
+from daskforest.runs.summary import Findings, Origin
+from daskforest.runs.warm_start import finished_trees
+from daskforest.search.journal import Journal
+from daskforest.sources.files import list_files
+from daskforest.sources.tables.pinning import pinned
+from daskforest.stages.assess import evaluate
+from daskforest.stages.calibrate import calibrate, check_calibration_rows, check_decision
+from daskforest.stages.grow import grow
+from daskforest.stages.prepare import prepare
+from daskforest.stages.prune import prune
+from daskforest.stages.select import select, with_selected
+from daskforest.stages.tune import open_options, tune
+from daskforest.tracking.stage import STAGE, check_tracking, log_run
+from daskforest.urls import redacting
+
+
+def check_held_out(options: TrainOptions, validation: object) -> None:
+    if isinstance(options.holdout, str) and options.time is None:
+        raise InputError(
+            f"Option holdout = {options.holdout!r} is a span, so it needs option time. Name the "
+            "column of dates there, or give a share, as 0.2."
+        )
+    if options.holdout is not None and validation is not None:
+        raise InputError("Options holdout and validation exclude each other: set one of them.")
+
+
+@redacting()
+def check_before_work(
+    options: TrainOptions, data: Any = None, validation: Any = None
+) -> tuple[Any, Any]:
+    """The faults that show without a cluster. Returns both tables, each pinned to one version."""
+    required(options.target, "target")
+    check_tracking(options)
+    data = pinned(options.data if data is None else data, options.data_version)
+    validation = pinned(options.validation if validation is None else validation)
+    for location in (data, validation):
+        if isinstance(location, str):
+            list_files(location)
+    check_held_out(options, validation)
+    check_bags(options)
+    check_choosing(options, validation)
+    check_decision(options, validation)
+    if options.warm_start and (options.ccp_alpha == "auto" or options.out is None):
+        raise InputError(
+            "Option warm_start needs the folder of a finished run as out, and cannot go with "
+            "ccp_alpha = auto, since more trees may choose another α."
+        )
+    if options.out is not None:
+        RunFolder(options.out, options.overwrite or options.warm_start).check()
+    return data, validation
+
+
+class Training:
+    """A context that owns the cluster and the run folder. Call its `stages` in order."""
+
+    run: Run
+    _pool: Pool
+    _prepared: Prepared
+    _setup: Setup
+
+    def __init__(
+        self,
+        options: TrainOptions,
+        monitor: Monitor,
+        data: Any = None,
+        validation: Any = None,
+        dashboard: bool = False,
+    ) -> None:
+        """`data` and `validation` are frames or snapshots, in place of the options' locations."""
+        self._options, self._monitor, self._dashboard = options, Recording(monitor), dashboard
+        self._data = required(options.data, "data") if data is None else data
+        self._validation = options.validation if validation is None else validation
+        self._stack, self._cluster = ExitStack(), ExitStack()
+        self._folder: RunFolder | None = None
+        self._trees = PackedTrees()
+        self._seconds: dict[str, float] = {}
+        self._findings = Findings(seconds=self._seconds, warnings=self._monitor.warnings)
+
+    @redacting()
+    def __enter__(self) -> Self:
+        options = self._options
+        self._data, self._validation = check_before_work(options, self._data, self._validation)
+        if options.ccp_alpha == "auto" and not has_unseen_rows(options, self._validation):
+            raise InputError(
+                "Option ccp_alpha = auto needs rows that the trees do not see. "
+                "Pass --holdout or --validation, or lower max_samples."
+            )
+        if options.out is not None:
+            folder = RunFolder(options.out, options.overwrite or options.warm_start)
+            self._folder = self._stack.enter_context(folder.claimed())
+        self._stack.enter_context(self._cluster)
+        return self
+
+    def __exit__(self, *failure: Any) -> None:
+        self._stack.__exit__(*failure)
+
+    @property
+    def stages(self) -> list[Stage]:
+        methods = {"connect": self._connect, "prepare": self._prepare}
+        if self._options.select:
+            methods["select"] = self._select
+        if self._options.tune:
+            methods["tune"] = self._tune
+        methods["grow"] = self._grow
+        if self._options.ccp_alpha == "auto":
+            methods["prune"] = self._prune
+        if self._options.calibrate:
+            methods["calibrate"] = self._calibrate
+        methods["evaluate"] = self._evaluate
+        if self._options.out is not None:
+            methods["publish"] = self._publish
+        if self._options.mlflow is not None:
+            methods[STAGE] = self._log
+        return [(name, self._timed(name, method)) for name, method in methods.items()]
+
+    @property
+    def origin(self) -> Origin:
+        """Known after `prepare`. `select` and `tune` change it."""
+        return self._setup.origin(self._prepared.training)
+
+    @property
+    def prepared(self) -> tuple[Pool, Prepared]:
+        """The workers and their rows, from `prepare` until `publish`."""
+        return self._pool, self._prepared
+
+    def _timed(self, name: str, method: Callable[[], None]) -> Callable[[], None]:
+        @redacting()
+        def stage() -> None:
+            start = time.perf_counter()
+            with if_disk_is_full():
+                method()
+            self._seconds[name] = round(time.perf_counter() - start, 3)
+
+        return stage
+
+    def _connect(self) -> None:
+        in_memory = is_in_memory(self._data)
+        connection = connect(self._options, self._monitor, in_memory, self._dashboard)
+        pool = self._pool = self._cluster.enter_context(connection)
+        self._monitor.note(pool.summary())
+        cached = pool.on_every_worker("connecting", _has_kernels)
+        if None in cached:
+            self._monitor.note(
+                "Compiling the kernels. No folder can keep them, so every run waits for this. "
+                "Set NUMBA_CACHE_DIR to a folder that the workers can write to."
+            )
+        elif not all(cached):
+            self._monitor.note("Compiling the kernels. Only the first run waits for this.")
+            if len(pool.workers) > 1:
+                pool.attempt("compiling", partial(_compile_together, pool))
+
+    def _prepare(self) -> None:
+        self._prepared, self._setup = prepare(
+            self._pool, self._data, self._validation, self._options, self._monitor
+        )
+        check_calibration_rows(self._prepared, self._options, self._monitor)
+        if self._options.tune and not open_options(self._prepared, self._setup):
+            raise nothing_to_tune(self._options)
+        if self._options.tune or self._options.select:
+            self._findings["origin_before_search"] = self.origin
+
+    @cached_property
+    def _journal(self) -> Journal:
+        file = self._folder.journal if self._folder else None
+        return Journal(file, search_origin(self._prepared, self._setup), self._monitor)
+
+    def _select(self) -> None:
+        pool, monitor = self._pool, self._monitor
+        self._prepared, found = select(pool, self._prepared, self._setup, self._journal, monitor)
+        self._findings.update(found)
+        options = with_selected(self._options, found["selected"], monitor)
+        self._setup = replace(self._setup, options=options)
+        if found["selected"] != self._prepared.schema.names:
+            # Fewer inputs are binned from a larger sample, as they would be if features named them.
+            drop_rows(pool, self._prepared)
+            self._prepared, self._setup = prepare(
+                pool, self._data, self._validation, options, monitor
+            )
+
+    def _tune(self) -> None:
+        self._prepared, self._setup, found = tune(
+            self._pool, self._prepared, self._setup, self._journal, self._monitor
+        )
+        self._findings.update(found)
+
+    def _grow(self) -> None:
+        checkpoint, total, monitor = None, self._options.n_estimators, self._monitor
+        if self._folder is not None:
+            if self._options.warm_start:
+                self._trees = finished_trees(self._folder, self.origin, total, monitor)
+            checkpoint, kept = Checkpoint(self._folder.checkpoint, self.origin), len(self._trees)
+            self._trees.extend(checkpoint.resume(kept, total, monitor))
+            if len(self._trees) > kept:
+                monitor.note(f"Resuming from the checkpoint, with {len(self._trees)} trees done.")
+        self._findings["trees_kept"] = len(self._trees)
+        self._prepared, self._findings["splits"] = grow(
+            self._pool, self._prepared, self._setup, self._trees, checkpoint, monitor
+        )
+
+    def _prune(self) -> None:
+        self._trees, self._findings["pruning"] = prune(
+            self._pool, self._prepared, self._setup, self._trees, self._monitor
+        )
+
+    def _calibrate(self) -> None:
+        self._setup = calibrate(self._pool, self._prepared, self._setup, self._trees, self._monitor)
+        self._findings["calibrated_on"] = "validation" if self._prepared.validation else "oob"
+
+    def _evaluate(self) -> None:
+        self.run = evaluate(
+            self._pool, self._prepared, self._setup, self._trees, self._findings, self._monitor
+        )
+
+    def _publish(self) -> None:
+        assert self._folder is not None
+        self._cluster.close()  # Writing the page needs the memory more.
+        self._folder.write(self.run)
+
+    def _log(self) -> None:
+        self._cluster.close()
+        log_run(self._options, self.run, self._options.out, self._monitor)
+
+
+def _compile_together(pool: Pool) -> None:
+    """In a run all workers would wait for the same kernel, so half start with each way to grow."""
+    ways = zip(pool.workers, itertools.cycle([None, 0]))
+    pool.gather([pool.submit(worker.name, _compile, local_rows) for worker, local_rows in ways])
+
+
+def _compile(local_rows: int | None) -> None:
+    options = TrainOptions(target="y", n_estimators=1, threads=1, local_rows=local_rows)
+    table = pa.table({"x": [row / 7 for row in range(40)], "y": [True, False] * 20})
+    with Training(options, Monitor(), table) as training:
+        run_stages(training.stages)
+
+
+def _has_kernels() -> bool | None:
+    # The cache's folder is only known once a kernel has been imported, as this last one is.
+    return is_cached(add_tree_to_fit.__name__)

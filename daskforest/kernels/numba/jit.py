@@ -1,0 +1,75 @@
+"""The decorators that compile kernels."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar, cast
+
+import numba
+import numpy as np
+
+from daskforest.arrays import Array
+from daskforest.kernels.numba.cache import DIGEST, KernelCache, is_cached, one_at_a_time
+from daskforest.kernels.numba.linking import COMPILER
+from daskforest.monitor import log
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+# Casts. An unsigned index spares the test for a negative one, which matters in inner loops.
+u64: Any = np.uint64
+i64: Any = np.int64
+# A constant that is cast is typed like a variable, so the callee is not compiled once more for it.
+flag: Any = np.bool_
+
+# The cores that this process may use, or NUMBA_NUM_THREADS, which joblib sets in its workers.
+THREADS: int = numba.config.NUMBA_NUM_THREADS
+
+# Without the runtime there is no reference counting, which would dominate in small nodes.
+_FLAGS = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_CALLEE = {**_FLAGS, "no_cpython_wrapper": True, "pipeline_class": COMPILER}
+
+
+def kernel(function: Callable[P, R]) -> Callable[P, R]:
+    """Compile a function that Python calls, and cache it on disk."""
+    function.__qualname__ += f"_{DIGEST}"  # which names its files
+    compiled = numba.njit(**_FLAGS)(function)
+    try:
+        compiled._cache = KernelCache(function)
+    except RuntimeError as error:
+        log.warning("No folder can keep the compiled kernel: %s", error)
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        copies: list[tuple[Array, Array]] = []
+        values = [_normalised(value, copies) for value in arguments]
+        if not compiled.overloads and is_cached(function.__name__) is False:
+            with one_at_a_time(compiled.stats.cache_path, function.__name__):
+                compiled.compile(tuple(map(numba.typeof, values)))
+        result = compiled(*values)
+        for array, copy in copies:
+            bits = f"u{array.itemsize}"  # NaN is not equal to itself.
+            if not np.array_equal(array.view(bits), copy.view(bits)):
+                array[...] = copy  # It was an output. A read-only one raises.
+        return result
+
+    return cast(Callable[P, R], call)
+
+
+def routine(function: Callable[P, R]) -> Callable[P, R]:
+    """Compile a function that only kernels call."""
+    return cast(Callable[P, R], numba.njit(**_CALLEE)(function))
+
+
+def inline(function: Callable[P, R]) -> Callable[P, R]:
+    """A routine that is compiled into its callers, so that their constants fold into it."""
+    return cast(Callable[P, R], numba.njit(forceinline=True, **_CALLEE)(function))
+
+
+def _normalised(value: Any, copies: list[tuple[Array, Array]]) -> Any:
+    """Read-only and strided arrays would each compile again, so they are copied."""
+    if isinstance(value, np.ndarray) and not value.flags.carray:
+        copies.append((value, np.array(value, order="C")))
+        return copies[-1][1]
+    if isinstance(value, tuple):
+        return type(value)(*(_normalised(item, copies) for item in value))
+    return value

@@ -1,0 +1,161 @@
+"""Moving bytes within vectors, which hold one byte for each of VECTOR_BYTES rows.
+
+Most of this is instructions of x86, so a kernel may reach it only if AVAILABLE.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+
+from daskforest.arrays import Array
+from daskforest.kernels.numba.vectors import FEATURES, Vector, place_of, shuffled
+from daskforest.kernels.numba.vectors import VECTOR_BYTES as WIDTH
+
+AVAILABLE = "avx2" in FEATURES
+RUN = 16  # Most processors shuffle bytes only within runs of this many.
+SPAN = 2 * RUN  # what `pick_eight` reads at a time
+TABLE = 2 * WIDTH if WIDTH == 64 and "avx512vbmi" in FEATURES else RUN  # what `look_up` reaches
+
+_BYTES, _VECTOR = Vector(types.uint8, WIDTH), ir.VectorType(ir.IntType(8), WIDTH)
+
+
+def _place(context: Any, builder: Any, kind: Any, array: Any, at: Any, size: int) -> Any:
+    return place_of(context, builder, kind, array, at, Vector(types.uint8, size))
+
+
+def _look_up(_context: Any, table: Any, _at: Any, _indices: Any) -> Any:
+    """Type and generate `look_up(table, at, indices)`: table[at + indices], each below TABLE."""
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        place = _place(context, builder, table, arguments[0], arguments[1], TABLE)
+        entries = builder.load(place, align=1)
+        if TABLE == RUN:
+            name = "avx512.pshuf.b.512" if WIDTH == 64 else "avx2.pshuf.b"
+            runs = shuffled(builder, entries, entries, [lane % RUN for lane in range(WIDTH)])
+            operands = [runs, arguments[2]]
+        else:
+            name = "avx512.vpermi2var.qi.512"
+            low, high = (
+                shuffled(builder, entries, entries, list(range(start, start + WIDTH)))
+                for start in (0, WIDTH)
+            )
+            operands = [low, arguments[2], high]
+        signature = ir.FunctionType(_VECTOR, [_VECTOR] * len(operands))
+        shuffle = cgutils.get_or_insert_function(builder.module, signature, f"llvm.x86.{name}")
+        return builder.call(shuffle, operands)
+
+    return _BYTES(table, types.int64, _BYTES), generate
+
+
+look_up: Callable[[Array, int, Any], Any] = intrinsic(_look_up)
+
+
+def _pick_eight(_context: Any, rows: Any, _at: Any, indices: Any, spans: Any) -> Any:
+    """Type and generate `pick_eight(rows, at, indices, spans)`, for a constant number of spans.
+
+    Each run of the bytes from `at` on is shuffled by the same run of `indices`. The result is the
+    first word of all those runs, joined by a bitwise or.
+    """
+    if not isinstance(spans, types.IntegerLiteral):
+        return None
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        if not AVAILABLE:
+            return ir.IntType(64)(0)
+        span, at = ir.VectorType(ir.IntType(8), SPAN), arguments[1]
+        signature = ir.FunctionType(span, [span, span])
+        shuffle = cgutils.get_or_insert_function(builder.module, signature, "llvm.x86.avx2.pshuf.b")
+        joined = span(None)
+        for start in map(at.type, range(0, spans.literal_value * SPAN, SPAN)):
+            places = (
+                _place(context, builder, rows, arguments[0], builder.add(at, start), SPAN),
+                _place(context, builder, indices, arguments[2], start, SPAN),
+            )
+            operands = [builder.load(place, align=1) for place in places]
+            joined = builder.or_(joined, builder.call(shuffle, operands))
+        words = builder.bitcast(joined, ir.VectorType(ir.IntType(64), SPAN // 8))
+        both = builder.or_(*(shuffled(builder, words, words, [i, i + 1]) for i in (0, 2)))
+        return builder.extract_element(both, cgutils.int32_t(0))
+
+    return types.int64(rows, types.uint64, indices, spans), generate
+
+
+pick_eight: Callable[[Array, Any, Array, int], int] = intrinsic(prefer_literal=True)(_pick_eight)
+
+
+def _rearranged(_context: Any, vector: Any, orders: Any, _at: Any) -> Any:
+    """Type and generate `rearranged(vector, orders, at)`: its 32-bit lanes, by orders[at:]."""
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        if not AVAILABLE:
+            return arguments[0]
+        lanes = ir.VectorType(cgutils.int32_t, WIDTH // 4)
+        place = _place(context, builder, orders, arguments[1], arguments[2], lanes.count)
+        order = builder.zext(builder.load(place, align=1), lanes)
+        name = "llvm.x86.avx512.permvar.si.512" if WIDTH == 64 else "llvm.x86.avx2.permd"
+        signature = ir.FunctionType(lanes, [lanes, lanes])
+        shuffle = cgutils.get_or_insert_function(builder.module, signature, name)
+        moved = builder.call(shuffle, [builder.bitcast(arguments[0], lanes), order])
+        return builder.bitcast(moved, arguments[0].type)
+
+    return vector(vector, orders, types.uint64), generate
+
+
+rearranged: Callable[[Any, Array, Any], Any] = intrinsic(_rearranged)
+
+
+def _transpose(_context: Any, rows: Any, _at: Any, _stride: Any, columns: Any, _to: Any) -> Any:
+    """Type and generate `transpose(rows, at, stride, columns, to)`, of WIDTH rows and RUN columns.
+
+    Vector j starts with rows j, RUN + j, …, a run each. Interleaving the first half of the vectors
+    with the second moves one bit of the row's number into the byte's place, so four times do.
+    """
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+        source, at, stride, target, to = arguments
+
+        def joined(numbers: range) -> Any:
+            if len(numbers) == 1:
+                start = builder.add(at, builder.mul(stride, stride.type(numbers[0])))
+                return builder.load(_place(context, builder, rows, source, start, RUN), align=1)
+            half = len(numbers) // 2
+            order = list(range(RUN * len(numbers)))
+            return shuffled(builder, joined(numbers[:half]), joined(numbers[half:]), order)
+
+        vectors = [joined(range(row, WIDTH, RUN)) for row in range(RUN)]
+        low = [i // RUN * RUN + i % RUN // 2 + i % 2 * WIDTH for i in range(WIDTH)]
+        for _ in range(4):
+            vectors = [
+                shuffled(builder, vectors[j], vectors[j + RUN // 2], [i + skip for i in low])
+                for j in range(RUN // 2)
+                for skip in (0, RUN // 2)
+            ]
+        for column, vector in enumerate(vectors):
+            start = builder.add(to, to.type(column * WIDTH))
+            builder.store(vector, _place(context, builder, columns, target, start, WIDTH), align=1)
+
+    return types.void(rows, types.int64, types.int64, columns, types.int64), generate
+
+
+transpose: Callable[[Array, int, int, Array, int], None] = intrinsic(_transpose)
+
+
+def _aligned(_context: Any, array: Any) -> Any:
+    """Type and generate `aligned(bytes)`: from the first multiple of WIDTH, and WIDTH shorter."""
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        record = context.make_array(array)(context, builder, arguments[0])
+        address = builder.ptrtoint(record.data, cgutils.intp_t)
+        skipped = builder.and_(builder.neg(address), address.type(WIDTH - 1))
+        record.data = builder.gep(record.data, [skipped])
+        record.nitems = builder.sub(record.nitems, address.type(WIDTH))
+        record.shape = cgutils.pack_array(builder, [record.nitems])
+        return record._getvalue()
+
+    return array(array), generate
+
+
+aligned: Callable[[Array], Array] = intrinsic(_aligned)

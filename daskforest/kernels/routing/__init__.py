@@ -1,0 +1,1 @@
+"""The kernels that send rows down trees."""

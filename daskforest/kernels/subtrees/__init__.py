@@ -1,0 +1,1 @@
+"""The kernels that grow a small node from its rows."""

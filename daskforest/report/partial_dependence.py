@@ -1,0 +1,156 @@
+"""The charts of partial dependence. assets/charts.js puts the chosen classes on one scale."""
+
+import math
+import sys
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from daskforest.binning.schema import CategoricalInput, NumericInput, Schema, Target
+from daskforest.evaluation.importance.dependence import Dependence
+from daskforest.report import plotting
+from daskforest.report.labels import full_names, short_label, short_labels
+from daskforest.report.plotting import Figure, named_axis, plain
+from daskforest.report.values import value_text
+from daskforest.sources.columns import INSTANTS, Kind
+
+_DAY = 86_400
+_CLOCK_UNITS = (_DAY, 3600, 60, 1, 1e-3)
+_MISSING = "missing"
+
+
+class Series(NamedTuple):
+    """One output of the model, as every chart draws it."""
+
+    output: int
+    name: str
+    colour: str
+    shown: bool  # until the reader chooses
+
+
+def series(target: Target, records: Sequence[Dependence], event: str | None) -> list[Series]:
+    """The event of two classes, or every class. Of many, each input shows the one it moves most.
+
+    If one of several classes is the event, that alone is shown at first.
+    """
+    names = target.labels or (target.name,)
+    shown = set(range(len(names))) if event is None else {names.index(event)}
+    if len(names) <= 2:
+        return [Series(output, names[output], plotting.BLUE, True) for output in shown]
+    if len(shown) > len(plotting.PALETTE):
+        shown = {int(np.ptp(record["predictions"], axis=0).argmax()) for record in records}
+    order = sorted(range(len(names)), key=lambda output: output not in shown)
+    return [
+        Series(output, names[output], plotting.colour(place), output in shown)
+        for place, output in enumerate(order)
+    ]
+
+
+def charts(
+    schema: Schema, records: Sequence[Dependence], outputs: list[Series]
+) -> dict[str, Figure]:
+    """A chart under each input's name. Its key `along` names the axis of the predictions."""
+    columns = dict(zip(schema.names, schema.inputs, strict=True))
+    scale = _scale(schema.target, outputs[0].name)
+    labels = short_labels([output.name for output in outputs], 30)
+    outputs = [output._replace(name=label) for output, label in zip(outputs, labels, strict=True)]
+    found = {}
+    for record in records:
+        column, means = columns[record["name"]], np.array(record["predictions"]).T
+        if isinstance(column, CategoricalInput):
+            figure = _by_level(column, record["values"], means, outputs)
+        else:
+            figure = _by_number(column, record["values"], means, outputs)
+        figure["layout"] |= {f"{figure['along']}axis": dict(scale), "showlegend": False}
+        found[record["name"]] = figure
+    return found
+
+
+def _scale(target: Target, event: str) -> dict[str, Any]:
+    if target.labels is None:
+        return plotting.axis(f"Predicted {short_label(target.name, 22)}")
+    title = "Probability"
+    if len(target.labels) == 2:
+        title += f" of {short_label(f'{target.name} = {event}', 18)}"
+    return plotting.axis(title, tickformat="~%", hoverformat=".3~%")
+
+
+def _points(output: Series, texts: Sequence[str], along: str, **trace: Any) -> dict[str, Any]:
+    return {
+        "name": plain(output.name),
+        "meta": output.output,
+        "mode": "markers",
+        "line": {"color": output.colour},
+        "marker": {"size": 9},
+        "customdata": [plain(text) for text in texts],
+        "hovertemplate": f"%{{customdata}}: %{{{along}}}",
+    } | trace
+
+
+def _by_level(
+    column: CategoricalInput, values: list[Any], means: Any, outputs: list[Series]
+) -> Figure:
+    """Levels go down the side, where there is room to read them."""
+    names = [f"({_MISSING})" if value is None else value or "(empty)" for value in values]
+    labels, places = short_labels(names, 24), list(range(len(names)))
+    note = ""
+    if (shown := len(set(values) & set(column.levels))) < len(column.levels):
+        kept = " that the model kept" if column.pooled else ""
+        note = f"The {shown} commonest of the {len(column.levels)} levels{kept}."
+    data = [_points(o, labels, "x", x=means[o.output].tolist(), y=places) for o in outputs]
+    layout = {
+        "height": max(plotting.HEIGHT, 70 + 17 * len(names)),
+        "yaxis": named_axis(labels, downwards=True) | {"showgrid": True},
+    }
+    names_key = full_names(names, labels)
+    return {"data": data, "layout": layout, "along": "x", "note": note, "names": names_key}
+
+
+def _by_number(
+    column: NumericInput, values: list[Any], means: Any, outputs: list[Series]
+) -> Figure:
+    present = [value for value in values if value is not None]
+    texts = [spelt(column.kind, value) for value in present]
+    style: dict[str, Any]
+    if len(present) <= 2:
+        x_axis, style = named_axis(texts), {"x": list(range(len(present)))}
+    else:
+        x_axis = _number_axis(column.kind, present) | {"zeroline": False}
+        places = texts if column.kind in INSTANTS else present
+        style = {"x": places, "mode": "lines+markers", "marker": {"size": 5}}
+    data = [
+        _points(o, texts, "y", y=means[o.output, : len(present)].tolist(), **style) for o in outputs
+    ]
+    layout = {"xaxis": x_axis}
+    if len(present) < len(values):
+        apart = {"x": [0], "xaxis": "x2", "marker": {"size": 8, "symbol": "diamond"}}
+        data += [_points(o, [_MISSING], "y", y=[means[o.output, -1]], **apart) for o in outputs]
+        x_axis["domain"] = [0, 0.8]
+        layout["xaxis2"] = named_axis([_MISSING]) | {"domain": [0.88, 1], "anchor": "y"}
+    return {"data": data, "layout": layout, "along": "y"}
+
+
+def spelt(kind: Kind, value: float) -> str:
+    if abs(value) == sys.float_info.max:  # summary.json's stand-in for infinity
+        return "∞" if value > 0 else "−∞"
+    if kind == Kind.NUMBER and (value % 1 or abs(value) >= 1e14):
+        return f"{value:.7g}"
+    return value_text(kind, value).removesuffix(" 00:00:00")
+
+
+def _number_axis(kind: Kind, values: list[float]) -> dict[str, Any]:
+    """Ticks at round values, and never between whole numbers or whole days."""
+    span = values[-1] - values[0]
+    if kind in (Kind.TIME, Kind.DURATION):
+        unit = next((unit for unit in _CLOCK_UNITS if span >= 2 * unit), 1e-6)
+        step = unit * math.ceil(span / unit / 3)
+        ticks = (step * np.arange(math.ceil(values[0] / step), values[-1] // step + 1)).tolist()
+        return {"tickvals": ticks, "ticktext": [spelt(kind, tick) for tick in ticks]}
+    dated = kind in INSTANTS
+    axis: dict[str, Any] = {"type": "date", "nticks": 5} if dated else {}
+    whole = _DAY if dated else 1
+    if span <= 10 * whole and not any(value % whole for value in values):
+        # Plotly counts time in milliseconds.
+        axis["dtick"] = math.ceil(span / whole / 4) * (1000 * _DAY if dated else 1)
+    return axis

@@ -1,0 +1,1 @@
+"""What lies on the workers: the source, blocks of bins and trees, and the memory they may take."""

@@ -1,0 +1,115 @@
+"""A table's used rows as blocks on the workers. What a worker lacks is rebuilt."""
+
+import uuid
+from bisect import bisect_right
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache, partial
+
+import pyarrow as pa
+
+from daskforest.binning.blocks import Block, joined
+from daskforest.binning.profile import Profile, merge_profiles, profile_blocks
+from daskforest.binning.repeats import Sketch
+from daskforest.binning.schema import Schema
+from daskforest.binning.used_rows import UsedRows
+from daskforest.cluster.placement import assign, by_thread, drop_moved, keep_all
+from daskforest.cluster.pool import Handle, Local, Pool, Reporter
+from daskforest.cluster.store import Key, Store, StoreLimit, fetch
+from daskforest.errors import InputError
+from daskforest.evaluation.fit.sums import row_memory
+from daskforest.resident.budget import Budget
+from daskforest.resident.counting import CountedTable
+from daskforest.resident.source import Piece
+
+
+@dataclass(frozen=True)
+class _Binning:
+    """How a worker turns any partition into blocks."""
+
+    rows: UsedRows
+    schema: Schema
+    block_rows: int
+    limit: StoreLimit
+    table_rows: int
+    other: Sketch
+
+    def load(self, piece: Piece, store: Store, key: Key, checksum: int | None) -> None:
+        if checksum is None:
+            blocks = self.rows.sampled(*piece, self.schema, self.table_rows, self.other)
+        else:
+            blocks = (block for _, block in self.rows.binned_again(*piece, self.schema, checksum))
+        store.put(key, joined(blocks, self.block_rows), self.limit)
+        pa.default_memory_pool().release_unused()  # Growth cannot reuse what Arrow keeps for later.
+
+
+class BinnedTable:
+    """Resident, with a task for each thread. Making one bins the rows."""
+
+    def __init__(
+        self,
+        pool: Pool,
+        counted: CountedTable,
+        schema: Schema,
+        budget: Budget,
+        validation: bool,
+        progress: Reporter = None,
+        other: Profile | None = None,
+    ) -> None:
+        """The profile says which rows of the `other` table are also here."""
+        self.counted, counts = counted, counted.counts
+        self.block_rows = budget.block_rows(row_memory(schema.target.outputs))
+        limit = budget.block_limit(validation)
+        sought = other.repeats.rows if other else Sketch()
+        rows = counted.used_rows()
+        self._binning = _Binning(rows, schema, self.block_rows, limit, counts.rows_used, sought)
+        kind = f"rows {uuid.uuid4().hex}"
+        self.keys: list[Key] = [(kind, partition) for partition in counts.first_rows]
+        self.checksums: dict[int, int] = {}  # by partition
+        self._copied, self._progress = False, progress
+        chunk = partial(profile_blocks, schema=schema, rows=counts.rows_used, mean=counts.mean)
+        self.profile = pool.map_reduce("binning", self, chunk, merge_profiles, merge_profiles)
+        self._progress = None
+        if self.profile.bin_counts[0].sum() != counts.rows_used:
+            raise InputError(f"{counted.table.source.name} changed during the run. Run it again.")
+        starts = list(counts.first_rows.values())
+        for first_row, checksum in self.profile.checksums.items():
+            _, partition = self.keys[bisect_right(starts, first_row) - 1]
+            self.checksums[partition] = (self.checksums.get(partition, 0) + checksum) % 2**64
+
+    def place(self, pool: Pool) -> list[tuple[str, list[Key]]]:
+        owned = assign(pool, self.keys)
+        # A Dask frame may come in another order if it is computed again.
+        self._fill(pool, owned, from_holders=self.counted.table.is_dask_frame)
+        if not self._copied:
+            drop_moved(pool, self.keys, owned)
+        return by_thread(pool, owned)
+
+    @staticmethod
+    def read(store: Store, keys: list[Key]) -> Iterable[Block]:
+        return store.get(keys)
+
+    def copy_everywhere(self, pool: Pool) -> None:
+        self._copied = True
+        self.place(pool)
+        self._fill(pool, {worker.name: self.keys for worker in pool.workers}, from_holders=True)
+
+    def _fill(self, pool: Pool, wanted: dict[str, list[Key]], from_holders: bool) -> None:
+        missing = [(w, k) for w, keys in wanted.items() for k in keys if k not in pool.held[w]]
+        if not missing:
+            return
+        table, binning = self.counted.table, pool.broadcast(self._binning)
+        holders = {key: w.name for w in pool.workers if from_holders for key in pool.held[w.name]}
+        fetched = cache(lambda key: pool.submit(holders[key], fetch, Local.STORE, key))
+
+        def start(worker: str, key: Key) -> Handle[None]:
+            if key in holders:
+                limit = self._binning.limit
+                return pool.submit(worker, Store.put, Local.STORE, key, fetched(key), limit)
+            piece = table.piece(pool, worker, table.partitions[key[1]])
+            checksum = self.checksums.get(key[1])
+            return pool.submit(worker, _Binning.load, binning, piece, Local.STORE, key, checksum)
+
+        keep_all(
+            pool, [(worker, key, start(worker, key)) for worker, key in missing], self._progress
+        )

@@ -1,0 +1,137 @@
+"""The content of summary.json. docs/outputs.md explains it."""
+
+from typing import Any, Literal, NotRequired, TypedDict
+
+from daskforest.binning.profile import InputRecord
+from daskforest.evaluation.coverage import Coverage
+from daskforest.evaluation.fit.curves import FitFigures, Measure
+from daskforest.evaluation.importance.dependence import Dependence
+from daskforest.evaluation.importance.shap_sample import ShapSpread
+
+HeldOut = Literal["oob", "validation"]
+
+
+class Origin(TypedDict):
+    """All that decides the trees, apart from their number."""
+
+    options: dict[str, Any]
+    target: str
+    inputs: list[str]
+    data: str
+    rows: int
+    data_version: NotRequired[str]  # only for messages, since two versions may have the same rows
+
+
+class Pruning(TypedDict):
+    alpha: float
+    chosen_on: HeldOut
+    path: dict[str, list[float]]
+
+
+class Tuning(TypedDict):
+    chosen_on: HeldOut
+    candidates: list[dict[str, Any]]  # the rows of tuning.csv, of which the first is chosen
+
+
+class SelectionStep(TypedDict):
+    inputs: int
+    trees: int
+    average_square_error: float
+    standard_error: float
+    chosen: bool
+    dropped: list[str]  # since the step before
+
+
+class Selection(TypedDict):
+    chosen_on: HeldOut
+    steps: list[SelectionStep]
+
+
+class Holdout(TypedDict):
+    by: Literal["time", "group", "row"]
+    # With time, the first and last values of the held-out rows.
+    first: NotRequired[str]
+    last: NotRequired[str]
+
+
+class Times(TypedDict):
+    """As numbers, or seconds since 1970."""
+
+    last_trained: float
+    first_held_out: NotRequired[float]
+
+
+class RowSample(TypedDict):
+    """By which a later run can tell that this one has trained on some rows."""
+
+    hashes: str  # base64 of the least hashes of training rows, as little-endian int64
+    up_to: int  # it has all hashes up to this
+    chance_of_a_twin: float
+
+
+class Move(TypedDict):
+    name: str
+    before: float
+    now: float
+
+
+class Changes(TypedDict):
+    previous: str
+    rows: list[int]
+    fit: dict[Measure, list[float | None]]
+    fit_rows: NotRequired[str]  # which rows those figures are of
+    same_rows: NotRequired[bool]
+    importance: list[Move]
+    importance_rule: NotRequired[str]
+
+
+class Findings(TypedDict, total=False):
+    """What the stages add as they go."""
+
+    seconds: dict[str, float]
+    warnings: list[str]
+    validation_rows: int
+    validation_version: str
+    holdout: Holdout
+    times: Times
+    groups: int
+    unbiased_formula: int
+    trees_kept: int
+    splits: dict[str, int]
+    pruning: Pruning
+    calibrated_on: HeldOut
+    intervals: Coverage
+    shap: ShapSpread
+    tuned: dict[str, Any]
+    tuning: Tuning
+    selected: list[str]
+    selection: Selection
+    origin_before_search: Origin
+    # Of a scheduled run.
+    sources: dict[str, object]
+    training_sample: RowSample
+    changes: Changes
+
+
+class Summary(Findings):
+    version: str
+    fingerprint: str
+    task: str
+    target: str
+    classes: list[str] | None
+    event: NotRequired[str | None]
+    criterion: str
+    inputs_tried: int
+    data_version: str | None
+    rows_read: int
+    rows_used: int
+    trees: int
+    leaves: int
+    baseline: FitFigures
+    validation_baseline: FitFigures | None
+    oob: FitFigures | None
+    validation: FitFigures | None
+    options: dict[str, Any]
+    origin: Origin
+    inputs: list[InputRecord]
+    partial_dependence: list[Dependence]

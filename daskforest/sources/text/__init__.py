@@ -1,0 +1,1 @@
+"""How cells of text become numbers, dates and levels."""

@@ -1,1 +1,0 @@
-"""What several stages need: budgets, tables, and rows and trees on the workers."""

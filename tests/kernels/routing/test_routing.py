@@ -1,0 +1,94 @@
+"""Rows reach the same bins and leaves by every kernel, on every processor."""
+
+import numpy as np
+import pytest
+
+from daskforest.kernels.binning import bin_numbers
+from daskforest.kernels.layout import BINS, MISSING
+from daskforest.kernels.routing import vector_routing
+from daskforest.kernels.routing.tiles import find_leaves, pack
+from daskforest.kernels.trees import add_votes
+from daskforest.model.compact import CompactTrees
+from tests.helpers import run_python
+from tests.processors import GENERIC, HASWELL, SKYLAKE, can_run
+from tests.random_trees import TWO_CLASSES, random_bins, random_tree, walked
+
+
+def test_numbers_are_binned_as_by_a_search():
+    random = np.random.default_rng(0)
+    for count in (0, 1, 15, 16, 17, 100, 254):
+        edges = np.sort(random.normal(size=count))
+        near = [edges, np.nextafter(edges, np.inf), np.nextafter(edges, -np.inf)]
+        values = np.concatenate([*near, [-np.inf, np.inf, np.nan, 0.0]])
+        bins = np.zeros((len(values), 8), np.uint8)
+        bin_numbers(values, np.append(edges, [np.inf] * (BINS - count)), bins, 3)
+        expected = np.where(np.isnan(values), MISSING, edges.searchsorted(values))
+        np.testing.assert_array_equal(bins[:, 3], expected)
+
+
+def test_rows_reach_their_leaves():
+    random, many = np.random.default_rng(0), vector_routing._FEWEST_ROWS
+    shapes = [(1, 9), (8, 15), (9, 0), (17, 7), (28, 12), (32, 15), (41, 13), (48, 16), (300, 9)]
+    for extra, (inputs, depth) in enumerate(shapes):
+        for subsets in (False, True):
+            tree = random_tree(random, inputs, depth, subsets)
+            bins = random_bins(random, many + extra, inputs)
+            expected, plain = walked(tree, bins), np.empty(len(bins), np.uint32)
+            find_leaves(pack(tree.feature, tree.rule, tree.left, tree.subsets, 3), bins, plain)
+            np.testing.assert_array_equal(plain, expected)
+            for rows in (0, 1, 258, len(bins)):
+                np.testing.assert_array_equal(tree.route(bins[:rows]), expected[:rows])
+
+
+def test_rows_go_on_beyond_the_levels_that_most_take():
+    random = np.random.default_rng(0)
+    tree, bins = random_tree(random, 20, 13), random_bins(random, vector_routing._FEWEST_ROWS, 20)
+    expected = walked(tree, bins)
+    for sweep in range(15):
+        routes = tree.routes._replace(sweep=sweep)
+        np.testing.assert_array_equal(vector_routing.leaves_of(routes, bins), expected)
+
+
+def test_a_walk_and_a_routing_cast_the_same_votes():
+    random = np.random.default_rng(0)
+    for subsets in (False, True):
+        tree, bins = random_tree(random, 20, 9, subsets), random_bins(random, 300, 20)
+        leaves, routed, compact = walked(tree, bins), np.zeros((300, 2)), np.zeros((300, 2))
+        add_votes(tree.leaf_values(TWO_CLASSES), tree.route(bins), routed)
+        CompactTrees([tree], 1 << 20).add_votes(TWO_CLASSES, bins, compact)
+        expected = TWO_CLASSES.values(tree.leaf_sums[tree.leaves.searchsorted(leaves)])
+        np.testing.assert_array_equal(routed, expected)
+        np.testing.assert_array_equal(compact, expected)
+
+
+def test_only_many_rows_wait_for_the_vector_kernel(monkeypatch):
+    calls, random = [], np.random.default_rng(0)
+    monkeypatch.setattr(vector_routing, "AVAILABLE", True)
+    monkeypatch.setattr(vector_routing, "_find_most_leaves", lambda *given: calls.append(1) or 0)
+    tree, bins = random_tree(random, 28, 12), random_bins(random, 50_000, 28)
+    tree.route(bins[:20_000])
+    assert not calls
+    tree.route(bins)
+    assert calls
+
+
+@pytest.mark.parametrize(
+    "processor", [GENERIC, HASWELL, SKYLAKE], ids=lambda p: p["NUMBA_CPU_NAME"]
+)
+def test_on_another_processor(processor):
+    if not can_run(processor):
+        pytest.skip("this processor cannot run that code")
+    done = run_python("-m", "tests.kernels.routing.test_routing", **processor)
+    assert done.returncode == 0, done.stderr
+
+
+def test_with_every_index_checked():
+    done = run_python("-m", "tests.kernels.routing.test_routing", NUMBA_BOUNDSCHECK=1)
+    assert done.returncode == 0, done.stderr
+
+
+if __name__ == "__main__":
+    test_numbers_are_binned_as_by_a_search()
+    test_rows_reach_their_leaves()
+    test_rows_go_on_beyond_the_levels_that_most_take()
+    test_a_walk_and_a_routing_cast_the_same_votes()

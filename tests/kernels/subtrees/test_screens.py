@@ -1,0 +1,76 @@
+"""Small nodes screen their cuts, and must decide as rounds do from whole histograms."""
+
+import numba
+import numpy as np
+import pandas as pd
+import pytest
+
+import daskforest
+from daskforest.kernels.numba.vectors import VECTOR_BYTES, load, store
+from daskforest.kernels.subtrees import class_screen
+from tests.helpers import make_table
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+WHOLE = {"max_samples": 1.0, "max_features": "all", "n_estimators": 1}
+
+
+def assert_screens_change_nothing(frame, **options):
+    screened, plain = (
+        daskforest.train(frame, "y", local_rows=rows, min_weight_fraction_leaf=0, **options)
+        for rows in (len(frame), 0)
+    )
+    assert screened.summary["leaves"] > screened.summary["trees"]
+    assert screened.forest.fingerprint == plain.forest.fingerprint
+
+
+def test_the_rough_logarithm_keeps_its_bound():
+    @numba.njit
+    def take_logarithms(numbers):
+        for at in range(0, len(numbers), VECTOR_BYTES // 4):
+            store(numbers, at, class_screen.rough_log2(load(numbers, at)))
+
+    counts = np.arange(class_screen.MOST_WEIGHT + 1)
+    take_logarithms(found := counts.astype(np.float32))
+    assert np.isfinite(found[0])
+    assert np.abs(found[1:] - np.log2(counts[1:])).max() <= class_screen.LOG2_ERROR
+
+
+@pytest.mark.parametrize("criterion", ["gini", "entropy"])
+@pytest.mark.parametrize("classes", [2, 5])
+def test_gains_closer_than_float32_can_tell(classes, criterion):
+    """Each input is one noisy column with a few rows changed."""
+    random = np.random.default_rng(classes)
+    x = np.tile(random.integers(8, size=(60_000, 1)), 24)
+    x[random.integers(len(x), size=(3, 24)), np.arange(24)] = random.integers(8, size=(3, 24))
+    frame = pd.DataFrame(x).add_prefix("x").assign(y=random.integers(classes, size=len(x)))
+    assert_screens_change_nothing(frame, criterion=criterion, max_depth=4, **WHOLE)
+
+
+@pytest.mark.parametrize("rows", [class_screen.MOST_WEIGHT + step for step in (-1, 0, 1, 9)])
+@pytest.mark.parametrize("common", ["a", "b", "c"])
+def test_counts_at_the_limit_of_16_bits(rows, common):
+    """Nearly all rows are of one class, and in one bin or missing."""
+    number = np.arange(rows)
+    frame = pd.DataFrame({"x": np.minimum(number, 6), "gappy": np.where(number < 5, number, None)})
+    frame["y"] = ["a", "b", "c", "b", *[common] * (rows - 4)]
+    assert_screens_change_nothing(frame.astype({"gappy": float}), **WHOLE)
+
+
+@pytest.mark.parametrize(("classes", "criterion"), [(2, "gini"), (2, "entropy"), (0, None)])
+def test_weights_of_any_size(classes, criterion):
+    frame = make_table(1500, classes)
+    frame["w"] = 10.0 ** np.random.default_rng(0).integers(-3, 15, size=len(frame))
+    options = {"criterion": criterion} if criterion else {}
+    assert_screens_change_nothing(frame, weight="w", bootstrap=True, n_estimators=3, **options)
+
+
+@pytest.mark.parametrize("tried", [2, 8, 9, 20])
+@pytest.mark.parametrize(("classes", "leaf"), [(2, 1), (4, 1), (0, 1), (2, 3), (4, 3)])
+def test_long_rows_and_any_number_of_passes(classes, leaf, tried):
+    random = np.random.default_rng(tried)
+    x = random.normal(size=(400, 150)).round(2)
+    frame = pd.DataFrame(np.where(random.random(x.shape) < 0.05, np.nan, x)).add_prefix("x")
+    frame["y"] = random.integers(classes, size=len(x)).astype(str) if classes else x[:, :9].sum(1)
+    options = {"max_features": tried, "min_samples_leaf": leaf, "max_depth": 7}
+    assert_screens_change_nothing(frame, bootstrap=True, n_estimators=2, **options)
