@@ -13,8 +13,8 @@ import pandas as pd
 
 from daskforest.config import EvaluateOptions, Group, TrainOptions, with_absolute_paths
 from daskforest.errors import InputError, one_line
-from daskforest.jobs.evaluate import Evaluating
-from daskforest.jobs.train import Training
+from daskforest.jobs.evaluate import EvaluateJob
+from daskforest.jobs.train import TrainJob
 from daskforest.monitor import Monitor, Progress, run_stages
 from daskforest.prediction.forest import Forest
 from daskforest.report.notebook import NotebookMonitor, in_notebook
@@ -45,7 +45,7 @@ def evaluate(
     parsed, frames = _parsed(EvaluateOptions, options | {"data": data, "by": by})
     with (
         _display() as display,
-        Evaluating(parsed, _PythonWarnings(display), models=models, **frames) as evaluating,
+        EvaluateJob(parsed, _PythonWarnings(display), models=models, **frames) as evaluating,
     ):
         run_stages(evaluating.stages)
     return evaluating.table
@@ -66,7 +66,7 @@ def run_training(data: Any, options: dict[str, Any], show_progress: bool) -> Run
     parsed, frames = _parsed(TrainOptions, options | {"data": data})
     with (
         _display() if show_progress else nullcontext(Monitor()) as display,
-        Training(parsed, _PythonWarnings(display), **frames) as training,
+        TrainJob(parsed, _PythonWarnings(display), **frames) as training,
     ):
         run_stages(training.stages)
     return training.run

@@ -20,8 +20,8 @@ from daskforest.cluster.dask_pool import DaskPool
 from daskforest.cluster.forkserver import PRELOAD
 from daskforest.cluster.pool import Pool
 from daskforest.config import ScoreOptions, TrainOptions
-from daskforest.jobs.score import ScoringRun
-from daskforest.jobs.train import Training
+from daskforest.jobs.score import ScoreJob
+from daskforest.jobs.train import TrainJob
 from daskforest.monitor import Monitor
 from tests.helpers import IDLE_CHEAPLY, make_table, write_parts
 
@@ -206,7 +206,7 @@ def run_stages(run):
 
 
 def training(frame, log=None, **options):
-    return Training(TrainOptions.parse(MODEL_OPTIONS | options), log or Log(), frame)
+    return TrainJob(TrainOptions.parse(MODEL_OPTIONS | options), log or Log(), frame)
 
 
 def leave_checkpoint(frame, **options):
@@ -228,12 +228,12 @@ class Job:
 
     def train(self, cluster, log=None, **options):
         usual = {"data": self.data, "scheduler": cluster.address} | MODEL_OPTIONS | LAYOUT
-        return run_stages(Training(TrainOptions.parse(usual | options), log or Log())).run
+        return run_stages(TrainJob(TrainOptions.parse(usual | options), log or Log())).run
 
     def score(self, cluster, out, log=None, **options):
         usual = {"data": self.data, "run": self.model, "scheduler": cluster.address, "out": out}
         options = ScoreOptions.parse(usual | {"partition_rows": 50} | options)
-        return run_stages(ScoringRun(options, log or Log())).rows
+        return run_stages(ScoreJob(options, log or Log())).rows
 
     def flags(self, **options):
         values = {"data": self.data} | MODEL_OPTIONS | LAYOUT | options

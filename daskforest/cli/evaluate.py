@@ -28,7 +28,7 @@ def evaluate(config: Path | None, prefect: bool | None, **values: Any) -> None:
     if not options.names_cluster:
         start_importing()
 
-    from daskforest.jobs.evaluate import Evaluating
+    from daskforest.jobs.evaluate import EvaluateJob
     from daskforest.report.console import ConsoleMonitor
     from daskforest.report.terminal import print_drift, print_evaluation
 
@@ -38,7 +38,7 @@ def evaluate(config: Path | None, prefect: bool | None, **values: Any) -> None:
 
             evaluating = run_evaluating_flow(options, monitor)
         else:
-            with Evaluating(options, monitor) as evaluating:
+            with EvaluateJob(options, monitor) as evaluating:
                 run_stages(evaluating.stages)
     print_evaluation(evaluating.evaluated)
     print_drift(evaluating.drift)

@@ -32,7 +32,7 @@ def score(prefect: bool | None, **values: Any) -> None:
         start_importing()
 
     from daskforest.jobs.process import prepare_for_kernels
-    from daskforest.jobs.score import ScoringRun
+    from daskforest.jobs.score import ScoreJob
     from daskforest.report.console import ConsoleMonitor, printable
 
     with ConsoleMonitor() as monitor:
@@ -46,7 +46,7 @@ def score(prefect: bool | None, **values: Any) -> None:
         else:
             if on_threads:
                 prepare_for_kernels()
-            with ScoringRun(options, monitor, on_threads=on_threads) as scoring:
+            with ScoreJob(options, monitor, on_threads=on_threads) as scoring:
                 run_stages(scoring.stages)
             rows = scoring.rows
     click.echo(printable(f"Scored {rows:,} rows, as Parquet parts in {redacted(options.out)}"))

@@ -65,7 +65,7 @@ def _train(options: TrainOptions, prefect: bool | None) -> None:
     if not options.names_cluster:
         start_importing()
 
-    from daskforest.jobs.train import Training, check_before_work
+    from daskforest.jobs.train import TrainJob, check_before_work
     from daskforest.report.console import ConsoleMonitor
     from daskforest.runs.files import REPORT
     from daskforest.runs.reading import follow_latest
@@ -81,7 +81,7 @@ def _train(options: TrainOptions, prefect: bool | None) -> None:
             check_before_work(options)
             run_training_flow(options, monitor)
         else:
-            with Training(options, monitor) as training:
+            with TrainJob(options, monitor) as training:
                 run_stages(training.stages)
     print_run(out)
     monitor.note(f"The run is in {redacted(out)}, where {REPORT} has the full report.")

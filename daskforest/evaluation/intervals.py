@@ -18,7 +18,7 @@ from daskforest.kernels.trees import add_votes
 from daskforest.model.intervals import (
     MOST_BANDS,
     Intervals,
-    Yardstick,
+    ResidualScale,
     residual_edges,
 )
 from daskforest.model.packed_counts import packed_counts
@@ -37,7 +37,7 @@ _SLICE = 1 << 16  # rows whose temporary arrays exist at once
 class ResidualGrid:
     """The cells in which residuals are counted. They are fixed before the pass."""
 
-    yardstick: Yardstick
+    yardstick: ResidualScale
     edges: Array  # of the bins of the prediction, less the origin
     mean_weight: float
 
@@ -51,7 +51,7 @@ class ResidualGrid:
         kept -= math.fsum(kept) / len(kept)
         size = math.sqrt(math.fsum(kept**2) / len(kept)) or deviation or 1.0
         floor = max(_LEAST_FLOOR, _FLOOR_TREES / max(trees, _FLOOR_TREES))
-        yardstick = Yardstick(origin=origin, floor=floor * size)
+        yardstick = ResidualScale(origin=origin, floor=floor * size)
         # Between the target's quantiles, and never on one: many rows may be predicted just that.
         knots = np.unique(sample[np.arange(_KNOTS + 1) * (len(sample) - 1) // _KNOTS]) - origin
         parts = _PREDICTION_BINS // max(1, len(knots) - 1)

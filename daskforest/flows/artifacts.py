@@ -11,7 +11,7 @@ from daskforest.errors import counted
 from daskforest.evaluation.drift.measures import Drift
 from daskforest.evaluation.fit.curves import Measure
 from daskforest.flows.markdown import card, escaped, markdown_table, wrapped
-from daskforest.jobs.retrain import Retraining
+from daskforest.jobs.retrain import RetrainJob
 from daskforest.place import StoragePath
 from daskforest.report import decisions, intervals
 from daskforest.report.choices import to_paste
@@ -120,7 +120,7 @@ def _choices(summary: Summary) -> list[str]:
     return [escaped(lead), "\n".join(["```toml", *lines, "```"])]
 
 
-def retraining_artifacts(run: Retraining, measure: Measure) -> list[Artifact]:
+def retraining_artifacts(run: RetrainJob, measure: Measure) -> list[Artifact]:
     pages = run_artifacts(run.folder, run.verdict, run.message)
     if run.changes:
         pages.append(_changes(run.changes, run.changed_options))

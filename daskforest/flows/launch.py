@@ -19,7 +19,7 @@ from daskforest.flows.settings import (
 from daskforest.monitor import Monitor
 
 if TYPE_CHECKING:
-    from daskforest.jobs.evaluate import Evaluating
+    from daskforest.jobs.evaluate import EvaluateJob
 
 
 def run_training_flow(options: TrainOptions, monitor: Monitor) -> None:
@@ -39,13 +39,13 @@ def run_scoring_flow(options: ScoreOptions, monitor: Monitor) -> int:
     return int(results[0])
 
 
-def run_evaluating_flow(options: EvaluateOptions, monitor: Monitor) -> "Evaluating":
+def run_evaluating_flow(options: EvaluateOptions, monitor: Monitor) -> "EvaluateJob":
     refuse_credentials(options)
     with _prefect(monitor) as results, in_environment(options) as options:
         from daskforest.flows.pipelines import evaluate_flow
 
         evaluate_flow(options)
-    evaluating: Evaluating = results[0]
+    evaluating: EvaluateJob = results[0]
     return evaluating
 
 

@@ -33,10 +33,10 @@ from daskforest.flows.artifacts import (
 from daskforest.flows.cluster_variables import RunOptions, from_environment
 from daskforest.flows.settings import refuse_credentials
 from daskforest.flows.watching import FlowMonitor
-from daskforest.jobs.evaluate import Evaluating
-from daskforest.jobs.retrain import Retraining
-from daskforest.jobs.score import ScoringRun
-from daskforest.jobs.train import Training
+from daskforest.jobs.evaluate import EvaluateJob
+from daskforest.jobs.retrain import RetrainJob
+from daskforest.jobs.score import ScoreJob
+from daskforest.jobs.train import TrainJob
 from daskforest.monitor import Stage
 from daskforest.report.console import printable
 from daskforest.runs.folder import BusyError
@@ -101,7 +101,7 @@ def train_flow(options: TrainOptions) -> str:
     with FlowMonitor() as monitor:
         options = _checked(options)
         out = required(options.out, "out")
-        with Training(options, monitor, dashboard=True) as training:
+        with TrainJob(options, monitor, dashboard=True) as training:
             _as_tasks(training.stages)
         _log_report(out)
         monitor.finish(out, lambda: run_artifacts(out))
@@ -113,7 +113,7 @@ def retrain_flow(options: TrainOptions, promotion: PromotionOptions = _NO_GATE) 
     """Train into a new folder under `out`, and make it the current model if it passes the gate."""
     with FlowMonitor() as monitor:
         try:
-            with Retraining(_checked(options), promotion, monitor, True, _deployed()) as run:
+            with RetrainJob(_checked(options), promotion, monitor, True, _deployed()) as run:
                 _as_tasks(run.stages)
         except BusyError as error:
             monitor.note(str(error))
@@ -131,7 +131,7 @@ def score_flow(options: ScoreOptions) -> int:
         options = _checked(options)
         model = follow_latest(required(options.run, "run"))
         options = options.model_copy(update={"run": model})
-        with ScoringRun(options, monitor, dashboard=True) as scoring:
+        with ScoreJob(options, monitor, dashboard=True) as scoring:
             try:
                 _as_tasks(scoring.stages)
             except InputError:  # If max_drift has stopped the run, the chart shows why.
@@ -147,7 +147,7 @@ def evaluate_flow(options: EvaluateOptions) -> Any:
     """Compare saved models on rows that have the target. Returns the table of their figures."""
     with FlowMonitor() as monitor:
         options = _checked(options)
-        with Evaluating(options, monitor, dashboard=True) as run:
+        with EvaluateJob(options, monitor, dashboard=True) as run:
             _as_tasks(run.stages)
         if options.out is not None:
             _log_report(options.out)

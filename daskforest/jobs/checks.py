@@ -3,7 +3,7 @@
 from daskforest.bags.choice import bag_scheme, has_unseen_rows
 from daskforest.config import TrainOptions
 from daskforest.errors import InputError
-from daskforest.resident.prepared import Prepared, Setup
+from daskforest.resident.prepared import ForestConfig, Prepared
 from daskforest.runs.summary import Origin
 from daskforest.search import grid
 
@@ -37,7 +37,7 @@ def nothing_to_tune(options: TrainOptions) -> InputError:
     )
 
 
-def search_origin(prepared: Prepared, setup: Setup) -> Origin:
+def search_origin(prepared: Prepared, setup: ForestConfig) -> Origin:
     """All that decides the trials' errors."""
     origin = setup.origin(prepared.training)
     origin["options"] |= setup.options.model_dump(include={"n_estimators", "tune", "select"})

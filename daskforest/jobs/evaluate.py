@@ -42,7 +42,7 @@ from daskforest.stages.compare import ComparedColumns, alias, compare
 from daskforest.urls import redacted, redacting
 
 
-class Evaluating:
+class EvaluateJob:
     """Use it as a context, and call `stages` in order."""
 
     table: pd.DataFrame

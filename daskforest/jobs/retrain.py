@@ -11,7 +11,7 @@ from daskforest.config import PromotionOptions, TrainOptions, required
 from daskforest.errors import InputError
 from daskforest.evaluation.fit.curves import FitFigures
 from daskforest.jobs.checks import check_choosing
-from daskforest.jobs.train import Training, check_held_out
+from daskforest.jobs.train import TrainJob, check_held_out
 from daskforest.monitor import Monitor, Stage, log
 from daskforest.report.choices import search_cost
 from daskforest.runs import changes as comparing
@@ -49,13 +49,13 @@ def check_retraining(options: TrainOptions, promotion: PromotionOptions) -> RunH
     return history
 
 
-class Retraining:
+class RetrainJob:
     """Use it as a context, and call `stages` in order. They depend on what earlier ones find."""
 
     verdict: Verdict
     message: str
     _name: str
-    _training: Training
+    _training: TrainJob
 
     def __init__(
         self,
@@ -90,7 +90,7 @@ class Retraining:
                 history.adopt(unfinished, self._name)
                 self._monitor.note(f"Adopting the unfinished run {unfinished}.")
             options = self._options.model_copy(update={"out": self.folder, "overwrite": True})
-            training = Training(options, self._monitor, data, validation, self._dashboard)
+            training = TrainJob(options, self._monitor, data, validation, self._dashboard)
             self._training = stack.enter_context(self._work).enter_context(training)
             self._stack = stack.pop_all()
         return self

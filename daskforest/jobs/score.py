@@ -34,7 +34,7 @@ from daskforest.stages.score import Scoring, score
 from daskforest.urls import redacting
 
 
-class ScoringRun:
+class ScoreJob:
     """Use it as a context, and call `stages` in order."""
 
     _pool: Pool

@@ -23,16 +23,16 @@ from daskforest.model.packed_trees import PackedTrees
 from daskforest.monitor import Monitor, Stage, run_stages
 from daskforest.report.run import Run
 from daskforest.resident.narrowing import drop_rows
-from daskforest.resident.prepared import Prepared, Setup
+from daskforest.resident.prepared import ForestConfig, Prepared
 from daskforest.resident.source import is_in_memory
 from daskforest.runs.checkpoint import Checkpoint
 from daskforest.runs.folder import RunFolder
-from daskforest.runs.summary import Findings, Origin
+from daskforest.runs.summary import Origin, PartialSummary
 from daskforest.runs.warm_start import finished_trees
 from daskforest.search.journal import Journal
 from daskforest.sources.files import list_files
 from daskforest.sources.tables.pinning import pinned
-from daskforest.stages.assess import evaluate
+from daskforest.stages.assess import assess
 from daskforest.stages.calibrate import calibrate, check_calibration_rows, check_decision
 from daskforest.stages.grow import grow
 from daskforest.stages.prepare import prepare
@@ -79,13 +79,13 @@ def check_before_work(
     return data, validation
 
 
-class Training:
+class TrainJob:
     """A context that owns the cluster and the run folder. Call its `stages` in order."""
 
     run: Run
     _pool: Pool
     _prepared: Prepared
-    _setup: Setup
+    _setup: ForestConfig
 
     def __init__(
         self,
@@ -103,7 +103,7 @@ class Training:
         self._folder: RunFolder | None = None
         self._trees = PackedTrees()
         self._seconds: dict[str, float] = {}
-        self._findings = Findings(seconds=self._seconds, warnings=self._monitor.warnings)
+        self._findings = PartialSummary(seconds=self._seconds, warnings=self._monitor.warnings)
 
     @redacting()
     def __enter__(self) -> Self:
@@ -236,7 +236,7 @@ class Training:
         self._findings["calibrated_on"] = "validation" if self._prepared.validation else "oob"
 
     def _evaluate(self) -> None:
-        self.run = evaluate(
+        self.run = assess(
             self._pool, self._prepared, self._setup, self._trees, self._findings, self._monitor
         )
 
@@ -259,7 +259,7 @@ def _compile_together(pool: Pool) -> None:
 def _compile(local_rows: int | None) -> None:
     options = TrainOptions(target="y", n_estimators=1, threads=1, local_rows=local_rows)
     table = pa.table({"x": [row / 7 for row in range(40)], "y": [True, False] * 20})
-    with Training(options, Monitor(), table) as training:
+    with TrainJob(options, Monitor(), table) as training:
         run_stages(training.stages)
 
 

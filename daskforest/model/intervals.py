@@ -38,7 +38,7 @@ class _Record(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
 
-class Yardstick(_Record):
+class ResidualScale(_Record):
     """How a row's trees give its prediction and its spread."""
 
     origin: float  # is taken off each tree's prediction, so that an offset costs squares no digits
@@ -53,7 +53,7 @@ class Yardstick(_Record):
 
 class Intervals(_Record):
     fitted_on: Literal["oob", "validation"]
-    yardstick: Yardstick
+    yardstick: ResidualScale
     cuts: Annotated[tuple[float, ...], Field(max_length=MOST_BANDS - 1)]  # less the origin
     packed: str  # base64 of a zstd frame of little-endian int64[bands, residual bins]: weights
     rows: Annotated[float, Field(gt=0)]  # as many rows of equal weight would tell as much

@@ -18,7 +18,7 @@ from daskforest.sources.reading import ModelReading
 from daskforest.sources.text.cell_format import Spelling
 
 
-class Remembered(BaseModel):
+class ColumnRoles(BaseModel):
     """What scoring and evaluation take over from training."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
@@ -49,7 +49,7 @@ class Model:
     schema: Schema
     scale: SumScale
     trees: PackedTrees
-    remembered: Remembered
+    remembered: ColumnRoles
     # Optional parts. Each is stored by a field of the same name in the file's header.
     training_counts: TrainingCounts | None = None
     decision: Decision = BY_VOTE

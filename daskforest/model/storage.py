@@ -26,7 +26,7 @@ from daskforest.kernels.routing.tiles import MAX_INPUTS
 from daskforest.model.decision import Decision
 from daskforest.model.intervals import Intervals
 from daskforest.model.packed_trees import PackedTrees
-from daskforest.model.record import Model, Remembered
+from daskforest.model.record import ColumnRoles, Model
 from daskforest.model.training_counts import TrainingCounts
 from daskforest.model.tree import PackedTree, SumScale, Tree
 from daskforest.sources.columns import Kind
@@ -69,7 +69,7 @@ class _Header(_Record):
     weight_scale: _Scale
     centre: float
     target_scale: _Scale
-    remembered: Remembered
+    remembered: ColumnRoles
     training_counts: TrainingCounts | None = None
     decision: Decision = Decision()
     intervals: Intervals | None = None

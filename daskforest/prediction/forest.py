@@ -25,7 +25,7 @@ from daskforest.prediction.quantiles import checked_levels, intervals_of, quanti
 from daskforest.sources.columns import Column
 from daskforest.sources.fragments import Segment
 from daskforest.sources.frames import as_table, inspect_frame, is_dask_frame
-from daskforest.sources.projection import Selection, read_segment, table_columns
+from daskforest.sources.projection import Projection, read_segment, table_columns
 from daskforest.sources.reading import ModelReading
 
 _ROWS_A_THREAD = 50_000  # or fewer would not repay the waits between turns
@@ -167,7 +167,7 @@ class Forest(Model):
     def _frame_bins(self, frame: Any, name: str) -> tuple[Array, list[str]]:
         """With the warnings."""
         table, inputs = self._inputs(frame, name)
-        selection = Selection(inputs, (), _BATCH_ROWS)
+        selection = Projection(inputs, (), _BATCH_ROWS)
         bins = self.schema.empty_bins(len(table))
 
         def fill(start: int, stop: int) -> Counter[str]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import pandas as pd
 
 from daskforest.evaluation.fit.curves import FitFigures
-from daskforest.runs.summary import Summary
+from daskforest.runs.summary import Summary, event_of
 
 CUTOFFS = (
     "A row is flagged if its probability is at least the cutoff, which can be given as threshold."
@@ -15,12 +15,6 @@ TERMS = (
     "are flagged, and lift the precision over that of chance."
 )
 _ROWS = {"oob": "out-of-bag", "validation": "validation"}
-
-
-def event_of(summary: Summary) -> str | None:
-    """The class that curves and effects are about, if one is."""
-    classes = summary["classes"] or []
-    return summary.get("event", classes[1] if len(classes) == 2 else None)
 
 
 def event_share(summary: Summary, fit: FitFigures) -> float:

@@ -34,7 +34,7 @@ from daskforest.report.glossary import MEANINGS
 from daskforest.report.labels import short_labels
 from daskforest.report.plotting import HEIGHT
 from daskforest.report.swarm import beeswarm
-from daskforest.runs.summary import Summary
+from daskforest.runs.summary import Summary, event_of
 from daskforest.version import __version__
 
 _ASSETS = Path(__file__).with_name("assets")
@@ -55,7 +55,7 @@ def render_page(
     names = top["Variable"].tolist()
     used = set(top["Variable"][top["NRules"] > 0])
     records = [record for record in summary["partial_dependence"] if record["name"] in used]
-    series = partial_dependence.series(schema.target, records, decisions.event_of(summary))
+    series = partial_dependence.series(schema.target, records, event_of(summary))
     few = len(classes) <= figures.CLASSES_WITH_COUNTS
     charts = {
         "importance": figures.importance_bars(top, measure),
@@ -75,6 +75,7 @@ def render_page(
     return _render(
         "report.html",
         summary=summary,
+        event_name=event_of(summary),
         headline=cards.headline(summary),
         charts=charts,
         choices=choices,

@@ -19,7 +19,7 @@ from daskforest.report.tables import (
     model_information,
     some_tree_counts,
 )
-from daskforest.runs.summary import Summary
+from daskforest.runs.summary import Summary, event_of
 
 _MOST_INPUTS = 50
 _MOST_CLASSES = 10
@@ -38,7 +38,7 @@ def print_report(summary: Summary, importance: pd.DataFrame, fit: pd.DataFrame) 
             matrix = tables.confusion_matrix(summary["classes"], figures)
             _print(f"Confusion matrix, {rows.lower()}", matrix)
     if cutoffs := decisions.leading_cutoffs(summary):
-        event = cell_text(f"{summary['target']} = {decisions.event_of(summary)}")
+        event = cell_text(f"{summary['target']} = {event_of(summary)}")
         _print(f"Cutoffs for {event}, {cutoffs[0]}", cutoffs[1], decisions.CUTOFFS)
     if coverage := summary.get("intervals"):
         _print(intervals.TITLE, intervals.by_level(coverage), intervals.caveat(coverage))

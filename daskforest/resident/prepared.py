@@ -13,7 +13,7 @@ from daskforest.growth.settings import GrowthSettings, most_leaves
 from daskforest.model.decision import Calibration, Decision
 from daskforest.model.decision_options import decision_for
 from daskforest.model.packed_trees import PackedTrees
-from daskforest.model.record import Model, Remembered
+from daskforest.model.record import ColumnRoles, Model
 from daskforest.prediction.forest import Forest
 from daskforest.resident.blocks import BinnedTable
 from daskforest.resident.budget import Budget, GrowthPlan, plan_growth
@@ -39,7 +39,7 @@ class Prepared:
 
 
 @dataclass(frozen=True)
-class Setup:
+class ForestConfig:
     """How one forest grows."""
 
     options: TrainOptions
@@ -54,9 +54,9 @@ class Setup:
         return replace(decision_for(self.options, self.schema.target), calibration=self.calibration)
 
     @property
-    def remembered(self) -> Remembered:
-        options = self.options.model_dump(include=set(Remembered.model_fields))
-        return Remembered(**options, spellings=self.spellings)
+    def remembered(self) -> ColumnRoles:
+        options = self.options.model_dump(include=set(ColumnRoles.model_fields))
+        return ColumnRoles(**options, spellings=self.spellings)
 
     def plan(self, budget: Budget, counted: CountedTable, largest: int | None = None) -> GrowthPlan:
         """`largest` counts the leaves of the largest tree so far, before pruning."""

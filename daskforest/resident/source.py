@@ -16,7 +16,7 @@ from daskforest.sources.columns import Column, describe
 from daskforest.sources.fragments import Fragment, NameCheck
 from daskforest.sources.frames import as_table, inspect_frame, is_dask_frame
 from daskforest.sources.partitions import Partition, plan_partitions
-from daskforest.sources.projection import Selection
+from daskforest.sources.projection import Projection
 from daskforest.sources.reading import ModelReading
 from daskforest.sources.source import Reader, Source, file_fragments, filtered, read_filters
 from daskforest.sources.tables.reader import table_fragments
@@ -143,7 +143,9 @@ class PartitionedTable:
             streams[places[column.name] // step][alias] = column
         conditions, rows = self.source.conditions, self.budget.batch_rows
         return Reader(
-            tuple(Selection(tuple(s.values()), conditions, rows(len(s)), tuple(s)) for s in streams)
+            tuple(
+                Projection(tuple(s.values()), conditions, rows(len(s)), tuple(s)) for s in streams
+            )
         )
 
     def piece(self, pool: Pool, worker: str, partition: Partition) -> Piece:

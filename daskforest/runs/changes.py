@@ -2,7 +2,7 @@
 
 import hashlib
 from statistics import NormalDist
-from typing import Any
+from typing import Any, get_args
 
 import fsspec
 import numpy as np
@@ -19,10 +19,8 @@ from daskforest.config import (
 )
 from daskforest.errors import counted
 from daskforest.evaluation.fit.curves import FitFigures, Measure
-from daskforest.report.decisions import event_of
-from daskforest.report.tables import MEASURES
 from daskforest.runs.checkpoint import differences
-from daskforest.runs.summary import Changes, HeldOut, Move, Origin, Summary
+from daskforest.runs.summary import Changes, HeldOut, Move, Origin, Summary, event_of
 from daskforest.sources.files import list_files
 from daskforest.sources.source import read_filters
 from daskforest.sources.tables.snapshot import Snapshot
@@ -105,9 +103,10 @@ def changes(
 ) -> Changes:
     """`rescored` is the old model's fit on the new run's validation rows, or why there is none."""
     before, now, rows = _fits(old, new, rescored)
+    measures: tuple[Measure, ...] = get_args(Measure)
     fit: dict[Measure, list[float | None]] = {
         key: [before[key], now[key]]
-        for key in MEASURES
+        for key in measures
         if None not in (before.get(key), now.get(key))
     }
     if event_of(old) != event_of(new):

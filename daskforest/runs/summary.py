@@ -85,7 +85,7 @@ class Changes(TypedDict):
     importance_rule: NotRequired[str]
 
 
-class Findings(TypedDict, total=False):
+class PartialSummary(TypedDict, total=False):
     """What the stages add as they go."""
 
     seconds: dict[str, float]
@@ -113,7 +113,7 @@ class Findings(TypedDict, total=False):
     changes: Changes
 
 
-class Summary(Findings):
+class Summary(PartialSummary):
     version: str
     fingerprint: str
     task: str
@@ -135,3 +135,9 @@ class Summary(Findings):
     origin: Origin
     inputs: list[InputRecord]
     partial_dependence: list[Dependence]
+
+
+def event_of(summary: Summary) -> str | None:
+    """The class that curves and effects are about, if one is."""
+    classes = summary["classes"] or []
+    return summary.get("event", classes[1] if len(classes) == 2 else None)

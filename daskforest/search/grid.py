@@ -45,7 +45,7 @@ _PROGRESS = {1: (0.45, 0.1), 2: (0.55, 0.35), 3: (1.0, 0.25)}
 
 
 @dataclass(frozen=True)
-class Ladder:
+class OptionGrid:
     """The values of an option, in order."""
 
     values: Sequence[Any]
@@ -88,12 +88,12 @@ def trees_for(count: int, options: ModelOptions, out_of_bag: bool) -> int:
 
 def ladders(
     options: ModelOptions, rows: int, inputs: int, classes: bool, many_levels: bool
-) -> dict[str, Ladder]:
+) -> dict[str, OptionGrid]:
     """For the options that are unset and have a choice on such a table."""
     root = round(math.sqrt(inputs))
     counts = {max(1, min(inputs, round(root * math.sqrt(2**step)))) for step in range(-4, 7)}
     tried = ["sqrt" if count == root else count for count in sorted(counts)]
-    bags = Ladder(_BOOTSTRAP_BAGS, 1.0) if options.bootstrap else Ladder(_BAGS, 0.6)
+    bags = OptionGrid(_BOOTSTRAP_BAGS, 1.0) if options.bootstrap else OptionGrid(_BAGS, 0.6)
     # Smaller leaves would change nothing, unless the classes' weights are uneven.
     even = not (options.class_weight or options.balanced_bags)
     bag = (options.max_samples or bags.default) * rows
@@ -101,12 +101,12 @@ def ladders(
     # No depth may need much more memory than the default does.
     bounded = rows <= 2**20 or options.min_weight_fraction_leaf >= 2**-20
     found = {
-        "max_features": Ladder(tried, "sqrt"),
-        "min_samples_leaf": Ladder([1, *(n for n in _LEAVES if least < n <= rows / 20)], 1, 1),
-        "max_depth": Ladder(["none", *DEPTHS] if bounded else DEPTHS, 20),
-        "criterion": Ladder(["gini", "entropy"][: 1 + classes], "gini"),
+        "max_features": OptionGrid(tried, "sqrt"),
+        "min_samples_leaf": OptionGrid([1, *(n for n in _LEAVES if least < n <= rows / 20)], 1, 1),
+        "max_depth": OptionGrid(["none", *DEPTHS] if bounded else DEPTHS, 20),
+        "criterion": OptionGrid(["gini", "entropy"][: 1 + classes], "gini"),
         "max_samples": bags,
-        "min_level_rows": Ladder(_LEVEL_ROWS if many_levels else [None], None, 1),
+        "min_level_rows": OptionGrid(_LEVEL_ROWS if many_levels else [None], None, 1),
     }
     return {
         name: ladder
@@ -117,7 +117,7 @@ def ladders(
 
 @dataclass
 class Search:
-    ladders: dict[str, Ladder]
+    ladders: dict[str, OptionGrid]
     judge: Judge
     trees: Sequence[int]  # by round
     # Whether one forest is judged at every depth. Otherwise each depth is grown.

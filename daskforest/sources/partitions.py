@@ -10,7 +10,7 @@ import pyarrow as pa
 from daskforest.sources.files import portable_errors
 from daskforest.sources.formats.parquet import ParquetFormatReader
 from daskforest.sources.fragments import BATCH_BYTES, Fragment, Segment
-from daskforest.sources.projection import Selection, read_segment
+from daskforest.sources.projection import Projection, read_segment
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def _pieces(groups: Sequence[int], rows: int, most_cuts: int | None) -> Iterator
 
 
 def read_partition(
-    partition: Partition, selection: Selection, frame: Any = None
+    partition: Partition, selection: Projection, frame: Any = None
 ) -> Iterator[Batch]:
     with portable_errors():
         for segment in partition.segments:
@@ -83,7 +83,7 @@ def read_partition(
                 yield Batch(segment.name, table)
 
 
-def _skipping(segment: Segment, selection: Selection) -> Segment:
+def _skipping(segment: Segment, selection: Projection) -> Segment:
     """The segment with a reader that passes over what the conditions rule out, if it can."""
     if not isinstance(reader := segment.format_reader, ParquetFormatReader):
         return segment

@@ -22,7 +22,7 @@ from daskforest.sources.text.spelling import with_decimal_marks
 
 
 @dataclass(frozen=True)
-class Selection:
+class Projection:
     """Which columns to read, and which rows."""
 
     columns: tuple[Column, ...]
@@ -99,7 +99,7 @@ def file_passes(file: File, conditions: Sequence[Condition]) -> bool:
     )
 
 
-def read_segment(segment: Segment, selection: Selection, frame: Any = None) -> Iterator[pa.Table]:
+def read_segment(segment: Segment, selection: Projection, frame: Any = None) -> Iterator[pa.Table]:
     """The segment's rows that meet the conditions, in order, and never an empty table.
 
     Every asked column is there, in the type that its file has.

@@ -18,7 +18,7 @@ from daskforest.sources.formats.inspection import check_one_format, inspect_file
 from daskforest.sources.formats.parquet import ParquetFormatReader, mark_blanks
 from daskforest.sources.fragments import Fragment, NameCheck
 from daskforest.sources.partitions import Batch, Partition, read_partition
-from daskforest.sources.projection import Selection, distinct_columns, file_passes, table_columns
+from daskforest.sources.projection import Projection, distinct_columns, file_passes, table_columns
 from daskforest.sources.text.cell_format import DATES
 from daskforest.sources.text.inference import as_known_category, key_columns
 
@@ -62,7 +62,7 @@ class Source:
 class Reader:
     """How a worker reads some columns of any partition."""
 
-    selections: tuple[Selection, ...]
+    selections: tuple[Projection, ...]
 
     @property
     def batch_rows(self) -> int:

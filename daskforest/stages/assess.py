@@ -43,21 +43,21 @@ from daskforest.report import fit_warnings
 from daskforest.report.run import Run
 from daskforest.report.values import value_text
 from daskforest.resident.passes import Evaluator
-from daskforest.resident.prepared import Prepared, Setup
+from daskforest.resident.prepared import ForestConfig, Prepared
 from daskforest.resident.trees import SharedTrees, shared_trees
-from daskforest.runs.summary import Findings, Summary
+from daskforest.runs.summary import PartialSummary, Summary
 from daskforest.stages.intervals import fitted_intervals, residual_grid
 from daskforest.stages.score import out_of_bag_predictions
 from daskforest.urls import redacted
 from daskforest.version import __version__
 
 
-def evaluate(
+def assess(
     pool: Pool,
     prepared: Prepared,
-    setup: Setup,
+    setup: ForestConfig,
     trees: PackedTrees,
-    findings: Findings,
+    findings: PartialSummary,
     monitor: Monitor,
 ) -> Run:
     schema, options, forest = prepared.schema, setup.options, setup.forest(trees)
@@ -88,7 +88,7 @@ def evaluate(
             importance, spread = shap_importance(
                 pool, prepared, forest, shared, importance, monitor
             )
-            findings = findings | Findings(shap=spread)
+            findings = findings | PartialSummary(shap=spread)
         spool = None
         if options.oob_predictions:
             spool = out_of_bag_predictions(pool, training, setup, shared, monitor)
@@ -167,10 +167,10 @@ def _add_buckets(evaluator: Evaluator, trees: dict[int, Array], buckets: Array) 
         buckets[:, start : start + step] += evaluator.measure({scores: numbers}, None)[scores]
 
 
-def _held_out_rows(prepared: Prepared) -> Findings:
+def _held_out_rows(prepared: Prepared) -> PartialSummary:
     """What the summary says of groups, times and validation rows."""
     training, validation = prepared.training, prepared.validation
-    found, time = Findings(unbiased_formula=FORMULA), training.counted.roles.time
+    found, time = PartialSummary(unbiased_formula=FORMULA), training.counted.roles.time
     if 0 < (groups := len(training.profile.groups.hashes)) < SKETCH_SIZE:
         found["groups"] = groups
     if math.isfinite(last := training.counted.counts.latest):
@@ -192,7 +192,11 @@ def _held_out_rows(prepared: Prepared) -> Findings:
 
 
 def _dependence(
-    pool: Pool, prepared: Prepared, setup: Setup, shared: SharedTrees, importance: pd.DataFrame
+    pool: Pool,
+    prepared: Prepared,
+    setup: ForestConfig,
+    shared: SharedTrees,
+    importance: pd.DataFrame,
 ) -> list[Dependence]:
     schema, typical, names = prepared.schema, prepared.typical, importance["Variable"].tolist()
     grid = dependence_grid(schema, prepared.training.profile, typical, names)

@@ -11,7 +11,7 @@ from daskforest.model.decision_options import check_task
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.monitor import Monitor
 from daskforest.resident.passes import Evaluator
-from daskforest.resident.prepared import Prepared, Setup
+from daskforest.resident.prepared import ForestConfig, Prepared
 from daskforest.resident.trees import shared_trees
 
 _FEW_ROWS = 25  # of a class, whose share is then uncertain by a fifth
@@ -48,8 +48,8 @@ def check_calibration_rows(prepared: Prepared, options: TrainOptions, monitor: M
 
 
 def calibrate(
-    pool: Pool, prepared: Prepared, setup: Setup, trees: PackedTrees, monitor: Monitor
-) -> Setup:
+    pool: Pool, prepared: Prepared, setup: ForestConfig, trees: PackedTrees, monitor: Monitor
+) -> ForestConfig:
     table, budget = prepared.validation or prepared.training, prepared.budget
     settings = setup.evaluation(validation=table is prepared.validation)
     votes = VoteCounts(table.counted.counts)

@@ -32,7 +32,7 @@ from daskforest.monitor import Monitor, Progress
 from daskforest.resident.blocks import BinnedTable
 from daskforest.resident.budget import OUTGROWN
 from daskforest.resident.counting import CountedTable
-from daskforest.resident.prepared import Prepared, Setup
+from daskforest.resident.prepared import ForestConfig, Prepared
 from daskforest.resident.source import PartitionedTable
 from daskforest.runs.checkpoint import Checkpoint
 
@@ -49,7 +49,7 @@ _TASK_BYTES = 1 << 19
 def grow(
     pool: Pool,
     prepared: Prepared,
-    setup: Setup,
+    setup: ForestConfig,
     trees: PackedTrees,
     checkpoint: Checkpoint | None,
     monitor: Monitor,
@@ -75,7 +75,9 @@ def grow(
     return prepared, dict(splits)
 
 
-def fitted_to_cluster(pool: Pool, prepared: Prepared, setup: Setup, monitor: Monitor) -> Prepared:
+def fitted_to_cluster(
+    pool: Pool, prepared: Prepared, setup: ForestConfig, monitor: Monitor
+) -> Prepared:
     """A new budget, and more partitions if need be, once the cluster has outgrown the old one."""
     old, counted = prepared.budget, prepared.training.counted
     workers = pool.attempt("planning", pool.roll_call)
@@ -101,7 +103,9 @@ def fitted_to_cluster(pool: Pool, prepared: Prepared, setup: Setup, monitor: Mon
 class Grower:
     """Runs the passes of growth.grower on the workers, under one budget."""
 
-    def __init__(self, pool: Pool, prepared: Prepared, setup: Setup, splits: Counter[str]) -> None:
+    def __init__(
+        self, pool: Pool, prepared: Prepared, setup: ForestConfig, splits: Counter[str]
+    ) -> None:
         self.pool, self.prepared, self._splits = pool, prepared, splits
         self._table, self._growth = prepared.training, setup.growth
         self._rows, self._total = self._table.counted.counts.rows_used, setup.options.n_estimators

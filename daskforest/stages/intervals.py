@@ -9,7 +9,7 @@ from daskforest.evaluation.fit.sums import FitSums
 from daskforest.evaluation.intervals import ResidualGrid, fit_intervals
 from daskforest.model.intervals import Intervals
 from daskforest.resident.prepared import Prepared
-from daskforest.runs.summary import Findings
+from daskforest.runs.summary import PartialSummary
 
 
 def residual_grid(prepared: Prepared, options: TrainOptions, trees: int) -> ResidualGrid | None:
@@ -28,7 +28,7 @@ def residual_grid(prepared: Prepared, options: TrainOptions, trees: int) -> Resi
 
 def fitted_intervals(
     grid: ResidualGrid | None, oob: FitSums, validation: FitSums | None
-) -> tuple[Intervals | None, Findings]:
+) -> tuple[Intervals | None, PartialSummary]:
     residuals = (validation or oob).residuals
     if grid is None or residuals is None or oob.targets is None or not residuals.rows:
         return None, {}

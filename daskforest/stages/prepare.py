@@ -35,7 +35,7 @@ from daskforest.resident.blocks import BinnedTable
 from daskforest.resident.budget import Budget, GrowthPlan
 from daskforest.resident.counting import CountedTable
 from daskforest.resident.demand import useful_threads
-from daskforest.resident.prepared import Prepared, Setup
+from daskforest.resident.prepared import ForestConfig, Prepared
 from daskforest.resident.source import PartitionedTable, Piece, is_partitioned, open_source
 from daskforest.runs.reading import read_summary
 from daskforest.sources.columns import Column, Kind
@@ -46,7 +46,7 @@ from daskforest.sources.source import Source
 
 def prepare(
     pool: Pool, data: Any, validation: Any, options: TrainOptions, monitor: Monitor
-) -> tuple[Prepared, Setup]:
+) -> tuple[Prepared, ForestConfig]:
     training, other = _count_training(pool, data, options, monitor), None
     budget = training.table.budget
     if options.holdout is not None:
@@ -55,7 +55,7 @@ def prepare(
     schema, typical, deviation, twins = _fix_schema(pool, training, options, monitor)
     check_names(options.id, prediction_fields(schema.target))
     growth = growth_settings(options, schema, training.roles, training.counts, deviation)
-    setup = Setup(options, schema, growth, training.counts.mean, training.roles.spellings)
+    setup = ForestConfig(options, schema, growth, training.counts.mean, training.roles.spellings)
     if validation is not None:
         other = _count_validation(pool, validation, setup, training, monitor)
     if other is not None:
@@ -160,7 +160,7 @@ def _training_columns(source: Source, options: TrainOptions) -> dict[str, Column
 
 
 def _count_validation(
-    pool: Pool, data: Any, setup: Setup, training: CountedTable, monitor: Monitor
+    pool: Pool, data: Any, setup: ForestConfig, training: CountedTable, monitor: Monitor
 ) -> CountedTable:
     options, schema = setup.options, setup.schema
     # Filters choose the training rows. Validation rows are usually those that they leave out.

@@ -13,7 +13,7 @@ from daskforest.model.packed_trees import PackedTrees
 from daskforest.model.tree import PackedTree, Tree
 from daskforest.monitor import Monitor
 from daskforest.resident.passes import Evaluator
-from daskforest.resident.prepared import Prepared, Setup
+from daskforest.resident.prepared import ForestConfig, Prepared
 from daskforest.resident.trees import shared_trees
 from daskforest.runs.summary import Pruning
 
@@ -21,7 +21,7 @@ _Ranges = list[tuple[float, float] | None]
 
 
 def prune(
-    pool: Pool, prepared: Prepared, setup: Setup, trees: PackedTrees, monitor: Monitor
+    pool: Pool, prepared: Prepared, setup: ForestConfig, trees: PackedTrees, monitor: Monitor
 ) -> tuple[PackedTrees, Pruning]:
     growth, budget = setup.growth, prepared.budget
     table = prepared.validation or prepared.training

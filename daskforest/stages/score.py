@@ -25,7 +25,7 @@ from daskforest.place import StoragePath
 from daskforest.prediction.outputs import Output, Predictions, check_names
 from daskforest.resident.blocks import BinnedTable
 from daskforest.resident.cells import Quoting
-from daskforest.resident.prepared import Setup
+from daskforest.resident.prepared import ForestConfig
 from daskforest.resident.source import PartitionedTable, Piece
 from daskforest.resident.trees import HeldTrees, SharedTrees
 from daskforest.runs.files import Spool
@@ -113,7 +113,7 @@ def score(
 
 
 def out_of_bag_predictions(
-    pool: Pool, training: BinnedTable, setup: Setup, trees: SharedTrees, monitor: Monitor
+    pool: Pool, training: BinnedTable, setup: ForestConfig, trees: SharedTrees, monitor: Monitor
 ) -> Spool:
     counted, schema, growth = training.counted, setup.schema, setup.growth
     copied = tuple({c.name: c for c in counted.roles.ids + counted.roles.outcome}.values())

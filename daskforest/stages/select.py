@@ -10,8 +10,8 @@ from daskforest.errors import counted
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.monitor import Monitor, Progress
 from daskforest.resident.narrowing import narrowed
-from daskforest.resident.prepared import Prepared, Setup
-from daskforest.runs.summary import Findings, Selection, SelectionStep
+from daskforest.resident.prepared import ForestConfig, Prepared
+from daskforest.runs.summary import PartialSummary, Selection, SelectionStep
 from daskforest.search import grid
 from daskforest.search.elimination import Step, eliminate, ranking, smallest_good, steps_left
 from daskforest.search.journal import Journal
@@ -21,8 +21,8 @@ from daskforest.stages.trials import Trial, judged_on, setup_for
 
 
 def select(
-    pool: Pool, prepared: Prepared, setup: Setup, journal: Journal, monitor: Monitor
-) -> tuple[Prepared, Findings]:
+    pool: Pool, prepared: Prepared, setup: ForestConfig, journal: Journal, monitor: Monitor
+) -> tuple[Prepared, PartialSummary]:
     """Returns the rows as they now lie, still with all inputs."""
     options, names = setup.options, prepared.schema.names
     first, *_ = grid.trees_by_round(
@@ -65,7 +65,7 @@ def select(
     ]
     selection = Selection(chosen_on=judged_on(prepared), steps=records)
     selected = [names[place] for place in sorted(chosen.ranked)]
-    return prepared, Findings(selected=selected, selection=selection)
+    return prepared, PartialSummary(selected=selected, selection=selection)
 
 
 def with_selected(options: TrainOptions, selected: list[str], monitor: Monitor) -> TrainOptions:

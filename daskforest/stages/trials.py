@@ -17,7 +17,7 @@ from daskforest.evaluation.statistic import turns
 from daskforest.growth.settings import growth_settings
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.resident.passes import Evaluator
-from daskforest.resident.prepared import Prepared, Setup
+from daskforest.resident.prepared import ForestConfig, Prepared
 from daskforest.resident.trees import SharedTrees, shared_trees
 from daskforest.runs.summary import HeldOut
 from daskforest.search.grid import DEPTHS
@@ -27,7 +27,7 @@ from daskforest.stages.grow import Grower
 _GROWING = 0.8  # of a trial's progress
 
 
-def setup_for(options: TrainOptions, prepared: Prepared, setup: Setup) -> Setup:
+def setup_for(options: TrainOptions, prepared: Prepared, setup: ForestConfig) -> ForestConfig:
     """How a forest with other model options grows on these rows."""
     counted, schema = prepared.training.counted, prepared.schema
     roles = replace(counted.roles, bags=bag_scheme(options))
@@ -45,7 +45,7 @@ class Trial:
 
     pool: Pool
     prepared: Prepared
-    setup: Setup
+    setup: ForestConfig
     trees: PackedTrees
 
     def grow(self, count: int, progress: Callable[[float], None]) -> None:

@@ -6,8 +6,8 @@ from daskforest.cluster.pool import Pool
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.monitor import Monitor, Progress
 from daskforest.report.choices import config_lines
-from daskforest.resident.prepared import Prepared, Setup
-from daskforest.runs.summary import Findings
+from daskforest.resident.prepared import ForestConfig, Prepared
+from daskforest.runs.summary import PartialSummary
 from daskforest.search import grid
 from daskforest.search.journal import Journal
 from daskforest.search.trial_error import Estimate
@@ -19,7 +19,7 @@ _KEPT_BYTES = 128 << 20  # of the trees that wait on the driver for a later roun
 _ROWS_A_LEVEL = 50
 
 
-def open_options(prepared: Prepared, setup: Setup) -> dict[str, grid.Ladder]:
+def open_options(prepared: Prepared, setup: ForestConfig) -> dict[str, grid.OptionGrid]:
     rows, schema = prepared.training.counted.counts.rows_used, prepared.schema
     kernel, classes = setup.growth.kernel, bool(schema.target.labels)
     # In a small table, even a few levels are rare.
@@ -29,8 +29,8 @@ def open_options(prepared: Prepared, setup: Setup) -> dict[str, grid.Ladder]:
 
 
 def tune(
-    pool: Pool, prepared: Prepared, setup: Setup, journal: Journal, monitor: Monitor
-) -> tuple[Prepared, Setup, Findings]:
+    pool: Pool, prepared: Prepared, setup: ForestConfig, journal: Journal, monitor: Monitor
+) -> tuple[Prepared, ForestConfig, PartialSummary]:
     """Returns the rows as they now lie, and how the chosen forest grows."""
     options, ladders = setup.options, open_options(prepared, setup)
     # Pruning follows growth, so a pruned tree cannot be cut to a lesser depth.
@@ -56,7 +56,9 @@ def tune(
         for candidate in candidates
     ]
     chosen = setup_for(options.model_copy(update=tuned), trials.prepared, setup)
-    found = Findings(tuned=tuned, tuning={"chosen_on": judged_on(prepared), "candidates": records})
+    found = PartialSummary(
+        tuned=tuned, tuning={"chosen_on": judged_on(prepared), "candidates": records}
+    )
     return trials.prepared, chosen, found
 
 
@@ -70,7 +72,7 @@ class _Trials:
         self,
         pool: Pool,
         prepared: Prepared,
-        setup: Setup,
+        setup: ForestConfig,
         journal: Journal,
         monitor: Monitor,
         deepest: dict[str, Any],

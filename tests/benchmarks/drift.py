@@ -6,7 +6,7 @@ from functools import partial
 
 import daskforest
 from daskforest.config import ScoreOptions
-from daskforest.jobs.score import ScoringRun
+from daskforest.jobs.score import ScoreJob
 from daskforest.model.storage import write_model
 from daskforest.monitor import Monitor, run_stages
 from tests.benchmarks import tables
@@ -26,7 +26,7 @@ def _on_threads(model, data, out):
     """Without the command's start, which would hide the cost."""
     options = ScoreOptions(run=model, data=data, out=out, overwrite=True)
     start = time.perf_counter()
-    with ScoringRun(options, Monitor(), on_threads=True) as scoring:
+    with ScoreJob(options, Monitor(), on_threads=True) as scoring:
         run_stages(scoring.stages)
     return time.perf_counter() - start
 

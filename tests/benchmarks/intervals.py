@@ -9,6 +9,7 @@ import pandas as pd
 
 import daskforest
 from daskforest.evaluation.intervals import HeldOutMoments, Residuals, Targets
+from daskforest.stages import assess
 from tests.benchmarks import tables
 from tests.benchmarks.measure import heading, row
 

@@ -11,7 +11,7 @@ import daskforest
 from daskforest.cluster.threads import thread_pool
 from daskforest.config import split_schedule
 from daskforest.flows.artifacts import retraining_artifacts
-from daskforest.jobs.retrain import Retraining
+from daskforest.jobs.retrain import RetrainJob
 from daskforest.monitor import Monitor
 from daskforest.runs.folder import BusyError
 from daskforest.runs.history import RunHistory
@@ -59,7 +59,7 @@ def night(data, out, monkeypatch):
         usual = {"data": data, "target": "y", "out": out, "n_estimators": 4}
         listener = Listener(stop_at)
         deployed = None if deployed is None else split_schedule(usual | deployed)[0]
-        with Retraining(*split_schedule(usual | values), listener, False, deployed) as retraining:
+        with RetrainJob(*split_schedule(usual | values), listener, False, deployed) as retraining:
             retraining.done = []
             for name, stage in retraining.stages:
                 stage()

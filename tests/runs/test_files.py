@@ -13,7 +13,7 @@ from daskforest.cluster.store import NotHeldError, Store, StoreLimit, fetch
 from daskforest.cluster.threads import thread_pool
 from daskforest.config import ScoreOptions
 from daskforest.errors import RunError
-from daskforest.jobs.score import ScoringRun
+from daskforest.jobs.score import ScoreJob
 from daskforest.place import StoragePath
 from daskforest.runs.folder import RunFolder
 from daskforest.stages import score
@@ -73,7 +73,7 @@ def test_a_scratch_file_that_is_removed_is_made_again(tmp_path):
 def score_on_threads(job, tmp_path, monkeypatch):
     monkeypatch.setattr("daskforest.jobs.score.connect", lambda *_, **__: thread_pool(1, None))
     usual = {"data": job.data, "run": job.model, "out": tmp_path / "scored", "partition_rows": 200}
-    return lambda **more: run_stages(ScoringRun(ScoreOptions.parse(usual | more), Log()))
+    return lambda **more: run_stages(ScoreJob(ScoreOptions.parse(usual | more), Log()))
 
 
 def test_a_late_task_of_another_model_writes_nothing(job, tmp_path, score_on_threads, monkeypatch):

@@ -9,7 +9,7 @@ from daskforest.config import ReadOptions
 from daskforest.resident import source as tables
 from daskforest.sources.columns import Kind
 from daskforest.sources.partitions import plan_partitions, read_partition
-from daskforest.sources.projection import Selection, table_columns
+from daskforest.sources.projection import Projection, table_columns
 from daskforest.sources.tables.pinning import pinned
 
 
@@ -31,7 +31,7 @@ def read():
         found = table_columns(source.fragments, categorical).values()
         columns = tuple(c.checked() for c in found if c.checked().kind != Kind.UNSUPPORTED)
         values = {column.name: [] for column in columns}
-        selection = Selection(columns, source.conditions, rows)
+        selection = Projection(columns, source.conditions, rows)
         for partition in plan_partitions(source.fragments, rows, None) if columns else ():
             frame = None if partition.frame is None else source.frames[partition.frame]
             for batch in read_partition(partition, selection, frame):

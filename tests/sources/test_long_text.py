@@ -12,7 +12,7 @@ from daskforest.sources.files import list_files
 from daskforest.sources.formats import parquet
 from daskforest.sources.formats.parquet import Footers
 from daskforest.sources.fragments import Segment
-from daskforest.sources.projection import Selection, read_segment
+from daskforest.sources.projection import Projection, read_segment
 from tests.helpers import write_parts
 
 LONG = "a standard letter " * 28
@@ -78,7 +78,7 @@ def test_batches_are_cut_by_bytes(notes, texts, writing, tmp_path, monkeypatch):
     (file,) = list_files(str(tmp_path / "notes.parquet"))
     fragment = Footers().inspect(file)
     segment = Segment(fragment.name, file, 0, fragment.rows, fragment.format_reader)
-    batches = read_segment(segment, Selection(fragment.columns[:1], (), fragment.rows))
+    batches = read_segment(segment, Projection(fragment.columns[:1], (), fragment.rows))
     tables = list(partitions.coalesced(batches, fragment.rows))
     assert pa.concat_tables(tables)["note"].to_pylist() == pa.array(notes["note"]).to_pylist()
     assert max(table.nbytes for table in tables) < 2_500_000

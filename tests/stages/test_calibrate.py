@@ -14,7 +14,7 @@ from sklearn import metrics
 import daskforest
 from daskforest.config import PromotionOptions, TrainOptions
 from daskforest.jobs import train
-from daskforest.jobs.retrain import Retraining
+from daskforest.jobs.retrain import RetrainJob
 from daskforest.monitor import Monitor, run_stages
 from daskforest.resident.budget import Budget
 from daskforest.tracking.pyfunc import _load_pyfunc
@@ -217,7 +217,7 @@ def test_a_schedule_sees_a_new_decision_and_judges_each_model_by_its_own(schedul
     gate = PromotionOptions(gate_measure="misclassification", max_error_increase=0.1)
 
     def night(**options):
-        with Retraining(TrainOptions.parse(usual | options), gate, Monitor()) as run:
+        with RetrainJob(TrainOptions.parse(usual | options), gate, Monitor()) as run:
             run_stages(run.stages)
         return run
 

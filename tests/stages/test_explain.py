@@ -12,7 +12,7 @@ import pytest
 import daskforest
 from daskforest.config import ScoreOptions
 from daskforest.evaluation.importance.shap_sample import sample_rows
-from daskforest.jobs.score import ScoringRun
+from daskforest.jobs.score import ScoreJob
 from daskforest.monitor import run_stages
 from daskforest.resident.budget import Budget
 from daskforest.resident.cells import as_text
@@ -35,7 +35,7 @@ def trained(frame, **options):
 def scored(folder, log=None, data="data", **options):
     places = {"run": str(folder / "run"), "data": str(folder / data), "out": str(folder / "out")}
     options = ScoreOptions.parse(places | {"overwrite": True} | options)
-    with ScoringRun(options, log or Log(), on_threads=not options.scheduler) as scoring:
+    with ScoreJob(options, log or Log(), on_threads=not options.scheduler) as scoring:
         run_stages(scoring.stages)
     return pd.read_parquet(folder / "out")
 

@@ -11,7 +11,7 @@ from sklearn.metrics import brier_score_loss, mean_squared_error, roc_auc_score
 import daskforest
 from daskforest.cluster.threads import thread_pool
 from daskforest.config import split_schedule
-from daskforest.jobs.retrain import Retraining
+from daskforest.jobs.retrain import RetrainJob
 from daskforest.report.choices import config_lines
 from daskforest.resident import budget
 from tests.designs import design
@@ -274,7 +274,7 @@ def test_a_schedule_searches_only_changed_data_and_says_what_that_costs(tmp_path
 
     def night(**options):
         usual = {"data": data, "target": "y", "out": tmp_path / "out", "n_estimators": 4}
-        run = run_stages(Retraining(*split_schedule(usual | options), log := Log()))
+        run = run_stages(RetrainJob(*split_schedule(usual | options), log := Log()))
         return run.verdict, str(log)
 
     _, said = night(tune=True)

@@ -14,8 +14,8 @@ import pytest
 import daskforest
 from daskforest.config import ScoreOptions, read_config, split_schedule
 from daskforest.flows.settings import refuse_credentials
-from daskforest.jobs.retrain import Retraining
-from daskforest.jobs.score import ScoringRun
+from daskforest.jobs.retrain import RetrainJob
+from daskforest.jobs.score import ScoreJob
 from daskforest.monitor import Monitor, run_stages
 from daskforest.runs.reading import read_summary
 from daskforest.tracking import stage
@@ -50,7 +50,7 @@ def awkward_table(rows=300, seed=0):
 def scored(run, rows, folder):
     rows.to_parquet(folder / "new.parquet")
     options = ScoreOptions(run=run, data=folder / "new.parquet", out=folder / "scores")
-    with ScoringRun(options, Monitor(), on_threads=True) as scoring:
+    with ScoreJob(options, Monitor(), on_threads=True) as scoring:
         run_stages(scoring.stages)
     return pd.read_parquet(folder / "scores")
 
@@ -214,7 +214,7 @@ def test_bad_options_stop_before_any_work(options, message, tmp_path, monkeypatc
     assert PASSWORD not in str(raised.value)
     usual = {"data": tmp_path / "later", "target": "y", "out": tmp_path / "runs"}
     with pytest.raises(daskforest.InputError, match=message):
-        Retraining(*split_schedule(usual | options), Monitor())
+        RetrainJob(*split_schedule(usual | options), Monitor())
     assert not list(tmp_path.iterdir())
 
 
@@ -247,7 +247,7 @@ class Schedule(Monitor):
     def night(self, rows, **changes):
         make_table(rows).to_parquet(self._data)
         deployed, _ = split_schedule(self.options)
-        with Retraining(*split_schedule(self.options | changes), self, False, deployed) as run:
+        with RetrainJob(*split_schedule(self.options | changes), self, False, deployed) as run:
             run_stages(run.stages)
         return run.verdict, Path(run.folder).name
 

@@ -10,7 +10,7 @@ from daskforest.config import ReadOptions
 from daskforest.sources.files import list_files
 from daskforest.sources.formats import delimited
 from daskforest.sources.partitions import plan_partitions, read_partition
-from daskforest.sources.projection import Selection, table_columns
+from daskforest.sources.projection import Projection, table_columns
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def inspect(tmp_path, monkeypatch):
 
 
 def numbers(fragment, partitions):
-    selection = Selection(tuple(table_columns([fragment]).values()), (), 100)
+    selection = Projection(tuple(table_columns([fragment]).values()), (), 100)
     batches = (batch for partition in partitions for batch in read_partition(partition, selection))
     return [number for batch in batches for number in batch.table["x"].to_pylist()]
 

@@ -14,8 +14,8 @@ from daskforest.cluster.connection import connect
 from daskforest.cluster.threads import thread_pool
 from daskforest.config import PromotionOptions, TrainOptions
 from daskforest.errors import InputError
-from daskforest.jobs.retrain import Retraining
-from daskforest.jobs.train import Training
+from daskforest.jobs.retrain import RetrainJob
+from daskforest.jobs.train import TrainJob
 from daskforest.monitor import Monitor, run_stages
 from daskforest.runs.checkpoint import Checkpoint
 from tests.helpers import assert_same_table, make_table
@@ -119,7 +119,7 @@ def test_worker_processes_read_a_table_as_data_and_as_validation(
 def test_a_commit_during_a_run_changes_nothing_and_the_run_can_be_repeated(table, plain, fit):
     version = table.version
     options = TrainOptions(data=table.url, validation=table.url, target="y", n_estimators=2)
-    with Training(options, Monitor()) as training:
+    with TrainJob(options, Monitor()) as training:
         for _, stage in training.stages:
             table.append(ROWS[600:610])
             stage()
@@ -198,7 +198,7 @@ def night(tmp_path):
     def night(data, promotion=None, **options):
         options = {"target": "y", "n_estimators": 2, "out": str(tmp_path / "nightly"), **options}
         gate, names = PromotionOptions(**promotion or {}), []
-        with Retraining(TrainOptions(data=data, **options), gate, Monitor()) as run:
+        with RetrainJob(TrainOptions(data=data, **options), gate, Monitor()) as run:
             run_stages(names.append(name) or (name, stage) for name, stage in run.stages)
         return "unread" if names == ["compare", "promote"] else "read", run.verdict
 
