@@ -1,6 +1,7 @@
-"""What users may rely on, one fact a line.
+"""The names that users may rely on, one a line. Defaults are not among them, and may change.
 
-`python -m tests.compatibility.surface` adds today's facts to promised.txt, and removes none.
+`python -m tests.compatibility.surface` writes today's names to promised.txt. A line that this
+removes breaks programs, and needs its upgrade step in CHANGELOG.md.
 """
 
 import inspect
@@ -46,8 +47,6 @@ def _parameters(name, function):
     for place, parameter in enumerate(inspect.signature(function).parameters.values()):
         where = f" at {place}" if parameter.kind == parameter.POSITIONAL_OR_KEYWORD else ""
         yield f"python {name}({parameter.name}){where}"
-        if parameter.default is not parameter.empty:
-            yield f"python {name}({parameter.name}) = {parameter.default!r}"
 
 
 def _python():
@@ -71,7 +70,7 @@ def _python():
 def _options():
     for command, model in MODELS.items():
         for name, schema in schemas(model).items():
-            yield f"option {command} {name} = {model.model_fields[name].default!r}"
+            yield f"option {command} {name}"
             for choice in alternatives(schema):
                 choice = choice.get("items", choice)
                 for word in choice.get("enum", [choice["const"]] if "const" in choice else []):
@@ -86,8 +85,6 @@ def _commands():
         for option in (p for p in command.params if isinstance(p, click.Option)):
             takes = "" if option.is_flag else " VALUE" + "..." * option.multiple
             yield from (f"command {name} {f}{takes}" for f in option.opts + option.secondary_opts)
-            if type(option.default) in (str, int):
-                yield f"command {name} {option.opts[0]} = {option.default!r}"
 
 
 def _outputs(folder, classes):
@@ -109,7 +106,6 @@ def _outputs(folder, classes):
 
 
 if __name__ == "__main__":
-    PROMISED.touch()
     with tempfile.TemporaryDirectory() as scratch:
-        lines = sorted(promised() | facts(Path(scratch)))
+        lines = sorted(facts(Path(scratch)))
     PROMISED.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
