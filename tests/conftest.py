@@ -36,6 +36,24 @@ def scheduler():
         yield address
 
 
+@pytest.fixture
+def pool():
+    """Two threads, to give to a job, which saves starting a cluster."""
+    from daskforest.cluster.threads import thread_pool
+
+    with thread_pool(2, None) as pool:
+        yield pool
+
+
+@pytest.fixture
+def on_threads(pool):
+    """Lends `pool` to the jobs of the commands and functions that the test calls."""
+    from daskforest.cluster.connection import lending
+
+    with lending(pool):
+        yield
+
+
 @pytest.fixture(scope="session")
 def job(tmp_path_factory):
     from tests.rig import Job

@@ -65,7 +65,8 @@ def _train(options: TrainOptions, prefect: bool | None) -> None:
     if not options.names_cluster:
         start_importing()
 
-    from daskforest.jobs.train import TrainJob, check_before_work
+    from daskforest.jobs.checks import check_before_work
+    from daskforest.jobs.train import TrainJob
     from daskforest.report.console import ConsoleMonitor
     from daskforest.runs.files import REPORT
     from daskforest.runs.reading import follow_latest

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 
 from dask.system import CPU_COUNT
 
@@ -13,6 +14,20 @@ from daskforest.config import ClusterOptions
 from daskforest.monitor import Monitor
 
 _LOCAL_ONLY = ("workers", "threads", "memory_limit")
+_lent: ContextVar[Pool | None] = ContextVar("lent pool", default=None)
+
+
+@contextmanager
+def lending(pool: Pool) -> Iterator[None]:
+    """Give this pool to the jobs that commands and functions start meanwhile.
+
+    As with a current Dask client, a cluster that the options name comes first.
+    """
+    token = _lent.set(pool)
+    try:
+        yield
+    finally:
+        _lent.reset(token)
 
 
 @contextmanager
@@ -20,6 +35,10 @@ def connect(
     options: ClusterOptions, monitor: Monitor, in_memory: bool = False, dashboard: bool = False
 ) -> Iterator[Pool]:
     """Whatever this starts it also stops, and a borrowed cluster is left as it was found."""
+    lent = _lent.get()
+    if lent is not None and not options.names_cluster:
+        yield lent
+        return
     in_task = _in_task()
     # The tasks of a search are many and keep the cluster busy, so each has only its own thread.
     alone = in_task and in_memory and not options.names_cluster

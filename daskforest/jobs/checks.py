@@ -1,14 +1,77 @@
-"""What options tune and select need of the others, and what their search is recorded under."""
+"""The faults in a training run's options that show before any work, and without a cluster."""
 
-from daskforest.bags.choice import bag_scheme, has_unseen_rows
-from daskforest.config import TrainOptions
+from typing import Any
+
+from daskforest.bags.choice import bag_scheme, check_bags, has_unseen_rows
+from daskforest.config import TrainOptions, required
 from daskforest.errors import InputError
 from daskforest.resident.prepared import ForestConfig, Prepared
+from daskforest.runs.folder import RunFolder
 from daskforest.runs.summary import Origin
 from daskforest.search import grid
+from daskforest.sources.files import list_files
+from daskforest.sources.tables.pinning import pinned
+from daskforest.stages.calibrate import check_decision
+from daskforest.tracking.stage import check_tracking
+from daskforest.urls import redacting
 
 
-def check_choosing(options: TrainOptions, validation: object) -> None:
+def check_options(options: TrainOptions, validation: object) -> None:
+    """Refuse options that do not go together. No file is read, so the data need not exist yet.
+
+    `validation` is the location or the frame of the validation rows, if there are any.
+    """
+    required(options.target, "target")
+    check_tracking(options)
+    _check_held_out(options, validation)
+    check_bags(options)
+    _check_search(options, validation)
+    check_decision(options, validation)
+    if options.warm_start and (options.ccp_alpha == "auto" or options.out is None):
+        raise InputError(
+            "Option warm_start needs the folder of a finished run as out, and cannot go with "
+            "ccp_alpha = auto, since more trees may choose another α."
+        )
+    if options.ccp_alpha == "auto" and not has_unseen_rows(options, validation):
+        raise InputError(
+            "Option ccp_alpha = auto needs rows that the trees do not see. "
+            "Pass --holdout or --validation, or lower max_samples."
+        )
+
+
+@redacting()
+def check_before_work(
+    options: TrainOptions, data: Any = None, validation: Any = None
+) -> tuple[Any, Any]:
+    """Check the options, the tables and the folder. Returns both tables, pinned to one version."""
+    validation = options.validation if validation is None else validation
+    check_options(options, validation)
+    data = pinned(options.data if data is None else data, options.data_version)
+    validation = pinned(validation)
+    for location in (data, validation):
+        if isinstance(location, str):
+            list_files(location)
+    if options.out is not None:
+        run_folder(options).check()
+    return data, validation
+
+
+def run_folder(options: TrainOptions) -> RunFolder:
+    """The folder that a run with these options writes."""
+    return RunFolder(required(options.out, "out"), options.overwrite or options.warm_start)
+
+
+def _check_held_out(options: TrainOptions, validation: object) -> None:
+    if isinstance(options.holdout, str) and options.time is None:
+        raise InputError(
+            f"Option holdout = {options.holdout!r} is a span, so it needs option time. Name the "
+            "column of dates there, or give a share, as 0.2."
+        )
+    if options.holdout is not None and validation is not None:
+        raise InputError("Options holdout and validation exclude each other: set one of them.")
+
+
+def _check_search(options: TrainOptions, validation: object) -> None:
     for name in ("tune", "select"):
         if getattr(options, name) and options.warm_start:
             raise InputError(

@@ -1,18 +1,17 @@
-"""An evaluation of saved models as a sequence of stages, like a training run."""
+"""The job of `evaluate`."""
 
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any
 
 import pandas as pd
 
 from daskforest.binning import data_warnings
 from daskforest.binning.roles import group_column, input_columns, target_column, weight_column
 from daskforest.binning.schema import Target
-from daskforest.cluster.connection import connect
 from daskforest.cluster.pool import Pool
 from daskforest.config import EvaluateOptions, required
 from daskforest.errors import InputError
@@ -23,7 +22,7 @@ from daskforest.evaluation.fit.comparison import ALL_ROWS, comparison_table
 from daskforest.evaluation.fit.curves import event_figures
 from daskforest.evaluation.fit.score_counts import ScoreCounts
 from daskforest.evaluation.fit.segments import in_order
-from daskforest.jobs.recording import Recording
+from daskforest.jobs.base import Job
 from daskforest.model.record import Model
 from daskforest.monitor import Monitor, Stage
 from daskforest.prediction.quantiles import NO_INTERVALS
@@ -42,12 +41,11 @@ from daskforest.stages.compare import ComparedColumns, alias, compare
 from daskforest.urls import redacted, redacting
 
 
-class EvaluateJob:
-    """Use it as a context, and call `stages` in order."""
+class EvaluateJob(Job[EvaluateOptions]):
+    """Compares saved models on rows that have the target."""
 
     table: pd.DataFrame
     evaluated: Evaluated
-    _pool: Pool
 
     @redacting()
     def __init__(
@@ -57,10 +55,11 @@ class EvaluateJob:
         data: Any = None,
         models: Sequence[Model | str | os.PathLike[str]] = (),
         dashboard: bool = False,
+        pool: Pool | None = None,
     ) -> None:
         """`data` is a frame, and `models` may be in memory, in place of the options' locations."""
-        self._options, self._monitor, self._dashboard = options, Recording(monitor), dashboard
         given = required(options.data, "data") if data is None else data
+        super().__init__(options, monitor, dashboard, is_in_memory(given), pool)
         self._models = _named(models or options.runs)
         self._target = _shared_target(self._models)
         self._folder = EvaluationFolder(options.out, options.overwrite) if options.out else None
@@ -69,32 +68,17 @@ class EvaluateJob:
             files = files_of(self._data)
             if self._folder is not None:
                 self._folder.check_spares(given, files)
-        self._stack = ExitStack()
         self.notes: list[str] = []
         self.drift: dict[str, Drift | None] = dict.fromkeys(self._models)
 
-    @redacting()
-    def __enter__(self) -> Self:
+    def _open(self, stack: ExitStack) -> None:
         if self._folder is not None:
-            self._stack.enter_context(self._folder.claimed())
-        return self
+            stack.enter_context(self._folder.claimed())
 
-    def __exit__(self, *failure: Any) -> None:
-        self._stack.__exit__(*failure)
-
-    @property
-    def stages(self) -> list[Stage]:
+    def _stages(self) -> list[Stage]:
         stages: list[Stage] = [("connect", self._connect), ("compare", self._compare)]
         return [*stages, ("publish", self._publish)] if self._folder else stages
 
-    @redacting()
-    def _connect(self) -> None:
-        in_memory = is_in_memory(self._data)
-        connection = connect(self._options, self._monitor, in_memory, self._dashboard)
-        self._pool = self._stack.enter_context(connection)
-        self._monitor.note(self._pool.summary())
-
-    @redacting()
     def _compare(self) -> None:
         pool, options, models = self._pool, self._options, list(self._models.values())
         used = {self._target.name, options.by}
@@ -207,7 +191,6 @@ class EvaluateJob:
         self._monitor.warn(f'{otherwise}, since the data has no column "{name}", the {role}.')
         return None
 
-    @redacting()
     def _publish(self) -> None:
         assert self._folder is not None
         tables = {"evaluation.csv": self.table}

@@ -7,11 +7,12 @@ from typing import Any, Literal, Self
 
 import pandas as pd
 
+from daskforest.cluster.pool import Pool
 from daskforest.config import PromotionOptions, TrainOptions, required
 from daskforest.errors import InputError
 from daskforest.evaluation.fit.curves import FitFigures
-from daskforest.jobs.checks import check_choosing
-from daskforest.jobs.train import TrainJob, check_held_out
+from daskforest.jobs.checks import check_options
+from daskforest.jobs.train import TrainJob
 from daskforest.monitor import Monitor, Stage, log
 from daskforest.report.choices import search_cost
 from daskforest.runs import changes as comparing
@@ -22,9 +23,8 @@ from daskforest.runs.reading import load_forest, read_file, read_summary
 from daskforest.runs.summary import Changes, Summary
 from daskforest.sources.files import check_apart
 from daskforest.sources.tables.pinning import pinned
-from daskforest.stages.calibrate import check_decision
 from daskforest.stages.rescore import rescore
-from daskforest.tracking.stage import STAGE, check_tracking, log_schedule
+from daskforest.tracking.stage import STAGE, log_schedule
 from daskforest.urls import redacted, redacting
 
 Verdict = Literal["Completed", "Unchanged", "Rejected", "Unpromoted"]
@@ -33,14 +33,10 @@ Verdict = Literal["Completed", "Unchanged", "Rejected", "Unpromoted"]
 def check_retraining(options: TrainOptions, promotion: PromotionOptions) -> RunHistory:
     """The faults that show before there is any data."""
     required(options.data, "data")
-    required(options.target, "target")
     if options.warm_start:
         raise InputError("Option warm_start cannot be scheduled: each run has a new folder.")
-    check_held_out(options, options.validation)
-    check_choosing(options, options.validation)
-    check_decision(options, options.validation)
+    check_options(options, options.validation)
     gate.check_gate(promotion, options)
-    check_tracking(options)
     out = required(options.out, "out")
     for data in filter(None, [options.data, options.validation]):
         check_apart(data, out)
@@ -64,10 +60,12 @@ class RetrainJob:
         monitor: Monitor,
         dashboard: bool = False,
         deployed: TrainOptions | None = None,
+        pool: Pool | None = None,
     ) -> None:
         """`deployed` are the options of the deployment that the run belongs to."""
         self._options, self._promotion, self._monitor = options, promotion, monitor
         self._dashboard, self._deployed = dashboard, deployed
+        self._given_pool = pool
         # Since the current model, or the newest run if there is none.
         self.changes: Changes | None = None
         self.changed_options: dict[str, tuple[Any, Any]] = {}
@@ -90,7 +88,9 @@ class RetrainJob:
                 history.adopt(unfinished, self._name)
                 self._monitor.note(f"Adopting the unfinished run {unfinished}.")
             options = self._options.model_copy(update={"out": self.folder, "overwrite": True})
-            training = TrainJob(options, self._monitor, data, validation, self._dashboard)
+            training = TrainJob(
+                options, self._monitor, data, validation, self._dashboard, self._given_pool
+            )
             self._training = stack.enter_context(self._work).enter_context(training)
             self._stack = stack.pop_all()
         return self

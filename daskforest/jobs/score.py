@@ -1,19 +1,17 @@
-"""A scoring run as a sequence of stages, like a training run."""
+"""The job of `score`."""
 
 from collections import Counter
 from contextlib import ExitStack, suppress
-from typing import Any, Self
 
 from daskforest.binning import data_warnings
 from daskforest.binning.blocks import row_bytes
 from daskforest.binning.roles import input_columns
-from daskforest.cluster.connection import connect
 from daskforest.cluster.pool import Pool
 from daskforest.config import ScoreOptions, required
 from daskforest.errors import InputError
 from daskforest.evaluation.drift.bin_groups import BinGroups, GroupCounts
 from daskforest.evaluation.drift.measures import LARGE_PSI, Drift, measure_drift
-from daskforest.jobs.recording import Recording
+from daskforest.jobs.base import Job
 from daskforest.monitor import Monitor, Stage
 from daskforest.prediction.outputs import Output, Predictions, check_names
 from daskforest.prediction.quantiles import Quantiles
@@ -34,10 +32,8 @@ from daskforest.stages.score import Scoring, score
 from daskforest.urls import redacting
 
 
-class ScoreJob:
-    """Use it as a context, and call `stages` in order."""
-
-    _pool: Pool
+class ScoreJob(Job[ScoreOptions]):
+    """Scores a table with a saved model, into Parquet parts."""
 
     @redacting()
     def __init__(
@@ -46,12 +42,13 @@ class ScoreJob:
         monitor: Monitor,
         dashboard: bool = False,
         on_threads: bool = False,
+        pool: Pool | None = None,
     ) -> None:
         run = required(options.run, "run")
         with suppress(OSError):  # Loading the model reports it.
             run = follow_latest(run)
-        self._options, self._monitor = options.model_copy(update={"run": run}), Recording(monitor)
-        self._dashboard, self._on_threads = dashboard, on_threads
+        options = options.model_copy(update={"run": run})
+        super().__init__(options, monitor, dashboard, on_threads, pool)
         location = required(options.data, "data")
         self._folder = ScoreFolder(required(options.out, "out"), options.overwrite)
         self._data = pinned(location, options.data_version)
@@ -75,30 +72,16 @@ class ScoreJob:
             self._explaining = Explaining(self._forest, options, self._monitor)
             self._outputs = self._explaining.outputs(self._outputs)
         check_names(options.id, [field for output in self._outputs for field in output.fields])
-        self._stack = ExitStack()
         self.rows = 0
         self.data_version: str | None = None
         self.drift: Drift | None = None
 
-    @redacting()
-    def __enter__(self) -> Self:
-        self._stack.enter_context(self._folder.claimed())
-        return self
+    def _open(self, stack: ExitStack) -> None:
+        stack.enter_context(self._folder.claimed())
 
-    def __exit__(self, *failure: Any) -> None:
-        self._stack.__exit__(*failure)
-
-    @property
-    def stages(self) -> list[Stage]:
+    def _stages(self) -> list[Stage]:
         return [("connect", self._connect), ("score", self._score)]
 
-    @redacting()
-    def _connect(self) -> None:
-        connection = connect(self._options, self._monitor, self._on_threads, self._dashboard)
-        self._pool = self._stack.enter_context(connection)
-        self._monitor.note(self._pool.summary())
-
-    @redacting()
     def _score(self) -> None:
         pool, options, forest = self._pool, self._options, self._forest
         source = open_source(pool, self._data, forest.remembered.reading(options), "")

@@ -1,22 +1,17 @@
-"""A training run as a sequence of stages. Prefect makes each a task; the API calls them in turn."""
+"""The job of `train`."""
 
 import itertools
-import time
-from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Any
 
 import pyarrow as pa
 
-from daskforest.bags.choice import check_bags, has_unseen_rows
-from daskforest.cluster.connection import connect
 from daskforest.cluster.pool import Pool
 from daskforest.config import TrainOptions, required
-from daskforest.errors import InputError, if_disk_is_full
-from daskforest.jobs.checks import check_choosing, nothing_to_tune, search_origin
-from daskforest.jobs.recording import Recording
+from daskforest.jobs.base import Job
+from daskforest.jobs.checks import check_before_work, nothing_to_tune, run_folder, search_origin
 from daskforest.kernels.numba.cache import is_cached
 from daskforest.kernels.statistics.fit import add_tree_to_fit
 from daskforest.model.packed_trees import PackedTrees
@@ -30,60 +25,20 @@ from daskforest.runs.folder import RunFolder
 from daskforest.runs.summary import Origin, PartialSummary
 from daskforest.runs.warm_start import finished_trees
 from daskforest.search.journal import Journal
-from daskforest.sources.files import list_files
-from daskforest.sources.tables.pinning import pinned
 from daskforest.stages.assess import assess
-from daskforest.stages.calibrate import calibrate, check_calibration_rows, check_decision
+from daskforest.stages.calibrate import calibrate, check_calibration_rows
 from daskforest.stages.grow import grow
 from daskforest.stages.prepare import prepare
 from daskforest.stages.prune import prune
 from daskforest.stages.select import select, with_selected
 from daskforest.stages.tune import open_options, tune
-from daskforest.tracking.stage import STAGE, check_tracking, log_run
-from daskforest.urls import redacting
+from daskforest.tracking.stage import STAGE, log_run
 
 
-def check_held_out(options: TrainOptions, validation: object) -> None:
-    if isinstance(options.holdout, str) and options.time is None:
-        raise InputError(
-            f"Option holdout = {options.holdout!r} is a span, so it needs option time. Name the "
-            "column of dates there, or give a share, as 0.2."
-        )
-    if options.holdout is not None and validation is not None:
-        raise InputError("Options holdout and validation exclude each other: set one of them.")
-
-
-@redacting()
-def check_before_work(
-    options: TrainOptions, data: Any = None, validation: Any = None
-) -> tuple[Any, Any]:
-    """The faults that show without a cluster. Returns both tables, each pinned to one version."""
-    required(options.target, "target")
-    check_tracking(options)
-    data = pinned(options.data if data is None else data, options.data_version)
-    validation = pinned(options.validation if validation is None else validation)
-    for location in (data, validation):
-        if isinstance(location, str):
-            list_files(location)
-    check_held_out(options, validation)
-    check_bags(options)
-    check_choosing(options, validation)
-    check_decision(options, validation)
-    if options.warm_start and (options.ccp_alpha == "auto" or options.out is None):
-        raise InputError(
-            "Option warm_start needs the folder of a finished run as out, and cannot go with "
-            "ccp_alpha = auto, since more trees may choose another α."
-        )
-    if options.out is not None:
-        RunFolder(options.out, options.overwrite or options.warm_start).check()
-    return data, validation
-
-
-class TrainJob:
-    """A context that owns the cluster and the run folder. Call its `stages` in order."""
+class TrainJob(Job[TrainOptions]):
+    """Trains a forest, and writes its run folder if there is an `out`."""
 
     run: Run
-    _pool: Pool
     _prepared: Prepared
     _setup: ForestConfig
 
@@ -94,37 +49,23 @@ class TrainJob:
         data: Any = None,
         validation: Any = None,
         dashboard: bool = False,
+        pool: Pool | None = None,
     ) -> None:
         """`data` and `validation` are frames or snapshots, in place of the options' locations."""
-        self._options, self._monitor, self._dashboard = options, Recording(monitor), dashboard
         self._data = required(options.data, "data") if data is None else data
+        super().__init__(options, monitor, dashboard, is_in_memory(self._data), pool)
         self._validation = options.validation if validation is None else validation
-        self._stack, self._cluster = ExitStack(), ExitStack()
         self._folder: RunFolder | None = None
         self._trees = PackedTrees()
-        self._seconds: dict[str, float] = {}
         self._findings = PartialSummary(seconds=self._seconds, warnings=self._monitor.warnings)
 
-    @redacting()
-    def __enter__(self) -> Self:
+    def _open(self, stack: ExitStack) -> None:
         options = self._options
         self._data, self._validation = check_before_work(options, self._data, self._validation)
-        if options.ccp_alpha == "auto" and not has_unseen_rows(options, self._validation):
-            raise InputError(
-                "Option ccp_alpha = auto needs rows that the trees do not see. "
-                "Pass --holdout or --validation, or lower max_samples."
-            )
         if options.out is not None:
-            folder = RunFolder(options.out, options.overwrite or options.warm_start)
-            self._folder = self._stack.enter_context(folder.claimed())
-        self._stack.enter_context(self._cluster)
-        return self
+            self._folder = stack.enter_context(run_folder(options).claimed())
 
-    def __exit__(self, *failure: Any) -> None:
-        self._stack.__exit__(*failure)
-
-    @property
-    def stages(self) -> list[Stage]:
+    def _stages(self) -> list[Stage]:
         methods = {"connect": self._connect, "prepare": self._prepare}
         if self._options.select:
             methods["select"] = self._select
@@ -140,7 +81,7 @@ class TrainJob:
             methods["publish"] = self._publish
         if self._options.mlflow is not None:
             methods[STAGE] = self._log
-        return [(name, self._timed(name, method)) for name, method in methods.items()]
+        return list(methods.items())
 
     @property
     def origin(self) -> Origin:
@@ -152,21 +93,9 @@ class TrainJob:
         """The workers and their rows, from `prepare` until `publish`."""
         return self._pool, self._prepared
 
-    def _timed(self, name: str, method: Callable[[], None]) -> Callable[[], None]:
-        @redacting()
-        def stage() -> None:
-            start = time.perf_counter()
-            with if_disk_is_full():
-                method()
-            self._seconds[name] = round(time.perf_counter() - start, 3)
-
-        return stage
-
     def _connect(self) -> None:
-        in_memory = is_in_memory(self._data)
-        connection = connect(self._options, self._monitor, in_memory, self._dashboard)
-        pool = self._pool = self._cluster.enter_context(connection)
-        self._monitor.note(pool.summary())
+        super()._connect()
+        pool = self._pool
         cached = pool.on_every_worker("connecting", _has_kernels)
         if None in cached:
             self._monitor.note(

@@ -12,7 +12,7 @@ from sklearn import metrics
 import daskforest
 from daskforest.evaluation.fit import comparison
 from daskforest.sources import projection, source
-from tests.compatibility.pins import FORMAT_1
+from tests.compatibility.stored import FORMAT_1
 from tests.helpers import assert_same_table, make_table, write_parts
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

@@ -8,7 +8,6 @@ import pytest
 from sklearn.metrics import brier_score_loss
 
 import daskforest
-from daskforest.cluster.threads import thread_pool
 from daskforest.config import split_schedule
 from daskforest.flows.artifacts import retraining_artifacts
 from daskforest.jobs.retrain import RetrainJob
@@ -16,7 +15,7 @@ from daskforest.monitor import Monitor
 from daskforest.runs.folder import BusyError
 from daskforest.runs.history import RunHistory
 from daskforest.runs.reading import read_summary
-from tests.compatibility.pins import FORMAT_1, INPUTS, ROWS
+from tests.compatibility.stored import FORMAT_1, INPUTS, ROWS
 from tests.designs import design
 from tests.helpers import make_table
 
@@ -51,10 +50,8 @@ def data(tmp_path):
 
 
 @pytest.fixture
-def night(data, out, monkeypatch):
+def night(data, out, on_threads):
     # tests/flows has schedules on worker processes.
-    monkeypatch.setattr("daskforest.jobs.train.connect", lambda *_: thread_pool(2, None))
-
     def run(stop_at=None, last_stage=None, deployed=None, **values):
         usual = {"data": data, "target": "y", "out": out, "n_estimators": 4}
         listener = Listener(stop_at)

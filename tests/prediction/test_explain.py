@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 import daskforest
-from tests.compatibility.pins import FORMAT_1
+from tests.compatibility.stored import FORMAT_1
 from tests.helpers import ROOT, make_table, run_python
 from tests.reference_effects import by_definition
 

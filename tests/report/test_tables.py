@@ -11,7 +11,7 @@ from daskforest.report import tables
 from daskforest.report.labels import short_labels
 from daskforest.report.page import render_page
 from daskforest.runs.reading import read_file, read_summary
-from tests.compatibility.pins import FORMAT_1
+from tests.compatibility.stored import FORMAT_1
 from tests.helpers import make_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

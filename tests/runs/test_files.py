@@ -70,10 +70,14 @@ def test_a_scratch_file_that_is_removed_is_made_again(tmp_path):
 
 
 @pytest.fixture
-def score_on_threads(job, tmp_path, monkeypatch):
-    monkeypatch.setattr("daskforest.jobs.score.connect", lambda *_, **__: thread_pool(1, None))
+def score_on_threads(job, tmp_path):
     usual = {"data": job.data, "run": job.model, "out": tmp_path / "scored", "partition_rows": 200}
-    return lambda **more: run_stages(ScoreJob(ScoreOptions.parse(usual | more), Log()))
+
+    def run(**more):
+        with thread_pool(1, None) as pool:
+            return run_stages(ScoreJob(ScoreOptions.parse(usual | more), Log(), pool=pool))
+
+    return run
 
 
 def test_a_late_task_of_another_model_writes_nothing(job, tmp_path, score_on_threads, monkeypatch):

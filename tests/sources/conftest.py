@@ -14,10 +14,8 @@ from daskforest.sources.tables.pinning import pinned
 
 
 @pytest.fixture(autouse=True)
-def _on_threads(monkeypatch):
+def _on_threads(on_threads):
     """Files are read on threads here, which saves starting a cluster for each."""
-    for module in ("stages.training", "stages.scoring"):
-        monkeypatch.setattr(f"daskforest.{module}.connect", lambda *_, **__: thread_pool(2, None))
 
 
 @pytest.fixture(scope="session")

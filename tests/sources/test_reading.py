@@ -10,12 +10,6 @@ import pytest
 
 import daskforest
 from daskforest import InputError
-from daskforest.cluster.threads import thread_pool
-
-
-@pytest.fixture(autouse=True)
-def _evaluating_on_threads(monkeypatch):
-    monkeypatch.setattr("daskforest.jobs.evaluate.connect", lambda *_: thread_pool(2, None))
 
 
 @pytest.fixture

@@ -9,7 +9,6 @@ import pytest
 from sklearn.metrics import brier_score_loss, mean_squared_error, roc_auc_score
 
 import daskforest
-from daskforest.cluster.threads import thread_pool
 from daskforest.config import split_schedule
 from daskforest.jobs.retrain import RetrainJob
 from daskforest.report.choices import config_lines
@@ -268,13 +267,12 @@ def test_an_estimator_takes_all_columns_after_selection():
     assert model.score(X, y) > 0.85 and model.run_.tuning["chosen"][0]
 
 
-def test_a_schedule_searches_only_changed_data_and_says_what_that_costs(tmp_path, monkeypatch):
-    monkeypatch.setattr("daskforest.jobs.train.connect", lambda *_: thread_pool(2, None))
+def test_a_schedule_searches_only_changed_data_and_says_what_that_costs(tmp_path, pool):
     table(200).to_parquet(data := tmp_path / "data.parquet")
 
     def night(**options):
         usual = {"data": data, "target": "y", "out": tmp_path / "out", "n_estimators": 4}
-        run = run_stages(RetrainJob(*split_schedule(usual | options), log := Log()))
+        run = run_stages(RetrainJob(*split_schedule(usual | options), log := Log(), pool=pool))
         return run.verdict, str(log)
 
     _, said = night(tune=True)

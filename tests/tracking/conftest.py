@@ -4,7 +4,6 @@ from unittest import mock
 
 import pytest
 
-from daskforest.cluster.threads import thread_pool
 from daskforest.tracking.request import Reply
 from tests.tracking.servers import PASSWORD, front_of, tracking_server
 
@@ -45,11 +44,6 @@ def down():
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         yield f"http://ann:{PASSWORD}@127.0.0.1:{closed.getsockname()[1]}"
-
-
-@pytest.fixture
-def on_threads(monkeypatch):
-    monkeypatch.setattr("daskforest.jobs.train.connect", lambda *_: thread_pool(2, None))
 
 
 @pytest.fixture

@@ -12,10 +12,11 @@ import pandas as pd
 import pytest
 
 import daskforest
-from daskforest.config import ScoreOptions, read_config, split_schedule
+from daskforest.config import ScoreOptions, TrainOptions, read_config, split_schedule
 from daskforest.flows.settings import refuse_credentials
 from daskforest.jobs.retrain import RetrainJob
 from daskforest.jobs.score import ScoreJob
+from daskforest.jobs.train import TrainJob
 from daskforest.monitor import Monitor, run_stages
 from daskforest.runs.reading import read_summary
 from daskforest.tracking import stage
@@ -208,9 +209,9 @@ def test_a_server_that_hangs_is_given_up(front, monkeypatch):
 )
 def test_bad_options_stop_before_any_work(options, message, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "mlflow", None)
-    monkeypatch.setattr("daskforest.jobs.train.connect", pytest.fail)
     with pytest.raises(daskforest.InputError, match=message) as raised:
-        daskforest.train(make_table(), "y", out=tmp_path / "run", **options)
+        # Entering a job starts none of its stages.
+        TrainJob(TrainOptions(target="y", **options), Monitor(), make_table()).__enter__()
     assert PASSWORD not in str(raised.value)
     usual = {"data": tmp_path / "later", "target": "y", "out": tmp_path / "runs"}
     with pytest.raises(daskforest.InputError, match=message):

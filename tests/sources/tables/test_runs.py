@@ -10,8 +10,6 @@ import pytest
 from deltalake import DeltaTable, WriterProperties, write_deltalake
 
 import daskforest
-from daskforest.cluster.connection import connect
-from daskforest.cluster.threads import thread_pool
 from daskforest.config import PromotionOptions, TrainOptions
 from daskforest.errors import InputError
 from daskforest.jobs.retrain import RetrainJob
@@ -105,11 +103,8 @@ def test_the_forest_is_that_of_plain_parquet(table, plain, fit, options):
         assert run.oob_predictions.equals(expected.oob_predictions)
 
 
-def test_worker_processes_read_a_table_as_data_and_as_validation(
-    table, plain, fit, scheduler, monkeypatch
-):
+def test_worker_processes_read_a_table_as_data_and_as_validation(table, plain, fit, scheduler):
     expected = fit(plain, validation=plain).summary
-    monkeypatch.setattr("daskforest.jobs.train.connect", connect)
     found = fit(table.url, validation=table.url, scheduler=scheduler, partition_rows=90).summary
     assert found["fingerprint"] == expected["fingerprint"]
     assert found["validation"]["confusion"] == expected["validation"]["confusion"]
@@ -130,8 +125,7 @@ def test_a_commit_during_a_run_changes_nothing_and_the_run_can_be_repeated(table
     assert summary["fingerprint"] != fit(table.url).forest.fingerprint
 
 
-def test_scores_and_evaluations_say_their_version(table, plain, fit, score, tmp_path, monkeypatch):
-    monkeypatch.setattr("daskforest.jobs.evaluate.connect", lambda *_: thread_pool(2, None))
+def test_scores_and_evaluations_say_their_version(table, plain, fit, score, tmp_path):
     run, version = fit(table.url, id="n", out=tmp_path / "run"), table.version
     assert f">{version}<" in (tmp_path / "run" / "report.html").read_text()
     table.append(ROWS[600:])
