@@ -23,10 +23,10 @@ _LAZY = {
     "Forest": ("prediction.forest", "Forest"),
     "ForestClassifier": ("estimators.sklearn_api", "ForestClassifier"),
     "ForestRegressor": ("estimators.sklearn_api", "ForestRegressor"),
-    "Run": ("runs.run", "Run"),
+    "Run": ("report.run", "Run"),
     "evaluate": ("api", "evaluate"),
     "load": ("runs.reading", "load_forest"),
-    "load_run": ("runs.loading", "load_run"),
+    "load_run": ("report.loading", "load_run"),
     "train": ("api", "train"),
 }
 

@@ -28,7 +28,8 @@ def stored_summary(folder):
 
 
 def stored_predictions(name):
-    return pd.read_csv(FORMAT_2 / "predictions" / f"{name}.csv", float_precision="round_trip")
+    # pandas' own parser may round the last digit of a number.
+    return pd.read_csv(FORMAT_2 / "predictions" / f"{name}.csv", engine="pyarrow")
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda path: f"{path.parent.name}/{path.name}")
