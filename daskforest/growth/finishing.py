@@ -15,7 +15,7 @@ from daskforest.kernels.numba.vectors import aligned_array
 from daskforest.kernels.rounds.gathering import copy_by_node, list_in_batch
 from daskforest.kernels.routing.tiles import MAX_NODES
 from daskforest.kernels.subtrees.buffers import cell_width, subtree_buffers
-from daskforest.kernels.subtrees.picks import pick_bytes
+from daskforest.kernels.subtrees.node_rows import pick_bytes
 from daskforest.kernels.subtrees.subtree import grow_subtree
 from daskforest.model.pruning import prune
 from daskforest.model.tree import PackedTree, Tree

@@ -14,7 +14,7 @@ from daskforest.kernels.layout import (
     NodePaths,
     Nodes,
 )
-from daskforest.kernels.rounds.deciding import Decisions
+from daskforest.kernels.rounds.decisions import Decisions
 from daskforest.kernels.routing.tiles import pack
 
 GAINED_ROWS = "The data changed during the run: a node has gained rows."

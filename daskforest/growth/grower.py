@@ -9,11 +9,11 @@ from typing import TypeVar
 
 import numpy as np
 
+from daskforest.growth.count_format import CountFormat, RoundLimit
 from daskforest.growth.frontier import Frontier, NodeBatch
-from daskforest.growth.levels import Round
-from daskforest.growth.rounds import CountFormat, RoundLimit
+from daskforest.growth.rounds import Round
 from daskforest.kernels.layout import KernelSettings
-from daskforest.kernels.rounds.deciding import Decisions
+from daskforest.kernels.rounds.decisions import Decisions
 
 Subtree = TypeVar("Subtree")
 

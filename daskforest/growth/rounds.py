@@ -1,118 +1,172 @@
-"""What form a round's counts take, and how many nodes fit in one. See kernels.counts."""
+"""One round of level-wise growth: count the nodes' rows, sum the counts, and choose the splits."""
 
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from daskforest.arrays import Array
-from daskforest.binning.schema import padded_width
-from daskforest.growth.frontier import Frontier
-from daskforest.kernels.hashing import MAX_BAG_COUNT
-from daskforest.kernels.layout import BINS, KernelSettings
-from daskforest.kernels.rounds.counts import BAG_BITS, MARK_BYTES, SLACK, Record
+from daskforest.binning.blocks import Block
+from daskforest.errors import InputError
+from daskforest.growth.count_format import CountFormat
+from daskforest.growth.frontier import GAINED_ROWS, NodeBatch, subset_bytes
+from daskforest.kernels.layout import BINS
+from daskforest.kernels.rounds.counts import MARK_BYTES, SLACK, Parts, sum_counts
+from daskforest.kernels.rounds.decisions import Decisions, Undecided, choose_splits
+from daskforest.kernels.rounds.histograms import (
+    Seen,
+    Tallies,
+    add_block,
+    draw_candidates,
+    pack_counts,
+)
+from daskforest.kernels.routing.tiles import TILE
+from daskforest.kernels.splitting import workspace
 
-# Spare candidates are counted if one node in this many knows of a constant input.
-_SPARES_SHARE = 16
-
-
-def histogram_bytes(settings: KernelSettings) -> int:
-    """The most for one node."""
-    inputs = len(settings.categorical)
-    return _with_spares(settings) * BINS * (settings.lanes + 1) * 8 + 4 * inputs
-
-
-def _with_spares(settings: KernelSettings) -> int:
-    return min(len(settings.categorical), settings.max_features + settings.max_features // 4 + 1)
-
-
-@dataclass(frozen=True)
-class CountFormat:
-    settings: KernelSettings
-    weighted: bool  # whether rows have weights of their own
-    tried: int  # candidates of each node
-
-    @classmethod
-    def of(cls, settings: KernelSettings, weighted: bool, constant: Array) -> "CountFormat":
-        """Where some inputs have proved constant more will, so spares save a round."""
-        spares = _SPARES_SHARE * np.count_nonzero(constant.any(axis=1)) >= len(constant)
-        return cls(settings, weighted, _with_spares(settings) if spares else settings.max_features)
-
-    @property
-    def classes(self) -> int:
-        return len(self.settings.fixed.class_weights)
-
-    @property
-    def paired(self) -> bool:
-        """See kernels.histogram.Tallies."""
-        return self.classes > 0 and not self.weighted
-
-    @property
-    def width(self) -> int:
-        return self.settings.lanes + 1
-
-    @property
-    def cells(self) -> int:
-        """The length of one node's histograms."""
-        return self.tried * BINS * self.width
-
-    @property
-    def words(self) -> int:
-        return padded_width(len(self.settings.categorical)) // 8
-
-    @property
-    def record(self) -> Record:
-        target = -(-(max(self.classes - 1, 0).bit_length() + BAG_BITS) // 8)
-        weight = target + (0 if self.classes else 8)
-        bins = weight + (8 if self.weighted else 0)
-        return Record(target, weight, bins, bins + self.tried)
-
-    def listed(self, rows: Array) -> Array:
-        """Whether the records of nodes with so many rows take less room than their histograms."""
-        return rows * self.record.size <= 8 * self.cells
-
-    def sent_bytes(self, rows: Array) -> Array:
-        """The most that each node's counts take, from any share of its rows."""
-        fixed = self.settings.fixed
-        unscaled = self.classes and fixed.weight_scale == 1 and (fixed.class_weights == 1).all()
-        largest = int(rows.max(initial=0)) * MAX_BAG_COUNT
-        size = largest.bit_length() // 8 + 1 if unscaled and not self.weighted else 8
-        packed = self.cells * size + self.tried * (MARK_BYTES + self.width)
-        return np.where(self.listed(rows), rows * self.record.size, packed)
-
-    def shared_bytes(self, rows: Array, find_constants: Array) -> Array:
-        """The most that a node takes in a message, with what travels beside its counts."""
-        shared: Array = self.sent_bytes(rows) + 24 + 16 * self.words * find_constants
-        return shared
-
-    def received_bytes(self, rows: Array, find_constants: Array, threads: int) -> Array:
-        """The most that each node takes in the messages of so many threads together."""
-        lists = np.where(self.listed(rows), self.sent_bytes(rows), 0)  # Each has its own rows.
-        received: Array = lists + threads * (self.shared_bytes(rows, find_constants) - lists)
-        return received
-
-    def working_bytes(self, rows: Array) -> Array:
-        """What a node takes while it is counted and decided, apart from messages."""
-        # Its description, its way from the root and its decision, each of which is copied.
-        fixed = 3 * (Frontier.node_bytes(self.settings) + 16 * self.width + 4 * self.tried + 32)
-        large = (12 if self.paired else 8) * self.cells
-        return fixed + np.where(self.listed(rows), rows * self.record.size + SLACK, large)
+# A stripe of rows should stay in cache across trees, yet bring each node enough rows to be worth
+# loading its histograms.
+_STRIPE_BYTES = 1 << 19
+_STRIPE_ROWS_A_NODE = 4096
+# A kernel reads the parts from one array, so they are joined, about this much at a time.
+_JOINED_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
-class RoundLimit:
-    memory: int  # of one thread
-    node_bytes: int  # see histogram_bytes
-    messages: int  # how many of a round's full size a thread may hold at once
+class Counts:
+    """What some of the rows add to a range of a batch's nodes. See kernels.counts."""
 
-    def can_exchange(self, threads: int) -> bool:
-        """Whether a thread has room for one node's counts from all the others at once."""
-        return threads * self.node_bytes * self.messages <= self.memory
+    nodes: range
+    starts: Array  # int64[nodes + 1]
+    data: Array  # uint8
+    targets: Array  # see kernels.histogram.Seen
+    inputs: Array
+    searched: Array  # the nodes of `inputs`
 
-    def cuts(self, form: CountFormat, rows: Array, find_constants: Array) -> list[int]:
-        """Where these nodes are divided into rounds, each of which has at least one."""
-        sizes = form.working_bytes(rows) + self.messages * form.shared_bytes(rows, find_constants)
-        reached, cuts = np.append(0, np.cumsum(sizes)), [0]
-        while cuts[-1] < len(rows):
-            fitting = int(reached.searchsorted(reached[cuts[-1]] + self.memory, "right")) - 1
-            cuts.append(max(cuts[-1] + 1, fitting))
-        return cuts[1:-1]
+    def part(self, start: int, stop: int) -> "Counts":
+        low, high = start - self.nodes.start, stop - self.nodes.start
+        starts = self.starts[low : high + 1]
+        own = slice(*self.searched.searchsorted([start, stop]))
+        seen = self.targets[low:high], self.inputs[own], self.searched[own]
+        return Counts(
+            range(start, stop), starts - starts[0], self.data[starts[0] : starts[-1]], *seen
+        )
+
+
+@dataclass(frozen=True)
+class Round:
+    """The three steps, each of which may run on any thread."""
+
+    batch: NodeBatch
+    form: CountFormat
+
+    def count(self, blocks: Iterable[Block]) -> Counts:
+        batch, form, settings = self.batch, self.form, self.form.settings
+        # Padding counts input 0, which nobody reads.
+        candidates = np.maximum(self._candidates(slice(None)), 0)
+        tallies, searched = self._empty_tallies(), np.flatnonzero(batch.find_constants)
+        firsts = tallies.places[:, 0].copy()
+        seen = Seen(
+            np.zeros((0 if form.classes else len(batch), 2), np.uint64),
+            np.zeros((len(searched), 2, form.words), np.uint64),
+            np.where(batch.find_constants, batch.find_constants.cumsum() - 1, -1).astype(np.int32),
+        )
+        nodes_a_tree = len(batch) // len(batch.paths.trees)
+        stripe = max(_STRIPE_BYTES // (8 * form.words + 8), nodes_a_tree * _STRIPE_ROWS_A_NODE)
+        tiles = -(-stripe // TILE)
+        for block in blocks:
+            rows = block.rows()
+            add_block(batch.paths, settings, rows, candidates, form.record, tallies, seen, tiles)
+        if (tallies.places[:, 0] > tallies.places[:, 1]).any():
+            raise InputError(GAINED_ROWS)
+        data = self._room(int((tallies.places[:, 0] - firsts).sum()), tallies.listed)
+        starts = np.zeros(len(batch) + 1, np.int64)
+        pack_counts(settings.fixed, tallies, firsts, form.tried, form.width, data, starts)
+        data.resize(starts[-1], refcheck=False)
+        return Counts(range(len(batch)), starts, data, seen.targets, seen.inputs, searched)
+
+    def merge(self, parts: Sequence[Counts]) -> Counts:
+        form, nodes = self.form, parts[0].nodes
+        listed = form.listed(self.batch.rows[nodes.start : nodes.stop])
+        data = self._room(sum(int(np.diff(part.starts)[listed].sum()) for part in parts), listed)
+        starts, cells = np.zeros(len(nodes) + 1, np.int64), np.empty(form.cells, np.int64)
+        for some, joined in _joined(parts, listed):
+            sum_counts(joined, form.tried, form.width, cells, data, starts[some.start :])
+        data.resize(starts[-1], refcheck=False)
+        return Counts(nodes, starts, data, *_seen(parts), parts[0].searched)
+
+    def decide(self, parts: Sequence[Counts]) -> Decisions:
+        batch, form, settings = self.batch, self.form, self.form.settings
+        count, own = len(parts[0].nodes), slice(parts[0].nodes.start, parts[0].nodes.stop)
+        (targets, inputs), constant = _seen(parts), batch.constant[own].copy()
+        same = (inputs[:, 0] & inputs[:, 1]).view(np.uint8)[:, : len(settings.categorical)] == 0
+        constant[parts[0].searched - own.start] |= np.packbits(same, axis=1, bitorder="little")
+        same_target = np.zeros(count, bool) if form.classes else targets[:, 0] & targets[:, 1] == 0
+        nodes = Undecided(batch.keys[own], batch.depths[own], self._candidates(own), same_target)
+        out = Decisions(
+            feature=np.zeros(count, np.int32),
+            rule=np.zeros(count, np.int32),
+            subsets=np.zeros((count, subset_bytes(settings)), np.uint8),
+            total=np.zeros((count, form.width), np.int64),
+            left=np.zeros((count, form.width), np.int64),
+            child_keys=np.zeros((count, 2), np.int64),
+            child_may_split=np.zeros((count, 2), np.bool_),
+            constant=constant,
+            again=np.zeros(count, np.bool_),
+        )
+        cells, work = np.zeros(form.cells, np.int64), workspace(settings, form.tried)
+        for some, joined in _joined(parts, form.listed(batch.rows[own])):
+            undecided = Undecided(*(array[some] for array in nodes))
+            decisions = Decisions(*(array[some] for array in out))
+            choose_splits(joined, form.record, undecided, settings, cells, work, decisions)
+        return out
+
+    def _candidates(self, own: slice) -> Array:
+        batch, settings = self.batch, self.form.settings
+        trees, keys, constant = batch.trees[own], batch.keys[own], batch.constant[own]
+        candidates = np.empty((len(keys), self.form.tried), np.int32)
+        inputs = np.tile(np.arange(len(settings.categorical), dtype=np.int32), (2, 1))
+        draw_candidates(settings.seed, trees, keys, constant, inputs, candidates)
+        return candidates
+
+    def _empty_tallies(self) -> Tallies:
+        form, rows = self.form, self.batch.rows
+        listed = form.listed(rows)
+        room = np.where(listed, rows * form.record.size + SLACK, 0)
+        ends, large = np.cumsum(room), np.flatnonzero(~listed)
+        places = np.stack([ends - room, ends - SLACK], axis=1)
+        places[large] = np.arange(len(large))[:, None]
+        cells = np.zeros((len(large), form.cells), np.int64)
+        paired = len(large) if form.paired else 0
+        pairs = np.zeros((paired, form.classes, form.tried * BINS), np.uint32)
+        return Tallies(listed, places, np.empty(ends[-1], np.uint8), cells, pairs)
+
+    def _room(self, record_bytes: int, listed: Array) -> Array:
+        """For counts whose sums may take all 8 bytes. What is not written is never touched."""
+        form = self.form
+        packed = 8 * form.cells + form.tried * (MARK_BYTES + form.width)
+        return np.empty(record_bytes + packed * np.count_nonzero(~listed) + SLACK, np.uint8)
+
+
+def join_decisions(parts: Sequence[Decisions]) -> Decisions:
+    return Decisions(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _seen(parts: Sequence[Counts]) -> tuple[Array, Array]:
+    targets, inputs = parts[0].targets.copy(), parts[0].inputs.copy()
+    for part in parts[1:]:
+        targets |= part.targets
+        inputs |= part.inputs
+    return targets, inputs
+
+
+def _joined(parts: Sequence[Counts], listed: Array) -> Iterator[tuple[slice, Parts]]:
+    reached, done = np.sum([part.starts for part in parts], axis=0), 0
+    while done < len(listed):
+        fitting = int(np.searchsorted(reached, reached[done] + _JOINED_BYTES, "right")) - 1
+        stop = max(done + 1, fitting)
+        pieces = [part.data[part.starts[done] : part.starts[stop]] for part in parts]
+        starts = np.stack([part.starts[done : stop + 1] for part in parts])
+        starts += (np.cumsum([0, *map(len, pieces[:-1])]) - starts[:, 0])[:, None]
+        data = np.concatenate([*pieces, np.zeros(SLACK, np.uint8)])
+        yield slice(done, stop), Parts(data, starts, listed[done:stop])
+        done = stop

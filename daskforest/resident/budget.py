@@ -7,9 +7,9 @@ from daskforest.cluster.memory import check_memory, usable
 from daskforest.cluster.pool import FAN_IN, Worker
 from daskforest.cluster.store import StoreLimit
 from daskforest.config import GrowthOptions
+from daskforest.growth.count_format import RoundLimit, histogram_bytes
 from daskforest.growth.finishing import finishing_bytes
 from daskforest.growth.frontier import Frontier
-from daskforest.growth.rounds import RoundLimit, histogram_bytes
 from daskforest.growth.settings import GrowthSettings
 from daskforest.kernels.layout import SUBSET_BYTES
 from daskforest.kernels.statistics.permutation import MAX_BLOCK_ROWS

@@ -22,10 +22,10 @@ from daskforest.errors import InputError
 from daskforest.growth.finishing import Gathered, TreeGatherer, assemble, finish, gather
 from daskforest.growth.frontier import Frontier, NodeBatch, TreeTop
 from daskforest.growth.grower import grow_subtrees, grow_tops
-from daskforest.growth.levels import Round, join_decisions
+from daskforest.growth.rounds import Round, join_decisions
 from daskforest.growth.settings import GrowthSettings
 from daskforest.kernels.layout import KernelSettings
-from daskforest.kernels.rounds.deciding import Decisions
+from daskforest.kernels.rounds.decisions import Decisions
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.model.tree import PackedTree, Tree
 from daskforest.monitor import Monitor, Progress

@@ -21,7 +21,7 @@ import daskforest
 from daskforest.cluster.connection import connect
 from daskforest.cluster.pool import Worker
 from daskforest.config import ClusterOptions
-from daskforest.growth.levels import Round
+from daskforest.growth.rounds import Round
 from daskforest.growth.settings import most_leaves
 from daskforest.monitor import Monitor
 from daskforest.resident import prepared

@@ -8,8 +8,8 @@ import pytest
 
 import daskforest
 from daskforest.cluster.pool import Pool
-from daskforest.growth.levels import Round
-from daskforest.growth.rounds import CountFormat, RoundLimit
+from daskforest.growth.count_format import CountFormat, RoundLimit
+from daskforest.growth.rounds import Round
 from daskforest.kernels.rounds.counts import SLACK, Parts, sum_counts
 from daskforest.stages import grow
 from tests.helpers import assert_best_splits, make_sparse_table, make_table, train_both
@@ -98,7 +98,7 @@ def test_every_way_of_summing_gives_the_best_splits(table, monkeypatch):
     exchanges, exchange = [], Pool.map_exchange
     monkeypatch.setattr(Pool, "map_exchange", lambda *a: exchanges.append(a) or exchange(*a))
     monkeypatch.setattr(CountFormat, "listed", lambda _, rows: rows % 2 == 0)
-    monkeypatch.setattr("daskforest.growth.levels._JOINED_BYTES", 500)
+    monkeypatch.setattr("daskforest.growth.rounds._JOINED_BYTES", 500)
     monkeypatch.setattr(grow, "_TASK_BYTES", 1)
     assert fingerprint() == run.forest.fingerprint
     assert exchanges

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from daskforest.growth.rounds import CountFormat
+from daskforest.growth.count_format import CountFormat
 from tests import reference
 from tests.helpers import (
     assert_best_splits,

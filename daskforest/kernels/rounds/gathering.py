@@ -7,7 +7,7 @@ from daskforest.kernels.layout import KernelSettings, NodePaths, Rows
 from daskforest.kernels.numba.intrinsics import flattened, prefetch, stack_array
 from daskforest.kernels.numba.jit import i64, kernel, u64
 from daskforest.kernels.rounds.counts import copy_bytes
-from daskforest.kernels.rounds.histogram import FOUND
+from daskforest.kernels.rounds.histograms import FOUND
 from daskforest.kernels.routing.tiles import TILE, find_in_batch
 
 # In bytes. Rows go to more places at once than the processor follows by itself.

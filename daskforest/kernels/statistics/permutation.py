@@ -22,7 +22,7 @@ from daskforest.kernels.numba.intrinsics import (
     tail,
 )
 from daskforest.kernels.numba.jit import flag, i64, inline, kernel, routine, u64
-from daskforest.kernels.rounds.histogram import weight_of
+from daskforest.kernels.rounds.histograms import weight_of
 from daskforest.kernels.routing.tiles import (
     goes_right,
     has_subsets,

@@ -12,8 +12,8 @@ from daskforest.kernels.numba.vectors import aligned_array
 from daskforest.kernels.splitting import Workspace, workspace
 from daskforest.kernels.subtrees.candidates import InputOrder
 from daskforest.kernels.subtrees.entries import AHEAD
-from daskforest.kernels.subtrees.picks import AT_ONCE, pick_bytes
-from daskforest.kernels.subtrees.slots import Screen, new_screen
+from daskforest.kernels.subtrees.node_rows import AT_ONCE, pick_bytes
+from daskforest.kernels.subtrees.screening import Screen, new_screen
 
 # A plane has one class's weights, in a line for each candidate. Without the padding, the first
 # bins of all lines would compete for the same places in the cache.

@@ -25,8 +25,8 @@ from daskforest.kernels.numba.vectors import (
     unzip,
     where,
 )
-from daskforest.kernels.subtrees.picks import in_passes
-from daskforest.kernels.subtrees.slots import (
+from daskforest.kernels.subtrees.node_rows import in_passes
+from daskforest.kernels.subtrees.screening import (
     BARRED,
     LEAD,
     LINE,

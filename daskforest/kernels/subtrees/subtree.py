@@ -11,12 +11,12 @@ from daskforest.kernels.layout import (
     Rows,
 )
 from daskforest.kernels.numba.jit import i64, inline, kernel, u64
-from daskforest.kernels.rounds.histogram import row_terms, weight_of
+from daskforest.kernels.rounds.histograms import row_terms, weight_of
 from daskforest.kernels.splitting import best_split, may_split
 from daskforest.kernels.subtrees.buffers import SubtreeBuffers
 from daskforest.kernels.subtrees.candidates import find_candidates
-from daskforest.kernels.subtrees.filling import clear_histograms, fill_histograms
-from daskforest.kernels.subtrees.picks import partition, pick_bins
+from daskforest.kernels.subtrees.histograms import clear_histograms, fill_histograms
+from daskforest.kernels.subtrees.node_rows import partition, pick_bins
 
 
 @inline

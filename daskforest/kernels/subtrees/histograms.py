@@ -8,12 +8,12 @@ from daskforest.arrays import Array
 from daskforest.kernels.layout import BINS, ENTROPY, KernelSettings
 from daskforest.kernels.numba.intrinsics import WORDS, scalar, stack_array, tail, trailing_zeros
 from daskforest.kernels.numba.jit import flag, i64, inline, routine, u64
-from daskforest.kernels.rounds.histogram import add_to_cell
+from daskforest.kernels.rounds.histograms import add_to_cell
 from daskforest.kernels.splitting import Workspace, list_occupied
 from daskforest.kernels.subtrees import class_screen, pair_screen
 from daskforest.kernels.subtrees.buffers import LINE, PLANE, SubtreeBuffers
-from daskforest.kernels.subtrees.picks import AT_ONCE, in_passes
-from daskforest.kernels.subtrees.slots import RANKED_ROWS, Search, rank_rows
+from daskforest.kernels.subtrees.node_rows import AT_ONCE, in_passes
+from daskforest.kernels.subtrees.screening import RANKED_ROWS, Search, rank_rows
 
 # Up to this many rows, marking the rows' bins is cheaper than sweeping all of them.
 _SPARSE_ROWS = 96

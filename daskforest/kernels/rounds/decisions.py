@@ -10,7 +10,7 @@ from daskforest.kernels.layout import BINS, LEAF, FixedPoint, KernelSettings
 from daskforest.kernels.numba.intrinsics import read, scalar, tail
 from daskforest.kernels.numba.jit import i64, inline, kernel, routine, u64
 from daskforest.kernels.rounds.counts import BAG_BITS, Parts, Record, add_packed
-from daskforest.kernels.rounds.histogram import add_to_cell, row_terms
+from daskforest.kernels.rounds.histograms import add_to_cell, row_terms
 from daskforest.kernels.splitting import Workspace, best_split, list_occupied, may_split
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from daskforest.kernels.layout import MISSING_LEFT, NUMERIC_MASKS, NUMERIC_RULES
 from daskforest.kernels.subtrees.entries import AHEAD
-from daskforest.kernels.subtrees.picks import partition, pick_bins, pick_bytes
+from daskforest.kernels.subtrees.node_rows import partition, pick_bins, pick_bytes
 
 
 @numba.njit
