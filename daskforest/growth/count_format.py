@@ -1,4 +1,4 @@
-"""What form a round's counts take, and how many nodes fit in one. See kernels.counts."""
+"""What form a round's counts take, and how many nodes fit in one. See kernels.rounds.counts."""
 
 from dataclasses import dataclass
 
@@ -43,7 +43,7 @@ class CountFormat:
 
     @property
     def paired(self) -> bool:
-        """See kernels.histogram.Tallies."""
+        """See kernels.rounds.histograms.Tallies."""
         return self.classes > 0 and not self.weighted
 
     @property

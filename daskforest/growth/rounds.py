@@ -33,12 +33,12 @@ _JOINED_BYTES = 1 << 20
 
 @dataclass(frozen=True)
 class Counts:
-    """What some of the rows add to a range of a batch's nodes. See kernels.counts."""
+    """What some of the rows add to a range of a batch's nodes. See kernels.rounds.counts."""
 
     nodes: range
     starts: Array  # int64[nodes + 1]
     data: Array  # uint8
-    targets: Array  # see kernels.histogram.Seen
+    targets: Array  # see kernels.rounds.histograms.Seen
     inputs: Array
     searched: Array  # the nodes of `inputs`
 

@@ -5,9 +5,8 @@ import numpy as np
 from daskforest.arrays import Array
 from daskforest.kernels.hashing import combine
 from daskforest.kernels.layout import MISSING, Rows
-from daskforest.kernels.numba.intrinsics import stack_array
+from daskforest.kernels.numba.intrinsics import FAN, count_below, stack_array
 from daskforest.kernels.numba.jit import i64, kernel, u64
-from daskforest.kernels.numba.searching import FAN, count_below
 
 
 @kernel

@@ -15,7 +15,7 @@ from tests.benchmarks import tables
 from tests.benchmarks.measure import MATCHING, heading, measure, row, train
 from tests.benchmarks.memory import SMALL_WORKERS
 from tests.benchmarks.speed import times
-from tests.processors import HASWELL
+from tests.processors import HASWELL, NEVER_COMPILED
 
 RELEASE = "c4ca1f3"
 
@@ -73,7 +73,8 @@ def release(scratch, scale, repeats):
     large = tables.write_parts(scratch / "large", tables.parts("dense", count := int(2e7 * scale)))
     compare(f"{count:,} rows, 10 trees", large, "--n-estimators", 10, *SMALL_WORKERS)
     shutil.rmtree(large)
-    with mock.patch.dict(os.environ, NUMBA_CACHE_DIR=str(cache := scratch / "no-cache")):
+    cache = scratch / "no-cache"
+    with mock.patch.dict(os.environ, NEVER_COMPILED, NUMBA_CACHE_DIR=str(cache)):
         small = tables.synthetic(scratch, "dense", 5000)
         compare("a first run", small, before=lambda: shutil.rmtree(cache, ignore_errors=True))
 

@@ -8,6 +8,7 @@ import sys
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pandas as pd
 import pyarrow.parquet as pq
@@ -25,6 +26,7 @@ from tests.benchmarks.measure import (
     score,
     train,
 )
+from tests.processors import NEVER_COMPILED
 
 FEW_TREES = 10
 SLOW_PEERS = ("sklearn", "ydf", "xgboost", "h2o", "spark")
@@ -152,9 +154,8 @@ def startup(scratch, scale):
     data, run = tables.synthetic(scratch, "dense", 5000), scratch / "run"
     row("--help", f"{command('--help').seconds:.2f}")
     row("5,000 rows", f"{train(data, run)[0].seconds:.1f}")
-    os.environ["NUMBA_CACHE_DIR"] = str(scratch / "empty-cache")
-    row("5,000 rows, first run", f"{train(data, run)[0].seconds:.1f}")
-    del os.environ["NUMBA_CACHE_DIR"]
+    with mock.patch.dict(os.environ, NEVER_COMPILED, NUMBA_CACHE_DIR=str(scratch / "empty-cache")):
+        row("5,000 rows, first run", f"{train(data, run)[0].seconds:.1f}")
     frame = pd.read_parquet(data)[:1000]
     for _ in range(2):
         start = time.perf_counter()

@@ -20,7 +20,7 @@ TRIED, WIDTH = 2, 3
 
 
 def packed(cells):
-    """cells[candidate, bin, lane] as the docstring of kernels.counts describes them."""
+    """cells[candidate, bin, lane] as the docstring of kernels.rounds.counts describes them."""
     data = b""
     for line in cells.tolist():
         data += sum(1 << value for value, cell in enumerate(line) if cell[0]).to_bytes(32, "little")

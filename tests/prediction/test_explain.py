@@ -93,7 +93,7 @@ def test_an_unknown_method_is_refused():
 def test_a_run_that_does_not_explain_imports_none_of_it():
     script = """
 import sys, daskforest.api, daskforest.jobs.score
-print([name for name in sys.modules if name.endswith(("kernels.shap", "kernels.path_effects"))])
+print([name for name in sys.modules if name.endswith((".shap", ".path_effects"))])
 """
     assert run_python("-c", script).stdout == "[]\n"
 

@@ -1,88 +1,163 @@
-"""Numba's cache on disk, made such that no fault in it stops a run."""
+"""Compiled kernels on disk. No fault in these files stops a run.
 
+Numba's own cache misses an edit to a callee in another file, and then gives the old answers. It
+also ignores a folder that it cannot write to, such as one in a container's image. Here a file is
+named by a digest of all that shapes its code, so any file of that name is right, wherever it lies.
+"""
+
+import functools
 import hashlib
+import os
 import pickle
+import re
 import sys
+import tempfile
+import uuid
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import llvmlite.binding
 import numba
 from filelock import FileLock
-from numba.core.caching import CompileResultCacheImpl, FunctionCache
-from numba.core.registry import cpu_target
-from numba.core.serialize import dumps
+from numba.core.compiler import CompileResult
 
+from daskforest.kernels.numba import processor
 from daskforest.monitor import log
 
-
-def _digest() -> str:
-    """Of all that shapes a kernel's code.
-
-    Numba would miss an edit to a callee in another file. It also numbers a kernel's files without
-    a lock, so hosts that share a folder could load each other's code if they shared a name.
-    """
-    processor = cpu_target.target_context.codegen().magic_tuple()
-    settings = (processor, sys.version_info[:2], numba.__version__, numba.config.BOUNDSCHECK)
-    digest = hashlib.sha256(repr(settings).encode())
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()[:12]
-
-
-DIGEST = _digest()
-_folders: set[str] = set()
+_KERNELS = Path(__file__).parents[1]
+_IMPORT = re.compile(r"^ *from daskforest\.kernels([\w.]*) import (?:\(([^)]*)\)|(.*))", re.M)
+_COMPILER = (
+    llvmlite.binding.get_process_triple(),
+    processor.NAME,
+    processor.FEATURE_TEXT,
+    sys.implementation.cache_tag,
+    numba.__version__,
+    llvmlite.__version__,
+    numba.config.BOUNDSCHECK,
+    int(numba.config.OPT),
+)
 
 
-class _Checksummed(CompileResultCacheImpl):  # type: ignore[misc]
-    """Damaged machine code would crash the process. zlib's frame has a checksum."""
-
-    def reduce(self, compiled: Any) -> bytes:
-        return zlib.compress(dumps(super().reduce(compiled)), level=0)
-
-    def rebuild(self, context: Any, payload: bytes) -> Any:
-        return super().rebuild(context, pickle.loads(zlib.decompress(payload)))
+@functools.cache
+def _source(path: Path) -> str:
+    return path.read_text(encoding="utf-8")
 
 
-class KernelCache(FunctionCache):  # type: ignore[misc]
-    _impl_class = _Checksummed
+@functools.cache
+def _imports(path: Path) -> list[Path]:
+    """The files of `kernels` that a file imports."""
+    files = []
+    for module, in_brackets, in_line in _IMPORT.findall(_source(path)):
+        place = _KERNELS.joinpath(*module.split("."))
+        if place.is_dir():
+            files += [place / f"{name}.py" for name in re.findall(r"\w+", in_brackets + in_line)]
+        else:
+            files.append(place.with_suffix(".py"))
+    return [file for file in files if file.exists()]
+
+
+def sources(path: Path) -> list[Path]:
+    """A file, and all the files of `kernels` whose code its kernels can reach."""
+    reached = [path]
+    for file in reached:
+        reached += [imported for imported in _imports(file) if imported not in reached]
+    return reached
+
+
+def _digest(*shapes: object) -> str:
+    return hashlib.sha256(repr(shapes).encode()).hexdigest()[:16]
+
+
+@functools.cache
+def _file_digest(path: Path) -> str:
+    return _digest(_COMPILER, path.name, *map(_source, sources(path)))
+
+
+def folders() -> list[Path]:
+    """Where kernels are looked for. New ones go to the first that can be written to."""
+    places = [Path(numba.config.CACHE_DIR)] if numba.config.CACHE_DIR else []
+    places.append(_KERNELS / "__pycache__")
+    with suppress(RuntimeError):  # A container's user may have no home.
+        places.append(
+            Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "daskforest")
+        )
+    return places
+
+
+def writable_folder() -> Path | None:
+    for folder in folders():
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+            return folder
+    return None
+
+
+class KernelCache:
+    """One kernel's files, one for each list of argument types. Numba calls the `_overload`s."""
 
     def __init__(self, function: Any) -> None:
-        """Raises RuntimeError if no folder can be written to."""
-        super().__init__(function)
-        _folders.add(self.cache_path)
+        source = Path(function.__code__.co_filename)
+        self._stem = f"{function.__name__}-{_file_digest(source)}"
+        CACHES[function.__name__] = self
+
+    def _file_name(self, types: tuple[Any, ...]) -> str:
+        return f"{self._stem}-{_digest(*map(str, types))}.kernel"
+
+    def files(self) -> list[Path]:
+        files: list[Path] = []
+        for folder in folders():
+            with suppress(OSError):
+                files += folder.glob(f"{self._stem}-*.kernel")
+        return files
 
     def load_overload(self, types: tuple[Any, ...], context: Any) -> Any:
-        try:
-            compiled = super().load_overload(types, context)
-        except Exception:  # A damaged pickle may raise anything.
-            log.warning("A kernel in %s is damaged.", self.cache_path, exc_info=True)
-            with suppress(OSError):
-                self.flush()
-            return None
-        # The index is written first, so after a failed write it may name the code for other types.
-        return compiled if compiled and compiled.signature.args == tuple(types) else None
+        context.refresh()
+        for folder in folders():
+            path = folder / self._file_name(types)
+            try:
+                # Damaged machine code would crash the process. zlib's frame has a checksum.
+                parts = pickle.loads(zlib.decompress(path.read_bytes()))
+                return CompileResult._rebuild(context, *parts)
+            except OSError:
+                continue
+            except Exception:  # A damaged pickle may raise anything.
+                log.warning("The kernel %s is damaged.", path, exc_info=True)
+        return None
 
     def save_overload(self, types: tuple[Any, ...], compiled: Any) -> None:
+        folder = writable_folder()
+        if folder is None or compiled.library.has_dynamic_globals:
+            log.warning("The kernel %s cannot be kept.", self._stem)
+            return
+        # A file of `tempfile` could be read by its owner alone, and images are run by other users.
+        unfinished = folder / f"{uuid.uuid4().hex}.unfinished"
         try:
-            super().save_overload(types, compiled)
-        except Exception:  # It also reads the index, which may be damaged beyond our repair.
-            log.warning("A kernel cannot be kept in %s.", self.cache_path, exc_info=True)
+            unfinished.write_bytes(zlib.compress(pickle.dumps(compiled._reduce()), level=1))
+            unfinished.replace(folder / self._file_name(types))
+        except OSError:
+            log.warning("A kernel cannot be kept in %s.", folder, exc_info=True)
+            with suppress(OSError):
+                unfinished.unlink()
+
+    @contextmanager
+    def one_at_a_time(self) -> Iterator[None]:
+        """One process of a machine compiles, and the others then load its work."""
+        with ExitStack() as stack:
+            if folder := writable_folder():
+                with suppress(OSError, NotImplementedError):  # Without a lock, each compiles.
+                    stack.enter_context(FileLock(folder / f"{self._stem}.lock"))
+            yield
 
 
-@contextmanager
-def one_at_a_time(folder: str, name: str) -> Iterator[None]:
-    """One process of a machine compiles, and the others then load its work."""
-    with ExitStack() as stack:
-        with suppress(OSError, NotImplementedError):  # Without a lock, each compiles.
-            stack.enter_context(FileLock(Path(folder, f"{name}_{DIGEST}.lock")))
-        yield
+CACHES: dict[str, KernelCache] = {}  # by name, for every kernel that has been imported
 
 
 def is_cached(name: str) -> bool | None:
-    """Whether this machine has compiled the named kernel before; None if it cannot keep any."""
-    if not _folders:
-        return None
-    return any(any(Path(folder).glob(f"*.{name}_{DIGEST}*.nbc")) for folder in _folders)
+    """Whether the named kernel is on disk; None if it is not, and no folder could keep it."""
+    if CACHES[name].files():
+        return True
+    return False if writable_folder() else None

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils, types
-from numba.cpython.unsafe.numbers import trailing_zeros as trailing_zeros
+from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from daskforest.arrays import Array
@@ -97,6 +97,18 @@ def _ones(_context: Any, _word: Any) -> Any:
 ones: Callable[[Any], Any] = intrinsic(_ones)
 
 
+def _trailing_zeros(_context: Any, _word: Any) -> Any:
+    """Type and generate `trailing_zeros(word)`: the place of its lowest set bit, or 64."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], cgutils.false_bit)
+
+    return types.uint64(types.uint64), generate
+
+
+trailing_zeros: Callable[[Any], Any] = intrinsic(_trailing_zeros)
+
+
 def _tail(_context: Any, array: Any, _start: Any) -> Any:
     """Type and generate `tail(array, start)`: array[start:], with no test of `start`.
 
@@ -161,6 +173,23 @@ def _read(_context: Any, array: Any, _at: Any, size: Any) -> Any:
 
 
 read: Callable[[Array, Any, int], Any] = intrinsic(prefer_literal=True)(_read)
+
+
+def _write(_context: Any, array: Any, _at: Any, _value: Any) -> Any:
+    """Type and generate `write(bytes, at, value)`, for int64 at any alignment."""
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+        record = context.make_array(array)(context, builder, arguments[0])
+        if context.enable_boundscheck:
+            last = builder.add(arguments[1], arguments[1].type(7))
+            cgutils.do_boundscheck(context, builder, last, record.nitems)
+        address = builder.gep(record.data, [arguments[1]])
+        builder.store(arguments[2], builder.bitcast(address, ir.IntType(64).as_pointer()), align=1)
+
+    return types.void(array, types.int64, types.int64), generate
+
+
+write: Callable[[Array, int, int], None] = intrinsic(_write)
 
 WORDS = 8
 
@@ -231,3 +260,27 @@ def _peek(_context: Any, array: Any, _at: Any) -> Any:
 
 
 peek: Callable[[Array, int], Any] = intrinsic(_peek)
+
+FAN = 16
+
+
+def _count_below(_context: Any, array: Any, _at: Any, _value: Any) -> Any:
+    """Type and generate `count_below(numbers, at, value)`: (numbers[at:][:FAN] < value).sum()."""
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        record = context.make_array(array)(context, builder, arguments[0])
+        if context.enable_boundscheck:
+            last = builder.add(arguments[1], arguments[1].type(FAN - 1))
+            cgutils.do_boundscheck(context, builder, last, record.nitems)
+        vector = ir.VectorType(ir.DoubleType(), FAN)
+        place = builder.bitcast(builder.gep(record.data, [arguments[1]]), vector.as_pointer())
+        value = vector(ir.Undefined)
+        for lane in range(FAN):
+            value = builder.insert_element(value, arguments[2], ir.IntType(32)(lane))
+        below = builder.fcmp_ordered("<", builder.load(place, align=8), value)
+        return builder.ctpop(builder.zext(builder.bitcast(below, ir.IntType(FAN)), ir.IntType(64)))
+
+    return types.int64(array, types.int64, types.float64), generate
+
+
+count_below: Callable[[Array, int, float], int] = intrinsic(_count_below)

@@ -8,9 +8,8 @@ import numba
 import numpy as np
 
 from daskforest.arrays import Array
-from daskforest.kernels.numba.cache import DIGEST, KernelCache, is_cached, one_at_a_time
+from daskforest.kernels.numba.cache import KernelCache
 from daskforest.kernels.numba.linking import COMPILER
-from daskforest.monitor import log
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -31,19 +30,16 @@ _CALLEE = {**_FLAGS, "no_cpython_wrapper": True, "pipeline_class": COMPILER}
 
 def kernel(function: Callable[P, R]) -> Callable[P, R]:
     """Compile a function that Python calls, and cache it on disk."""
-    function.__qualname__ += f"_{DIGEST}"  # which names its files
     compiled = numba.njit(**_FLAGS)(function)
-    try:
-        compiled._cache = KernelCache(function)
-    except RuntimeError as error:
-        log.warning("No folder can keep the compiled kernel: %s", error)
+    cache = KernelCache(function)
+    compiled._cache = cache  # Numba has no public way to give a function another cache.
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
         copies: list[tuple[Array, Array]] = []
         values = [_normalised(value, copies) for value in arguments]
-        if not compiled.overloads and is_cached(function.__name__) is False:
-            with one_at_a_time(compiled.stats.cache_path, function.__name__):
+        if not compiled.overloads and not cache.files():
+            with cache.one_at_a_time():
                 compiled.compile(tuple(map(numba.typeof, values)))
         result = compiled(*values)
         for array, copy in copies:

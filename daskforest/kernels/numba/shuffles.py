@@ -7,12 +7,14 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from daskforest.arrays import Array
-from daskforest.kernels.numba.vectors import FEATURES, Vector, place_of, shuffled
+from daskforest.kernels.numba.processor import FEATURES
 from daskforest.kernels.numba.vectors import VECTOR_BYTES as WIDTH
+from daskforest.kernels.numba.vectors import Vector, place_of, shuffled
 
 AVAILABLE = "avx2" in FEATURES
 RUN = 16  # Most processors shuffle bytes only within runs of this many.
@@ -107,15 +109,18 @@ def _rearranged(_context: Any, vector: Any, orders: Any, _at: Any) -> Any:
 rearranged: Callable[[Any, Array, Any], Any] = intrinsic(_rearranged)
 
 
-def _transpose(_context: Any, rows: Any, _at: Any, _stride: Any, columns: Any, _to: Any) -> Any:
-    """Type and generate `transpose(rows, at, stride, columns, to)`, of WIDTH rows and RUN columns.
+def _transpose(
+    _context: Any, rows: Any, _at: Any, _stride: Any, columns: Any, _to: Any, _pitch: Any
+) -> Any:
+    """Type and generate `transpose(rows, at, stride, columns, to, pitch)`.
 
+    It takes RUN bytes of WIDTH rows, which are `stride` apart, to columns that are `pitch` apart.
     Vector j starts with rows j, RUN + j, …, a run each. Interleaving the first half of the vectors
     with the second moves one bit of the row's number into the byte's place, so four times do.
     """
 
     def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
-        source, at, stride, target, to = arguments
+        source, at, stride, target, to, pitch = arguments
 
         def joined(numbers: range) -> Any:
             if len(numbers) == 1:
@@ -134,13 +139,13 @@ def _transpose(_context: Any, rows: Any, _at: Any, _stride: Any, columns: Any, _
                 for skip in (0, RUN // 2)
             ]
         for column, vector in enumerate(vectors):
-            start = builder.add(to, to.type(column * WIDTH))
+            start = builder.add(to, builder.mul(pitch, pitch.type(column)))
             builder.store(vector, _place(context, builder, columns, target, start, WIDTH), align=1)
 
-    return types.void(rows, types.int64, types.int64, columns, types.int64), generate
+    return types.void(rows, types.int64, types.int64, columns, types.int64, types.int64), generate
 
 
-transpose: Callable[[Array, int, int, Array, int], None] = intrinsic(_transpose)
+transpose: Callable[[Array, int, int, Array, int, int], None] = intrinsic(_transpose)
 
 
 def _aligned(_context: Any, array: Any) -> Any:

@@ -10,18 +10,13 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import config
-from numba.core import cgutils, types
-from numba.core.codegen import get_host_cpu_features
-from numba.core.types.containers import UniTuple
-from numba.core.types.misc import VarArg
-from numba.extending import lower_builtin, models, register_model, type_callable
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from daskforest.arrays import Array
+from daskforest.kernels.numba.processor import FEATURES
 
-# Numba compiles for these features, and they are part of its cache's key.
-_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-FEATURES = frozenset(name[1:] for name in _FEATURES.split(",") if name.startswith("+"))
 _AVX512 = {"avx512bw", "avx512dq"} <= FEATURES
 VECTOR_BYTES = 64 if _AVX512 else 32
 
@@ -33,7 +28,7 @@ def aligned_array(size: int, dtype: type, make: Callable[..., Array] = np.zeros)
     return memory[-memory.ctypes.data % 64 :][:size].view(dtype)
 
 
-class Vector(types.Type):
+class Vector(types.Type):  # type: ignore[misc]
     def __init__(self, dtype: Any, lanes: int) -> None:
         self.dtype, self.lanes = dtype, lanes
         super().__init__(f"Vector({dtype}, {lanes})")
@@ -109,7 +104,7 @@ def _primitive(result: Callable[..., Any]) -> Callable[[Any], Callable[..., Any]
             return generate(context, builder, signature, *arguments)
 
         type_callable(stub)(lambda _: result)
-        lower_builtin(stub, VarArg(types.Any))(lowered)
+        lower_builtin(stub, types.VarArg(types.Any))(lowered)
         return stub
 
     return define
@@ -129,6 +124,22 @@ def load(context: Any, builder: Any, signature: Any, array: Any, at: Any) -> Any
     """The VECTOR_BYTES from array[at] on."""
     address = place_of(context, builder, signature.args[0], array, at, signature.return_type)
     return builder.load(address, align=1)
+
+
+def _load_lanes(_context: Any, array: Any, _at: Any, lanes: Any) -> Any:
+    """Type and generate `load_lanes(array, at, lanes)`, for a constant number of lanes."""
+    if not isinstance(lanes, types.IntegerLiteral):
+        return None
+    vector = Vector(array.dtype, lanes.literal_value)
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        address = place_of(context, builder, array, arguments[0], arguments[1], vector)
+        return builder.load(address, align=1)
+
+    return vector(array, types.int64, lanes), generate
+
+
+load_lanes: Callable[[Array, int, int], Any] = intrinsic(prefer_literal=True)(_load_lanes)
 
 
 @_primitive(lambda array, at, vector: types.none if vector.dtype == array.dtype else None)
@@ -187,7 +198,7 @@ def largest(context: Any, builder: Any, signature: Any, vector: Any) -> Any:
     return builder.extract_element(vector, cgutils.int32_t(0))
 
 
-@_primitive(lambda first, second: UniTuple(first, 2))
+@_primitive(lambda first, second: types.UniTuple(first, 2))
 def unzip(context: Any, builder: Any, signature: Any, first: Any, second: Any) -> Any:
     """The even lanes of two vectors, and the odd ones."""
     orders = (range(start, 2 * first.type.count, 2) for start in (0, 1))

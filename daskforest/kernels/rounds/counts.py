@@ -11,17 +11,20 @@ a record for each row: its class and bag count, a numeric target, a weight, and 
 bins. Lists are summed by joining them.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils, types
-from numba.extending import intrinsic
 
 from daskforest.arrays import Array
 from daskforest.kernels.layout import BINS
-from daskforest.kernels.numba.intrinsics import read, scalar, stack_array, tail, trailing_zeros
+from daskforest.kernels.numba.intrinsics import (
+    read,
+    scalar,
+    stack_array,
+    tail,
+    trailing_zeros,
+    write,
+)
 from daskforest.kernels.numba.jit import i64, inline, kernel, routine, u64
 
 # Numbers of any size are read and written as 8 bytes, so buffers have that many to spare.
@@ -46,23 +49,6 @@ class Parts(NamedTuple):
     data: Array  # uint8, with SLACK
     starts: Array  # int64[parts, nodes + 1]
     listed: Array  # bool[nodes]
-
-
-def _write(_context: Any, array: Any, _at: Any, _value: Any) -> Any:
-    """Type and generate `write(bytes, at, value)`, for int64 at any alignment."""
-
-    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
-        record = context.make_array(array)(context, builder, arguments[0])
-        if context.enable_boundscheck:
-            last = builder.add(arguments[1], arguments[1].type(7))
-            cgutils.do_boundscheck(context, builder, last, record.nitems)
-        address = builder.gep(record.data, [arguments[1]])
-        builder.store(arguments[2], builder.bitcast(address, ir.IntType(64).as_pointer()), align=1)
-
-    return types.void(array, types.int64, types.int64), generate
-
-
-write: Callable[[Array, int, int], None] = intrinsic(_write)
 
 
 @inline

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from daskforest.arrays import Array
+from daskforest.kernels.cells import add_to_cell, row_terms
 from daskforest.kernels.hashing import MAX_BAG_COUNT, combine
 from daskforest.kernels.layout import BINS, LEAF, FixedPoint, KernelSettings
 from daskforest.kernels.numba.intrinsics import read, scalar, tail
 from daskforest.kernels.numba.jit import i64, inline, kernel, routine, u64
 from daskforest.kernels.rounds.counts import BAG_BITS, Parts, Record, add_packed
-from daskforest.kernels.rounds.histograms import add_to_cell, row_terms
 from daskforest.kernels.splitting import Workspace, best_split, list_occupied, may_split
 
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daskforest.arrays import Array
+from daskforest.kernels.cells import add_to_cell, row_terms, weight_of
 from daskforest.kernels.hashing import (
     ORDER,
     combine,
@@ -13,9 +14,16 @@ from daskforest.kernels.hashing import (
     stream_key,
 )
 from daskforest.kernels.layout import BINS, FixedPoint, KernelSettings, NodePaths, Rows
-from daskforest.kernels.numba.intrinsics import add_pair, flattened, read, scalar, stack_array, tail
+from daskforest.kernels.numba.intrinsics import (
+    flattened,
+    read,
+    scalar,
+    stack_array,
+    tail,
+    write,
+)
 from daskforest.kernels.numba.jit import i64, inline, kernel, routine, u64
-from daskforest.kernels.rounds.counts import BAG_BITS, Record, copy_bytes, pack_cells, write
+from daskforest.kernels.rounds.counts import BAG_BITS, Record, copy_bytes, pack_cells
 from daskforest.kernels.routing.tiles import TILE, find_in_batch
 
 FOUND = 3 * TILE
@@ -43,36 +51,6 @@ class Seen(NamedTuple):
     targets: Array  # uint64[nodes, 2]; empty for classes, whose sums show as much
     inputs: Array  # uint64[nodes that look for constant inputs, 2, words]
     slots: Array  # int32[nodes]: a node's place in `inputs`, or -1
-
-
-@inline
-def row_terms(fixed: FixedPoint, target: float, weight: float) -> tuple[Any, Any, Any]:
-    """What one row adds to a cell: its lane, its weight for lane 0 and its amount for the lane."""
-    if len(fixed.class_weights):
-        label = i64(target)
-        units = max(1, i64(weight * fixed.class_weights[u64(label)] * fixed.weight_scale + 0.5))
-        return label, units, units * i64(label > 0)
-    units = max(1, i64(weight * fixed.weight_scale + 0.5))
-    return 1, units, i64(np.rint((target - fixed.centre) * fixed.target_scale * units))
-
-
-@inline
-def weight_of(weights: Array, row: int) -> Any:
-    return weights[u64(row)] if len(weights) else 1.0
-
-
-@inline
-def add_to_cell(
-    cells: Array, at: int, lanes: int, counted: bool, lane: int, weight: int, amount: int
-) -> None:
-    """Add a row to the cell that starts at `at`."""
-    if lanes == 2:
-        add_pair(cells, at, weight, amount)
-    else:
-        cells[u64(at)] += weight
-        cells[u64(at + lane)] += amount
-    if counted:
-        cells[u64(at + lanes)] += 1
 
 
 @kernel

@@ -98,7 +98,7 @@ def _descend_top(
     found = stack_array(_FOUND_BYTES, np.uint8)
     for row in range(0, TILE, WIDTH):
         for column in range(0, stride, RUN):
-            transpose(tile, row * stride + column, stride, columns, column * WIDTH)
+            transpose(tile, row * stride + column, stride, columns, column * WIDTH, WIDTH)
         _find_positions(tables, levels, columns, stride, found)
         for i in range(WIDTH):
             at[u64(row + i)] = nodes[scalar(u64(found[i]) + u64(TABLE) * u64(found[WIDTH + i]))]

@@ -7,11 +7,11 @@ on it: to the contrast of the row's class, or to the contrast times its centred 
 import numpy as np
 
 from daskforest.arrays import Array
+from daskforest.kernels.cells import weight_of
 from daskforest.kernels.hashing import BUCKET, draw_row, stream_key
 from daskforest.kernels.layout import LEAF, Rows
 from daskforest.kernels.numba.intrinsics import flattened, prefetch, scalar, stack_array
 from daskforest.kernels.numba.jit import i64, kernel, u64
-from daskforest.kernels.rounds.histograms import weight_of
 
 BUCKET_BITS = 10
 _TILE = 128

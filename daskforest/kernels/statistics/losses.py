@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from daskforest.arrays import Array
+from daskforest.kernels.cells import weight_of
 from daskforest.kernels.hashing import PASSED_OVER
 from daskforest.kernels.layout import LEAF, Rows
 from daskforest.kernels.numba.intrinsics import flattened, prefetch, stack_array, tail
 from daskforest.kernels.numba.jit import inline, kernel, u64
-from daskforest.kernels.rounds.histograms import weight_of
 
 _AHEAD = 16
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daskforest.arrays import Array
+from daskforest.kernels.cells import weight_of
 from daskforest.kernels.hashing import PERMUTATION, draw, stream_key
 from daskforest.kernels.layout import LEAF, NUMERIC_RULES, Routes, Rows
 from daskforest.kernels.numba.intrinsics import (
@@ -22,7 +23,6 @@ from daskforest.kernels.numba.intrinsics import (
     tail,
 )
 from daskforest.kernels.numba.jit import flag, i64, inline, kernel, routine, u64
-from daskforest.kernels.rounds.histograms import weight_of
 from daskforest.kernels.routing.tiles import (
     goes_right,
     has_subsets,

@@ -11,8 +11,7 @@ from daskforest.kernels.numba.intrinsics import WORDS
 from daskforest.kernels.numba.vectors import aligned_array
 from daskforest.kernels.splitting import Workspace, workspace
 from daskforest.kernels.subtrees.candidates import InputOrder
-from daskforest.kernels.subtrees.entries import AHEAD
-from daskforest.kernels.subtrees.node_rows import AT_ONCE, pick_bytes
+from daskforest.kernels.subtrees.node_rows import AHEAD, AT_ONCE, pick_bytes
 from daskforest.kernels.subtrees.screening import Screen, new_screen
 
 # A plane has one class's weights, in a line for each candidate. Without the padding, the first

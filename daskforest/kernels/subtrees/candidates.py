@@ -9,7 +9,7 @@ from daskforest.kernels.hashing import next_input, restore_inputs
 from daskforest.kernels.layout import BINS, KernelSettings
 from daskforest.kernels.numba.intrinsics import WORDS, flattened, note_differences, stack_array
 from daskforest.kernels.numba.jit import i64, inline, routine, u64
-from daskforest.kernels.subtrees.entries import entry_at, offset
+from daskforest.kernels.subtrees.node_rows import entry_at, offset
 
 # An input that is the same in this many rows is probably constant.
 _GLANCE = 16

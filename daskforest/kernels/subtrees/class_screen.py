@@ -1,4 +1,4 @@
-"""The screen for unweighted classes, under Gini or entropy. See slots.py.
+"""The screen for unweighted classes, under Gini or entropy. See screening.py.
 
 The node's classes are counted in 16 bits each, two to a *plane* of 32-bit slots. Cuts are scored
 in float32, and all that come within the rounding error of the best are contenders.

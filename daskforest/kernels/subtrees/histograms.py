@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from daskforest.arrays import Array
+from daskforest.kernels.cells import add_to_cell
 from daskforest.kernels.layout import BINS, ENTROPY, KernelSettings
 from daskforest.kernels.numba.intrinsics import WORDS, scalar, stack_array, tail, trailing_zeros
 from daskforest.kernels.numba.jit import flag, i64, inline, routine, u64
-from daskforest.kernels.rounds.histograms import add_to_cell
 from daskforest.kernels.splitting import Workspace, list_occupied
 from daskforest.kernels.subtrees import class_screen, pair_screen
 from daskforest.kernels.subtrees.buffers import LINE, PLANE, SubtreeBuffers

@@ -1,4 +1,7 @@
-"""A small node's *picks*: the bins of its candidates alone, in the order of its entries.
+"""A small node's rows: their *entries*, and their *picks*.
+
+A row's entry is the offset of its bins, and in the high 32 bits the number of its terms. Its picks
+are the bins of the node's candidates alone, and they lie in the order of the entries.
 
 The node's rows lie scattered, so they are visited once, by a loop so short that many cache misses
 overlap. Counting and parting then read the picks in sequence. A byte shuffle takes eight picks
@@ -15,17 +18,19 @@ from daskforest.kernels.layout import MISSING_LEFT, NUMERIC_RULES
 from daskforest.kernels.numba.intrinsics import (
     flattened,
     ones,
+    peek,
+    prefetch,
     prefetch_far,
     scalar,
     stack_array,
     tail,
+    write,
 )
 from daskforest.kernels.numba.jit import i64, inline, routine, u64
 from daskforest.kernels.numba.shuffles import AVAILABLE, RUN, SPAN, pick_eight, rearranged
 from daskforest.kernels.numba.vectors import VECTOR_BYTES, bits, load, store
-from daskforest.kernels.rounds.counts import write
-from daskforest.kernels.subtrees.entries import entry_ahead, offset
 
+AHEAD = 96  # entries that are on their way to the cache, and so the padding of their array
 # Up to this many candidates are counted in one pass over the picks.
 AT_ONCE = 7
 _WORD = 8
@@ -35,6 +40,26 @@ _LANES = VECTOR_BYTES // _WORD
 # For each mask of the lanes that go right: the lanes that go left, and then those.
 _ORDERS = np.argsort(np.arange(1 << _LANES)[:, None] >> np.arange(_LANES) & 1, kind="stable")
 _PARTED = (2 * _ORDERS[..., None] + [0, 1]).astype(np.uint8).ravel()  # in halves of lanes
+
+
+@inline
+def offset(entry: Any) -> Any:
+    return entry & u64(0xFFFFFFFF)
+
+
+@inline
+def entry_ahead(entries: Array, i: int) -> Any:
+    """A later entry, or past the end any number. It is good for a prefetch alone."""
+    return peek(entries, i + AHEAD)
+
+
+@inline
+def entry_at(bins: Array, entries: Array, i: int, ends: tuple[Any, Any]) -> Any:
+    """entries[i]. Meanwhile two bytes of a later row start on their way into the cache."""
+    ahead = offset(entry_ahead(entries, i))
+    prefetch(bins, ahead + ends[0])
+    prefetch(bins, ahead + ends[1])
+    return entries[u64(i)]
 
 
 def pick_bytes(candidates: int) -> int:

@@ -1,4 +1,4 @@
-"""The screen for cells of two lanes: a numeric target, or two classes of any weight. See slots.py.
+"""The screen for cells of two lanes: a numeric target, or two weighted classes. See screening.py.
 
 Its scores are those of `criteria` to the last bit, so only the first best candidate contends.
 """

@@ -1,6 +1,7 @@
 """Growing a small node to its leaves, depth first, from rows that fit in cache."""
 
 from daskforest.arrays import Array
+from daskforest.kernels.cells import row_terms, weight_of
 from daskforest.kernels.hashing import MAX_BAG_COUNT, ORDER, combine, stream_key
 from daskforest.kernels.layout import (
     LEAF,
@@ -11,7 +12,6 @@ from daskforest.kernels.layout import (
     Rows,
 )
 from daskforest.kernels.numba.jit import i64, inline, kernel, u64
-from daskforest.kernels.rounds.histograms import row_terms, weight_of
 from daskforest.kernels.splitting import best_split, may_split
 from daskforest.kernels.subtrees.buffers import SubtreeBuffers
 from daskforest.kernels.subtrees.candidates import find_candidates

@@ -2,14 +2,20 @@
 
 import importlib
 import resource
+import shutil
 import sys
 import uuid
 from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
 from unittest import mock
 
+import grimp
 import pytest
+from numba.core.event import install_recorder
 
-from daskforest.kernels.numba.cache import DIGEST, is_cached
+import daskforest
+from daskforest.kernels.numba import cache
 from tests.helpers import run_python
 from tests.processors import GENERIC
 
@@ -24,13 +30,15 @@ def {name}(number):
 
 @pytest.fixture
 def name():
-    return f"kernel_{uuid.uuid4().hex[:8]}"
+    name = f"kernel_{uuid.uuid4().hex[:8]}"
+    yield name
+    cache.CACHES.pop(name, None)
 
 
 @pytest.fixture
 def tripled(tmp_path, name, monkeypatch):
     """Calls a kernel as a new process would, which has only the cache."""
-    monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path / "cache"))
     (tmp_path / f"{name}.py").write_text(SOURCE.format(name=name))
     monkeypatch.syspath_prepend(tmp_path)
 
@@ -41,8 +49,11 @@ def tripled(tmp_path, name, monkeypatch):
     return tripled
 
 
-def written(folder):
-    return {path: path.stat().st_ino for path in folder.rglob("*.nb[ic]")}
+@contextmanager
+def nothing_compiled():
+    with install_recorder("numba:compile") as compilations:
+        yield
+    assert not compilations.buffer
 
 
 @contextmanager
@@ -57,50 +68,101 @@ def files_of_at_most(size):
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
-def with_zeroed_code(data):
-    start = data.index(b"\x7fELF") + 64
-    return data[:start] + bytes(200) + data[start + 200 :]
-
-
 @pytest.mark.parametrize(
-    ("suffix", "damage"),
+    "damage",
     [
-        ("nbi", lambda data: b""),
-        ("nbi", lambda data: data[:-20]),
-        ("nbc", lambda data: b""),
-        ("nbc", lambda data: bytes(len(data))),
-        ("nbc", with_zeroed_code),
+        lambda data: b"",
+        lambda data: data[:-20],
+        lambda data: bytes(len(data)),
+        lambda data: data[:500] + bytes([data[500] ^ 1]) + data[501:],
     ],
 )
-def test_a_damaged_file_is_replaced(tripled, tmp_path, suffix, damage):
+def test_a_damaged_file_is_replaced(tripled, tmp_path, damage):
     tripled(1)
-    (path,) = tmp_path.rglob(f"*.{suffix}")
-    path.write_bytes(damaged := damage(path.read_bytes()))
+    (path,) = tmp_path.rglob("*.kernel")
+    damaged = damage(path.read_bytes())
+    path.write_bytes(damaged)
     assert tripled(5) == 15
     assert path.read_bytes() != damaged
-    repaired = written(tmp_path)
-    assert tripled(7) == 21
-    assert written(tmp_path) == repaired
+    with nothing_compiled():
+        assert tripled(7) == 21
 
 
-@pytest.mark.parametrize("room", [0, 4096], ids=["for nothing", "for the index"])
-def test_a_failed_write_stops_nothing(tripled, name, room):
-    with files_of_at_most(room):
+def test_a_failed_write_stops_nothing(tripled, name, tmp_path):
+    with files_of_at_most(100):
         assert tripled(5) == 15
-    assert is_cached(name) is False
+    assert cache.is_cached(name) is False
+    assert not list(tmp_path.rglob("*.unfinished"))
     assert tripled(7) == 21
-    assert is_cached(name)
+    assert cache.is_cached(name)
 
 
-def test_code_for_other_types_is_not_taken_after_a_failed_write(tripled, tmp_path):
+def test_each_type_of_argument_has_its_own_code(tripled):
+    assert [tripled(1), tripled(0.5)] == [3, 1.5]
+    with nothing_compiled():
+        assert [tripled(2.5), tripled(2)] == [7.5, 6]
+
+
+def test_a_folder_that_cannot_be_written_to_is_read(tripled, name):
     tripled(1)
-    next(tmp_path.rglob("*.nbi")).write_bytes(b"")
-    with files_of_at_most(4096):
-        tripled(0.5)
-    assert tripled(2.5) == 7.5
+    with mock.patch("tempfile.TemporaryFile", side_effect=PermissionError):
+        assert cache.writable_folder() is None
+        assert cache.is_cached(name)
+        with nothing_compiled():
+            assert tripled(5) == 15
+        assert tripled(0.5) == 1.5
 
 
-def test_each_processor_has_files_of_its_own():
-    script = "from daskforest.kernels.numba.cache import DIGEST; print(DIGEST)"
-    other = run_python("-c", script, **GENERIC | {"NUMBA_CPU_FEATURES": "+sse2"}).stdout.strip()
-    assert len(other) == len(DIGEST) and other != DIGEST
+def test_a_later_folder_is_read_though_an_earlier_one_is_written_to(tripled, tmp_path, monkeypatch):
+    tripled(1)
+    monkeypatch.setattr(cache, "folders", lambda: [tmp_path / "empty", tmp_path / "cache"])
+    with nothing_compiled():
+        assert tripled(5) == 15
+
+
+def test_kernels_are_as_readable_as_other_files(tripled, tmp_path, name):
+    tripled(1)
+    (path,) = tmp_path.rglob("*.kernel")
+    assert path.stat().st_mode == (tmp_path / f"{name}.py").stat().st_mode
+
+
+def test_each_processor_has_files_of_its_own(tripled, tmp_path, name):
+    tripled(1)
+    script = f"from {name} import {name}; print({name}(2))"
+    done = run_python("-c", script, cwd=tmp_path, NUMBA_CACHE_DIR=tmp_path / "cache", **GENERIC)
+    assert done.stdout == "6\n", done.stderr
+    assert len(list(tmp_path.rglob("*.kernel"))) == 2
+
+
+def test_a_digest_covers_exactly_the_files_that_are_imported():
+    graph = grimp.build_graph("daskforest", cache_dir=None)
+    modules = graph.find_descendants("daskforest.kernels")
+    for module in modules:
+        imported = graph.find_upstream_modules(module) | {module}
+        expected = {Path(find_spec(name).origin) for name in imported & modules}
+        assert set(cache.sources(Path(find_spec(module).origin))) == expected
+        # No other file is in a digest, so none may give a kernel a constant or a callee.
+        outside = graph.find_modules_directly_imported_by(module) - modules
+        assert outside <= {"daskforest.arrays", "daskforest.monitor"}
+
+
+def test_an_edit_to_a_callee_in_another_file_is_compiled_and_no_other_is(tmp_path):
+    kernels = tmp_path / "daskforest" / "kernels"
+    package = Path(daskforest.__file__).parent
+    shutil.copytree(package, kernels.parent, ignore=shutil.ignore_patterns("__pycache__"))
+    callee = "from daskforest.kernels.numba.jit import inline\nfactor = inline(lambda: {})\n"
+    caller = SOURCE.format(name="scaled").replace("3 *", "factor() *")
+    (kernels / "callee.py").write_text(callee.format(3))
+    (kernels / "caller.py").write_text(f"from daskforest.kernels.callee import factor{caller}")
+
+    def answer_and_files():
+        script = "from daskforest.kernels.caller import scaled; print(scaled(2))"
+        done = run_python("-c", script, cwd=tmp_path, NUMBA_CACHE_DIR=tmp_path / "cache")
+        assert done.returncode == 0, done.stderr
+        return int(done.stdout), len(list(tmp_path.rglob("*.kernel")))
+
+    assert answer_and_files() == (6, 1)
+    (kernels / "trees.py").write_text("")
+    assert answer_and_files() == (6, 1)
+    (kernels / "callee.py").write_text(callee.format(50))
+    assert answer_and_files() == (100, 2)

@@ -24,8 +24,9 @@ def test_a_read_only_output_is_refused():
 
 def test_a_run_says_when_no_folder_can_keep_the_kernels():
     script = """
-import numba.core.caching, pandas
-numba.core.caching.CacheImpl._locator_classes = []
+import pandas
+from daskforest.kernels.numba import cache
+cache.folders = list
 from tests.rig import Log, training
 with training(pandas.DataFrame(), log := Log()) as run:
     dict(run.stages)["connect"]()

@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 
 from daskforest.kernels.layout import MISSING_LEFT, NUMERIC_MASKS, NUMERIC_RULES
-from daskforest.kernels.subtrees.entries import AHEAD
-from daskforest.kernels.subtrees.node_rows import partition, pick_bins, pick_bytes
+from daskforest.kernels.subtrees.node_rows import AHEAD, partition, pick_bins, pick_bytes
 
 
 @numba.njit
