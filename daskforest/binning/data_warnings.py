@@ -16,23 +16,20 @@ from daskforest.binning.profile import Profile
 from daskforest.binning.roles import Roles
 from daskforest.binning.sample import Sample
 from daskforest.binning.schema import CategoricalInput, NumericInput, Schema, Target
-from daskforest.errors import InputError
+from daskforest.errors import counted, one_line
 from daskforest.kernels.layout import MISSING
 from daskforest.sources.columns import ID_NAME, INSTANTS, Column, Kind
 from daskforest.sources.fragments import Fragment
 from daskforest.sources.text.cell_format import NUMBERS
+from daskforest.text import listed
 
 _MOST_LISTED = 10
 _FEWEST_FOR_ID = 30
 _FEW_GROUPS = 10
+_FEW_ROWS = 10
 _MANY_CLASSES = 20
 _DATE_NAME = re.compile(r"(?i:date(?:time)?|datum|fecha|(?<![a-z])(?:day|dt|dob))(?![a-z])")
 _SERIALS = (10_000, 60_000)  # the years 1927 to 2064 in a spreadsheet
-
-
-def listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
-    return ", ".join(f'"{name}"' for name in names[:_MOST_LISTED]) + more
 
 
 def _columns(names: Sequence[str], one: str, several: str) -> str:
@@ -52,10 +49,8 @@ def reading_warnings(fragments: Sequence[Fragment], used: Sequence[Column]) -> I
     distinct = dict.fromkeys(warning for fragment in fragments for warning in fragment.warnings)
     yield from _capped(list(distinct))
     yield from _capped([column.warning for column in used if column.warning])
-    filled, wanted = (
-        [fragment for fragment in fragments if fragment.rows],
-        {column.stored_name for column in used},
-    )
+    filled = [fragment for fragment in fragments if fragment.rows]
+    wanted = {column.stored_name for column in used}
     unstored: dict[int, set[str]] = {}
     lacking: dict[str, list[str]] = {}
     for fragment in filled:
@@ -106,7 +101,7 @@ def id_warnings(names: Sequence[str]) -> Iterator[str]:
 
 
 def serial_warnings(schema: Schema, typical: Mapping[str, Array]) -> Iterator[str]:
-    """`typical` has some values of each numeric input."""
+    """Inputs that may be a spreadsheet's dates. `typical` has values of each numeric input."""
     names = []
     for column in schema.inputs:
         number = isinstance(column, NumericInput) and column.kind == Kind.NUMBER
@@ -123,7 +118,7 @@ def serial_warnings(schema: Schema, typical: Mapping[str, Array]) -> Iterator[st
 
 
 def text_target_warnings(target: Target) -> Iterator[str]:
-    """For a target whose task was not chosen."""
+    """A target of numbers in text, whose task was not chosen."""
     labels = (target.labels or ()) if target.kind == Kind.TEXT else ()
     number = re.compile(f"{NUMBERS['point']}|{NUMBERS['comma']}")
     numbers = sum(bool(number.fullmatch(label.strip())) for label in labels)
@@ -135,19 +130,21 @@ def text_target_warnings(target: Target) -> Iterator[str]:
         )
 
 
-def twin_warnings(schema: Schema) -> Iterator[str]:
-    labelled = [(c.name, c.levels) for c in schema.inputs if isinstance(c, CategoricalInput)]
-    yield from _capped(
-        [
-            f'Column "{name}" has values that differ only in case, spaces or a full stop, and '
-            f"count as different: {'; '.join(map(listed, twins[:_MOST_LISTED]))}."
-            for name, labels in [(schema.target.name, schema.target.labels or ()), *labelled]
-            if (twins := _twins(labels))
-        ]
-    )
+def near_spelling_warnings(schema: Schema) -> Iterator[str]:
+    """Levels or classes that are spelt so much alike that they may be meant as one."""
+    labelled = [(schema.target.name, schema.target.labels or ())]
+    labelled += [(c.name, c.levels) for c in schema.inputs if isinstance(c, CategoricalInput)]
+    messages = []
+    for name, labels in labelled:
+        if groups := _near_spellings(labels):
+            messages.append(
+                f'Column "{name}" has values that differ only in case, spaces or a full stop, and '
+                f"count as different: {'; '.join(map(listed, groups[:_MOST_LISTED]))}."
+            )
+    yield from _capped(messages)
 
 
-def _twins(labels: Iterable[str]) -> list[list[str]]:
+def _near_spellings(labels: Iterable[str]) -> list[list[str]]:
     groups: dict[str, list[str]] = {}
     for label in labels:
         folded = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
@@ -157,7 +154,8 @@ def _twins(labels: Iterable[str]) -> list[list[str]]:
 
 def bin_warnings(schema: Schema, bin_counts: Array) -> Iterator[str]:
     """Inputs that are constant, and those whose levels did not all get a bin."""
-    constant, pooled = [], []
+    constant = []
+    pooled = []
     for column, counts in zip(schema.inputs, bin_counts, strict=True):
         if isinstance(column, CategoricalInput) and column.pooled:
             kept = len(column.levels)
@@ -204,8 +202,11 @@ def time_warnings(roles: Roles) -> Iterator[str]:
         )
 
 
-def overlap_warnings(training: Profile, validation: Profile, twins: float) -> Iterator[str]:
-    by_chance = repeats.chance_of_a_twin(training.repeats.rows, twins)
+def overlap_warnings(
+    training: Profile, validation: Profile, collision_rate: float
+) -> Iterator[str]:
+    """Validation rows that are training rows too."""
+    by_chance = repeats.chance_of_collision(training.repeats.rows, collision_rate)
     if share := repeats.seen_share(validation.repeats.rows, training.repeats.seen, by_chance):
         yield (
             f"{share:.0%} of the validation rows are also training rows, which flatters their "
@@ -214,8 +215,10 @@ def overlap_warnings(training: Profile, validation: Profile, twins: float) -> It
         )
 
 
-def copy_warnings(profile: Profile, twins: float) -> Iterator[str]:
-    if (share := repeats.copied_share(profile.repeats.rows, twins)) > repeats.MANY_COPIES:
+def copy_warnings(profile: Profile, collision_rate: float) -> Iterator[str]:
+    """Rows that are copies of others, for bags that are drawn by row."""
+    share = repeats.copied_share(profile.repeats.rows, collision_rate)
+    if share > repeats.MANY_COPIES:
         yield (
             f"{share:.0%} of the rows are duplicates of others, in every input and the target. "
             "A row that is out of bag then has its copy in the bag, which flatters the figures. "
@@ -223,15 +226,22 @@ def copy_warnings(profile: Profile, twins: float) -> Iterator[str]:
         )
 
 
-def check_groups(name: str, profile: Profile) -> Iterator[str]:
+def few_group_warnings(name: str, profile: Profile) -> Iterator[str]:
+    """Too few groups, for bags that are drawn by group."""
     groups = len(profile.groups.hashes)
-    if groups < 2:
-        raise InputError(
-            f'The training rows have one value of the group "{name}", so a tree would see all of '
-            "them or none. That is too few groups: choose a finer column."
-        )
     if groups < _FEW_GROUPS:
         yield (
             f'The group "{name}" has {groups} values, which are too few groups for a sound '
             "out-of-bag figure: each tree sees only some, or none. Choose a finer column."
+        )
+
+
+def tiny_bag_warnings(class_rows: Mapping[str, int]) -> Iterator[str]:
+    """A class so rare that balanced bags hold next to nothing."""
+    rows, label = min((rows, label) for label, rows in class_rows.items())
+    if rows < _FEW_ROWS and 2 * rows < max(class_rows.values()):
+        yield (
+            f'The class "{one_line(label)}" has only {counted(rows, "row")}, and with '
+            "balanced_bags no class expects more in a bag, so each tree learns little. Merge or "
+            "drop the rarest classes, or set class_weight = balanced in place of balanced_bags."
         )

@@ -9,10 +9,9 @@ import pyarrow as pa
 from daskforest.arrays import Array
 from daskforest.binning.roles import Roles
 from daskforest.binning.row_counts import RowCounts, row_times
+from daskforest.binning.sample_streams import SampleStream
 from daskforest.config import time_span
-from daskforest.kernels.hashing import bag_thresholds, sampled
 
-_SAMPLE = 4
 _RANGE_BITS = 14
 _DAY = 86_400
 
@@ -42,11 +41,8 @@ class Side:
             if self.roles.time is not None:
                 held = row_times(table, self.roles.time) > self.limit
             else:
-                keys, thresholds = (
-                    self.roles.bags.keys(table, first),
-                    bag_thresholds(self.limit, False),
-                )
-                held = sampled(_SAMPLE, first, len(table), thresholds, keys) > 0
+                keys = self.roles.bags.keys(table, first)
+                held = SampleStream.HOLDOUT.takes(first, len(table), self.limit, keys)
             yield table, held == self.held_out
             first += len(table)
 

@@ -10,9 +10,10 @@ import numpy as np
 from daskforest.arrays import Array
 from daskforest.binning.blocks import Block
 from daskforest.binning.repeats import Repeats, Sketch, merge_repeats, merge_sketches
+from daskforest.binning.sample_streams import SampleStream
 from daskforest.binning.schema import CategoricalInput, Input, Schema
+from daskforest.errors import InputError
 from daskforest.kernels.binning import checksum, count_bins
-from daskforest.kernels.hashing import bag_thresholds, sampled
 from daskforest.kernels.layout import BINS, MISSING
 
 _EXAMPLES = 256
@@ -54,14 +55,19 @@ class InputRecord(TypedDict):
 
 
 def profile_blocks(blocks: Iterable[Block], schema: Schema, rows: int, mean: float) -> Profile:
-    counts, squares = np.zeros((len(schema.inputs), BINS), np.int64), 0.0
-    checksums, unseen = {}, Counter[str]()
-    repeats, groups = [], Sketch()
-    numbers, examples = [np.empty(0, np.int64)], [schema.empty_bins(0)]
-    thresholds = bag_thresholds(min(1, _EXAMPLES / rows), bootstrap=False)
-    fraction = min(_PROBE_ROWS, _PROBE_CELLS // len(schema.inputs)) / rows
-    probing = bag_thresholds(min(1, fraction), bootstrap=False)
-    probe_bins, probe_targets = [schema.empty_bins(0)], [np.empty(0)]
+    """The profile of some blocks of a table that has that many rows, and that mean target."""
+    example_share = _EXAMPLES / rows
+    probe_share = min(_PROBE_ROWS, _PROBE_CELLS // len(schema.inputs)) / rows
+    counts = np.zeros((len(schema.inputs), BINS), np.int64)
+    squares = 0.0
+    checksums = {}
+    unseen = Counter[str]()
+    repeats = []
+    groups = Sketch()
+    numbers = [np.empty(0, np.int64)]
+    examples = [schema.empty_bins(0)]
+    probe_bins = [schema.empty_bins(0)]
+    probe_targets = [np.empty(0)]
     for block in blocks:
         for first in range(0, len(counts), _COUNTED_INPUTS):
             some = slice(first, first + _COUNTED_INPUTS)
@@ -74,10 +80,10 @@ def profile_blocks(blocks: Iterable[Block], schema: Schema, rows: int, mean: flo
         groups = groups.added(block.keys)
         deviations = (wide.target - mean) ** 2
         squares += float((deviations * block.weight if len(block.weight) else deviations).sum())
-        chosen = np.flatnonzero(sampled(1, block.first, len(block), thresholds))
+        chosen = np.flatnonzero(SampleStream.EXAMPLES.takes(block.first, len(block), example_share))
         numbers.append(chosen + block.first)
         examples.append(block.bins[chosen])
-        probed = np.flatnonzero(sampled(2, block.first, len(block), probing))
+        probed = np.flatnonzero(SampleStream.PROBE.takes(block.first, len(block), probe_share))
         probe_bins.append(block.bins[probed])
         probe_targets.append(wide.target[probed])
     return Profile(
@@ -111,12 +117,22 @@ def merge_profiles(parts: Sequence[Profile]) -> Profile:
     )
 
 
+def check_groups(name: str, profile: Profile) -> None:
+    """Refuse to draw bags by a group that has one value."""
+    if len(profile.groups.hashes) < 2:
+        raise InputError(
+            f'The training rows have one value of the group "{name}", so a tree would see all of '
+            "them or none. That is too few groups: choose a finer column."
+        )
+
+
 def lone_predictors(schema: Schema, profile: Profile) -> list[str]:
     """The inputs whose bin alone gives a row's target away.
 
     Each row is predicted from the others in its bin, so that many small bins earn nothing.
     """
-    target, classes = profile.probe_targets, schema.target.labels is not None
+    target = profile.probe_targets
+    classes = schema.target.labels is not None
     commonest = np.unique(target, return_counts=True)[1].max(initial=0)
     if len(target) - commonest < _FEWEST_PROBED:
         return []
@@ -170,8 +186,10 @@ def describe_inputs(schema: Schema, profile: Profile) -> list[InputRecord]:
         if isinstance(column, CategoricalInput):
             levels = len(column.levels)
             pooled = float(shares[levels]) if column.pooled else 0.0
-            record["levels"], record["pooled_share"] = levels, pooled
+            record["levels"] = levels
+            record["pooled_share"] = pooled
         else:
-            record["kind"], record["bins"] = column.kind.value, len(column.edges) + 1
+            record["kind"] = column.kind.value
+            record["bins"] = len(column.edges) + 1
         records.append(record)
     return records

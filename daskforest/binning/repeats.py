@@ -14,7 +14,8 @@ from daskforest.kernels.binning import add_hashes
 SKETCH_SIZE = 1 << 14
 MANY_COPIES = 0.1
 _NEGLIGIBLE = 0.02
-_NO_TWINS, _MANY_TWINS = 1e-6, 20
+_NO_COLLISIONS = 1e-6
+_MANY_COLLISIONS = 20
 _TARGET_BITS = 24
 
 
@@ -39,7 +40,7 @@ def merge_sketches(parts: Sequence[Sketch]) -> Sketch:
 
 
 def hash_limit(rows: int) -> int:
-    """The hashes up to this are about a sketch's worth of a table's."""
+    """The hash up to which a table of that many rows has about a sketch's worth of hashes."""
     return min((SKETCH_SIZE << 64) // rows, 2**64 - 1) - 2**63
 
 
@@ -49,7 +50,7 @@ class Repeats:
     seen: Array  # the hashes of another table's sketch that are also here
 
     @classmethod
-    def of(cls, inputs: Array, target: Array, table_rows: int, other: Sketch) -> "Repeats":
+    def from_rows(cls, inputs: Array, target: Array, table_rows: int, other: Sketch) -> "Repeats":
         """Takes a hash of each row's inputs. Only its lowest bits come to depend on the target."""
         outcomes = np.zeros(len(target), np.int64)
         add_hashes(target, -1, outcomes)
@@ -64,40 +65,44 @@ def merge_repeats(parts: Sequence[Repeats]) -> Repeats:
     return Repeats(merge_sketches([part.rows for part in parts]), seen)
 
 
-def twins_by_chance(columns: Iterable[pa.Array], rows: int) -> float:
-    """How many others would have a row's inputs, if these samples of them were independent."""
-    twins = float(rows)
+def estimate_collision_rate(columns: Iterable[pa.Array], rows: int) -> float:
+    """How many other rows would have a row's inputs, if the sampled columns were independent."""
+    collision_rate = float(rows)
     for values in columns:
-        if twins > _NO_TWINS and len(values) > 1:
+        if collision_rate > _NO_COLLISIONS and len(values) > 1:
             counts = pc.value_counts(values).field("counts").to_numpy()
-            twins *= counts @ (counts - 1.0) / (len(values) * (len(values) - 1))
-    return twins
+            collision_rate *= counts @ (counts - 1.0) / (len(values) * (len(values) - 1))
+    return collision_rate
 
 
-def copied_share(rows: Sketch, twins: float) -> float:
-    """Of the rows, those that repeat an earlier one; 0 if inputs with few values explain them."""
+def copied_share(rows: Sketch, collision_rate: float) -> float:
+    """The share of rows that repeat an earlier one; 0 if inputs with few values explain them."""
     inputs = rows.hashes >> _TARGET_BITS
     _, places, targets = np.unique(inputs, return_inverse=True, return_counts=True)
-    total, agreeing = max(rows.counts.sum(), 1), targets[places] == 1
+    total = max(rows.counts.sum(), 1)
+    agreeing = targets[places] == 1
     repeats = (rows.counts[agreeing] - 1).sum() / total
     # Rows that share their inputs by chance often differ in the target. Copies never do.
     differing = rows.counts[~agreeing].sum() / total
-    by_chance = 1 + math.expm1(-twins) / twins if twins > _NO_TWINS else 0
+    by_chance = 0.0
+    if collision_rate > _NO_COLLISIONS:
+        by_chance = 1 + math.expm1(-collision_rate) / collision_rate
     return float(repeats) if repeats > max(3 * by_chance, 2 * differing) else 0.0
 
 
-def chance_of_a_twin(rows: Sketch, twins: float) -> float:
-    """That a new row equals one of these."""
-    if copied_share(rows, twins) > MANY_COPIES:
+def chance_of_collision(rows: Sketch, collision_rate: float) -> float:
+    """The chance that a new row equals one of the sketched table's, without being its copy."""
+    if copied_share(rows, collision_rate) > MANY_COPIES:
         return 0.0
     repeated = rows.counts[rows.counts > 1].sum() / max(rows.counts.sum(), 1)
     # A few values that all rows share may all fall outside the sketch.
-    return 1.0 if twins > _MANY_TWINS else float(repeated)
+    return 1.0 if collision_rate > _MANY_COLLISIONS else float(repeated)
 
 
 def seen_share(rows: Sketch, seen: Array, by_chance: float) -> float:
-    """Of the rows, those whose hashes are `seen`; 0 if that is no more than chance."""
-    if not (total := rows.counts.sum()):
+    """The share of rows whose hashes are `seen`; 0 if that is no more than chance."""
+    total = rows.counts.sum()
+    if not total:
         return 0.0
     share = rows.counts[np.isin(rows.hashes, seen)].sum() / total
     noise = 3 * math.sqrt(by_chance * (1 - by_chance) / total) + 1 / total

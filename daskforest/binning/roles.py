@@ -3,9 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from daskforest.bags.by_row import ByRow
-from daskforest.bags.choice import bag_scheme
-from daskforest.bags.scheme import BagScheme
+from daskforest.bags import BagScheme, bag_scheme
 from daskforest.binning.schema import Input, NumericInput, Schema, Target
 from daskforest.config import TrainOptions, required
 from daskforest.errors import InputError
@@ -106,10 +104,8 @@ def assign_roles(
     columns: Mapping[str, Column], options: TrainOptions, monitor: Monitor, source_name: str
 ) -> Roles:
     name = required(options.target, "target")
-    target, weight = (
-        as_sas_number(find_column(columns, name, "option target", source_name).checked()),
-        None,
-    )
+    target = as_sas_number(find_column(columns, name, "option target", source_name).checked())
+    weight = None
     if options.weight is not None:
         weight = find_column(columns, options.weight, "option weight", source_name).checked()
         weight = as_sas_number(weight)
@@ -128,8 +124,9 @@ def assign_roles(
                 else ""
             )
         )
-    bags, time = bag_scheme(options), _time_column(columns, options)
-    bag_columns = tuple(group_column(columns, name, "option group") for name in bags.columns)
+    bags = bag_scheme(options)
+    time = _time_column(columns, options)
+    bag_columns = () if bags.group is None else (group_column(columns, bags.group, "option group"),)
     if target.name in (options.group, options.time):
         raise InputError(
             f'Column "{target.name}" is the target, so it cannot be the group or time.'
@@ -201,7 +198,7 @@ def validation_roles(
     target = target_column(schema.target, columns, source_name, spelt.missing if spelt else None)
     weight = trained.weight and weight_column(trained.weight.name, columns, source_name)
     inputs = input_columns(schema, columns, source_name)
-    return Roles(target, weight, inputs, trained.categorical, (), ByRow())
+    return Roles(target, weight, inputs, trained.categorical, (), BagScheme())
 
 
 def target_column(

@@ -12,9 +12,10 @@ from daskforest.arrays import Array
 from daskforest.binning.cuts import MOST_HALVINGS, choose_levels, cut_numbers, halvings
 from daskforest.binning.roles import Roles
 from daskforest.binning.row_counts import row_weights
+from daskforest.binning.sample_streams import SampleStream
 from daskforest.binning.schema import MAX_LEVELS, CategoricalInput, Input, NumericInput
 from daskforest.exact import exact_sum
-from daskforest.kernels.hashing import DRAWS, bag_thresholds, sampled
+from daskforest.kernels.hashing import DRAWS
 from daskforest.sources.values import as_numbers, encode_labels
 
 # In integer sums a row weighs at least one unit, which is up to this share of the table's weight.
@@ -33,6 +34,8 @@ _HALVES = np.append(DRAWS - (DRAWS >> np.arange(1, MOST_HALVINGS + 1)), DRAWS)
 
 @dataclass
 class ColumnSample:
+    """The sampled values of one input."""
+
     drawn: list[pa.Array]
     # Every value in the table, sampled or not; None if there are more than MAX_LEVELS.
     distinct: pa.Array | None
@@ -46,11 +49,13 @@ class Sample:
 
 @dataclass(frozen=True)
 class Rate:
+    """How densely a table is sampled."""
+
     fraction: float  # of the rows
     longest: int  # bytes of a label, beyond which it is sampled less often
 
     @classmethod
-    def of(cls, rows: int, roles: Roles) -> "Rate":
+    def for_table(cls, rows: int, roles: Roles) -> "Rate":
         size = min(max(_MOST_VALUES // len(roles.inputs), _FEWEST_ROWS), _MOST_ROWS, rows)
         labels = size * max(sum(roles.categorical), 1)
         return cls(size / rows, max(_LABEL_BYTES // labels, _SHORT_LABEL))
@@ -73,13 +78,13 @@ def take_sample(
         for column, category in zip(roles.inputs, roles.categorical, strict=True)
     }
     sample = Sample([seen for _, seen in columns.values()])
-    thresholds = bag_thresholds(rate.fraction, bootstrap=False)
     any_labels = any(roles.categorical)
     for stream in streams:
         row = first_row
         for table in stream:
-            chosen = np.flatnonzero(sampled(0, row, len(table), thresholds))
-            halving_draws = sampled(3, row, len(table) if any_labels else 0, _HALVES)
+            chosen = np.flatnonzero(SampleStream.BINS.takes(row, len(table), rate.fraction))
+            labelled_rows = len(table) if any_labels else 0
+            halving_draws = SampleStream.LONG_LABELS.draws(row, labelled_rows, _HALVES)
             row += len(table)
             for name in columns.keys() & table.column_names:
                 category, seen = columns[name]

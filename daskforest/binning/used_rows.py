@@ -38,7 +38,9 @@ class UsedRows:
         streams, first_row = self.streams(partition, frame), self.first_rows[partition.index]
         for table, hashed in bin_streams(streams, schema, first_row, partition.rows, hashed=True):
             block = with_outcome(table, hashed, self.roles, schema)
-            yield replace(block, repeats=Repeats.of(hashed.keys, block.rows().target, rows, other))
+            yield replace(
+                block, repeats=Repeats.from_rows(hashed.keys, block.rows().target, rows, other)
+            )
 
     def binned_again(
         self, partition: Partition, frame: Any, schema: Schema, expected: int

@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from daskforest.arrays import Array
-from daskforest.bags.scheme import Bags
+from daskforest.bags import Bags
 from daskforest.binning.blocks import Block
 from daskforest.kernels.layout import Rows
 from daskforest.kernels.statistics.losses import tally_leaves
@@ -52,9 +52,9 @@ class RoutedTree:
 
     @cached_property
     def bags(self) -> Array:
-        """Each row's bag count, which is 0 for just those held out: see Bags.standing."""
+        """Each row's bag count, which is 0 for just those held out: see Bags.oob_status."""
         bags, rows = self.settings.bags, self.rows
-        return bags.standing(self.number, rows) if bags else np.zeros(len(rows.bins), np.uint8)
+        return bags.oob_status(self.number, rows) if bags else np.zeros(len(rows.bins), np.uint8)
 
     @cached_property
     def leaves(self) -> Array:

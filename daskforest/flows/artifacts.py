@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from daskforest.binning.data_warnings import listed
 from daskforest.config import ScoreOptions
 from daskforest.errors import counted
 from daskforest.evaluation.drift.measures import Drift
@@ -38,6 +37,7 @@ from daskforest.runs.files import FIT_STATISTICS, IMPORTANCE, REPORT
 from daskforest.runs.history import PastRun
 from daskforest.runs.reading import read_file, read_summary
 from daskforest.runs.summary import Changes, Summary
+from daskforest.text import listed
 
 _MOST_RUNS = 60
 _CARD_LINES = 3

@@ -7,7 +7,7 @@ from fractions import Fraction
 import numpy as np
 
 from daskforest.arrays import Array
-from daskforest.bags.scheme import Bags
+from daskforest.bags import Bags
 from daskforest.binning.level_codes import level_codes
 from daskforest.binning.roles import Roles
 from daskforest.binning.row_counts import LARGEST, RowCounts

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from daskforest.bags.choice import bag_scheme, check_bags, has_unseen_rows
+from daskforest.bags import bag_scheme, check_bags, has_unseen_rows
 from daskforest.config import TrainOptions, required
 from daskforest.errors import InputError
 from daskforest.resident.prepared import ForestConfig, Prepared

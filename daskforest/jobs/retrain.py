@@ -186,7 +186,9 @@ class RetrainJob:
         summary["sources"] = self._sources
         if cost := search_cost(summary):
             self._monitor.note(cost)
-        summary["training_sample"] = gate.row_sample(prepared.training.profile, prepared.twins)
+        summary["training_sample"] = gate.row_sample(
+            prepared.training.profile, prepared.collision_rate
+        )
         if previous := self._current or self.history.newest(finished=True):
             old = read_summary(self.history.location(previous))
             if warning := comparing.changed_classes(old, summary):

@@ -2,12 +2,12 @@
 
 from contextlib import suppress
 
-from daskforest.binning.data_warnings import listed
 from daskforest.binning.level_codes import are_numbers, level_codes
 from daskforest.binning.schema import Target
 from daskforest.config import DecisionOptions
 from daskforest.errors import InputError, suggest
 from daskforest.model.decision import Decision
+from daskforest.text import listed
 
 
 def _are_set(options: DecisionOptions) -> list[str]:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from daskforest.arrays import Array
-from daskforest.bags.scheme import Bags
+from daskforest.bags import Bags
 from daskforest.binning.blocks import Block
 from daskforest.binning.schema import Target
 from daskforest.errors import InputError
@@ -84,7 +84,7 @@ class Predictions:
         bags, rows = self.bags, block.rows()
 
         def held_out(tree: int) -> Array | None:
-            return None if bags is None else np.flatnonzero(bags.standing(tree, rows) == 0)
+            return None if bags is None else np.flatnonzero(bags.oob_status(tree, rows) == 0)
 
         votes = mean_votes(trees(), self.scale, block.bins, held_out)
         return self.of_predicted(self.decision.probabilities(votes))

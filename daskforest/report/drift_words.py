@@ -5,13 +5,13 @@ import itertools
 import numpy as np
 
 from daskforest.arrays import Array
-from daskforest.binning.data_warnings import listed
 from daskforest.binning.schema import CategoricalInput, NumericInput
 from daskforest.errors import InputError, counted
 from daskforest.evaluation.drift.bin_groups import MISSING_GROUP, OTHER_GROUP, VALUE_GROUPS
 from daskforest.evaluation.drift.measures import Drift, InputDrift, likelihood_ratio
 from daskforest.report.values import value_text
 from daskforest.sources.columns import Kind
+from daskforest.text import listed
 
 _MOST_WARNINGS = 10
 _NOTABLE = 0.25  # of the evidence, for a change to be named

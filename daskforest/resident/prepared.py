@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
 from daskforest.arrays import Array
-from daskforest.bags.choice import bag_scheme
+from daskforest.bags import bag_scheme
 from daskforest.binning.schema import Schema
 from daskforest.config import ModelOptions, TrainOptions
 from daskforest.evaluation.statistic import EvaluationSettings
@@ -32,7 +32,7 @@ class Prepared:
     schema: Schema
     typical: dict[str, Array]  # by numeric input, a value of the data in each bin
     deviation: Fraction  # Σ weight × |target − mean|, for a numeric target
-    twins: float  # see repeats.twins_by_chance
+    collision_rate: float  # see repeats.estimate_collision_rate
     budget: Budget
     training: BinnedTable
     validation: BinnedTable | None

@@ -8,7 +8,6 @@ import fsspec
 import numpy as np
 import pandas as pd
 
-from daskforest.binning.data_warnings import listed
 from daskforest.config import (
     DataOptions,
     DecisionOptions,
@@ -24,6 +23,7 @@ from daskforest.runs.summary import Changes, HeldOut, Move, Origin, Summary, eve
 from daskforest.sources.files import list_files
 from daskforest.sources.source import read_filters
 from daskforest.sources.tables.snapshot import Snapshot
+from daskforest.text import listed
 from daskforest.version import __version__
 
 _SETTINGS = (

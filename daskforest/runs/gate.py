@@ -4,7 +4,7 @@ import base64
 
 import numpy as np
 
-from daskforest.bags.choice import has_unseen_rows
+from daskforest.bags import has_unseen_rows
 from daskforest.binning import repeats
 from daskforest.binning.profile import Profile
 from daskforest.config import PromotionOptions, TrainOptions
@@ -71,13 +71,13 @@ def rejection(
     )
 
 
-def row_sample(training: Profile, twins: float) -> RowSample:
+def row_sample(training: Profile, collision_rate: float) -> RowSample:
     rows, limit = training.repeats.rows, repeats.hash_limit(int(training.bin_counts[0].sum()))
     hashes = rows.hashes[:_SAMPLED_ROWS]
     return {
         "hashes": base64.b64encode(hashes.astype("<i8").tobytes()).decode(),
         "up_to": int(hashes[-1]) if len(hashes) == _SAMPLED_ROWS else limit,
-        "chance_of_a_twin": repeats.chance_of_a_twin(rows, twins),
+        "chance_of_a_twin": repeats.chance_of_collision(rows, collision_rate),
     }
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from daskforest.bags.choice import has_unseen_rows
+from daskforest.bags import has_unseen_rows
 from daskforest.cluster.pool import Pool
 from daskforest.config import TrainOptions
 from daskforest.errors import InputError, counted

@@ -10,8 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from daskforest.arrays import Array
-from daskforest.bags.by_group import group_hashes
-from daskforest.bags.by_row import ByRow
+from daskforest.bags import BagScheme, group_hashes
 from daskforest.binning.blocks import (
     Block,
     bin_streams,
@@ -168,7 +167,7 @@ class _Comparing:
             span = slice(start, len(inputs))
             parts = np.array(classes), BinGroups.of(model), model.intervals
             voters.append(_Voter(span, model.scale, model.decision, *parts))
-        roles = Roles(columns.target, columns.weight, (), (), (), ByRow())
+        roles = Roles(columns.target, columns.weight, (), (), (), BagScheme())
         always = {column.name: column for column in roles.outcome}
         always |= {name: c for name, c in ((_BY, columns.by), (_GROUP, columns.group)) if c}
         reader = table.aliased_reader(always, columns.inputs)

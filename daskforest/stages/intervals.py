@@ -2,7 +2,7 @@
 
 import math
 
-from daskforest.bags.choice import bag_scheme
+from daskforest.bags import bag_scheme
 from daskforest.config import TrainOptions
 from daskforest.evaluation.coverage import describe_coverage
 from daskforest.evaluation.fit.sums import FitSums

@@ -11,12 +11,11 @@ from typing import Any
 import pyarrow as pa
 
 from daskforest.arrays import Array
-from daskforest.bags.by_class import tiny_bag_warnings
-from daskforest.bags.choice import bag_scheme
+from daskforest.bags import bag_scheme
 from daskforest.binning import data_warnings
 from daskforest.binning.blocks import row_bytes
-from daskforest.binning.profile import lone_predictors
-from daskforest.binning.repeats import twins_by_chance
+from daskforest.binning.profile import check_groups, lone_predictors
+from daskforest.binning.repeats import estimate_collision_rate
 from daskforest.binning.roles import assign_roles, check_input_count, is_used, validation_roles
 from daskforest.binning.row_counts import check_classes, check_rows, decide_target
 from daskforest.binning.sample import Rate, Sample, fix_inputs, merge_samples, take_sample
@@ -52,7 +51,7 @@ def prepare(
     if options.holdout is not None:
         training, other = _hold_out(pool, training, options.holdout, monitor)
         budget = replace(budget, rows=training.counts.rows_used)
-    schema, typical, deviation, twins = _fix_schema(pool, training, options, monitor)
+    schema, typical, deviation, collision_rate = _fix_schema(pool, training, options, monitor)
     check_names(options.id, prediction_fields(schema.target))
     growth = growth_settings(options, schema, training.roles, training.counts, deviation)
     setup = ForestConfig(options, schema, growth, training.counts.mean, training.roles.spellings)
@@ -68,7 +67,7 @@ def prepare(
     sought = held_out.profile if held_out else None
     progress = monitor.reporter("Reading", "binning", 0.4, 1)
     table = BinnedTable(pool, training, schema, budget, False, progress, sought)
-    prepared = Prepared(schema, typical, deviation, twins, budget, table, held_out)
+    prepared = Prepared(schema, typical, deviation, collision_rate, budget, table, held_out)
     _advise(prepared, options, monitor)
     if not options.oob_predictions:
         training.table.release_frames()
@@ -98,7 +97,9 @@ def _hold_out(
 
 def _advise(prepared: Prepared, options: TrainOptions, monitor: Monitor) -> None:
     """What the binned rows show."""
-    schema, profile, twins = prepared.schema, prepared.training.profile, prepared.twins
+    schema = prepared.schema
+    profile = prepared.training.profile
+    collision_rate = prepared.collision_rate
     monitor.warn_all(data_warnings.bin_warnings(schema, profile.bin_counts))
     leaks = data_warnings.leak_warnings(lone_predictors(schema, profile), schema.target.name)
     monitor.warn_all(leaks, Harm.LEAKED_TARGET)
@@ -110,14 +111,18 @@ def _advise(prepared: Prepared, options: TrainOptions, monitor: Monitor) -> None
         validation = prepared.validation.profile
         monitor.warn_all(data_warnings.unseen_warnings(validation.unseen, "validation rows"))
         monitor.warn_all(
-            data_warnings.overlap_warnings(profile, validation, twins), Harm.SEEN_VALIDATION
+            data_warnings.overlap_warnings(profile, validation, collision_rate),
+            Harm.SEEN_VALIDATION,
         )
     if options.balanced_bags:
-        monitor.warn_all(tiny_bag_warnings(prepared.training.counted.counts.label_rows))
+        monitor.warn_all(
+            data_warnings.tiny_bag_warnings(prepared.training.counted.counts.label_rows)
+        )
     if bag_scheme(options).leaves_rows_out and options.group is None:
-        monitor.warn_all(data_warnings.copy_warnings(profile, twins), Harm.COPIED_ROWS)
+        monitor.warn_all(data_warnings.copy_warnings(profile, collision_rate), Harm.COPIED_ROWS)
     elif bag_scheme(options).leaves_rows_out and options.group is not None:
-        monitor.warn_all(data_warnings.check_groups(options.group, profile), Harm.FEW_GROUPS)
+        check_groups(options.group, profile)
+        monitor.warn_all(data_warnings.few_group_warnings(options.group, profile), Harm.FEW_GROUPS)
 
 
 def _count_training(pool: Pool, data: Any, options: TrainOptions, monitor: Monitor) -> CountedTable:
@@ -198,12 +203,14 @@ class _Sampling:
     ) -> tuple[tuple[Input, ...], dict[str, Array], Fraction, float, list[str]]:
         sample, roles = merge_samples(samples), self.rows.roles
         inputs, typical = fix_inputs(sample, roles, self.rate, self.max_bins, self.mean is None)
-        twins = twins_by_chance((pa.concat_arrays(c.drawn) for c in sample.columns), self.rows_used)
+        collision_rate = estimate_collision_rate(
+            (pa.concat_arrays(c.drawn) for c in sample.columns), self.rows_used
+        )
         return (
             inputs,
             typical,
             sample.deviation,
-            twins,
+            collision_rate,
             data_warnings.id_like(sample, roles, self.rows_read),
         )
 
@@ -216,7 +223,7 @@ def _fix_schema(
     target = decide_target(counts, roles, options.task, roles.target.name in options.categorical)
     check_options(options, target, len(roles.inputs), monitor)
     decision_for(options, target)
-    rate, mean = Rate.of(counts.rows_used, roles), None if target.labels else counts.mean
+    rate, mean = Rate.for_table(counts.rows_used, roles), None if target.labels else counts.mean
     how = _Sampling(
         training.used_rows(),
         rate,
@@ -228,17 +235,19 @@ def _fix_schema(
     )
     filled = replace(table, partitions=[table.partitions[index] for index in counts.first_rows])
     progress = monitor.reporter("Reading", "choosing bins", 0, 0.4)
-    inputs, typical, deviation, twins, ids = pool.map_reduce(
+    inputs, typical, deviation, collision_rate, ids = pool.map_reduce(
         "choosing bins", filled, how.chunk, merge_samples, how.finish, progress
     )
     schema = Schema(inputs, target)
-    monitor.warn_all([*data_warnings.id_warnings(ids), *data_warnings.twin_warnings(schema)])
+    monitor.warn_all(
+        [*data_warnings.id_warnings(ids), *data_warnings.near_spelling_warnings(schema)]
+    )
     monitor.warn_all(data_warnings.serial_warnings(schema, typical))
     if options.task is None and target.name not in options.categorical:
         monitor.warn_all(data_warnings.text_target_warnings(target))
     if target.labels is None and len(counts.labels or ()) == 1:
         monitor.warn(f'The target "{target.name}" is constant, so there is nothing to learn.')
-    return schema, typical, deviation, twins
+    return schema, typical, deviation, collision_rate
 
 
 def _check_scratch(pool: Pool, size: int) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from daskforest.arrays import Array
-from daskforest.bags.choice import bag_scheme
+from daskforest.bags import bag_scheme
 from daskforest.cluster.pool import Pool
 from daskforest.config import TrainOptions
 from daskforest.errors import InputError

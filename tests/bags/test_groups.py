@@ -10,7 +10,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import daskforest
-from daskforest.bags.by_group import group_hashes
+from daskforest.bags import group_hashes
 from tests.helpers import assert_same_table, make_table, write_parts
 from tests.rig import leave_checkpoint, run_stages, training
 

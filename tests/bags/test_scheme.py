@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from daskforest.bags.by_row import ByRow
-from daskforest.bags.scheme import Bags
+from daskforest.bags import Bags, BagScheme
 from daskforest.binning.blocks import Block
 
 ROWS = 40_000
@@ -13,7 +12,7 @@ BINS = np.zeros((ROWS, 8), np.uint8)
 
 @pytest.mark.parametrize("bootstrap", [False, True])
 def test_a_key_draws_as_the_row_of_that_number_does(bootstrap):
-    bags = Bags(7, ByRow(bootstrap=bootstrap).thresholds([]))
+    bags = Bags(7, BagScheme(bootstrap=bootstrap).thresholds([]))
     keys = np.random.default_rng(0).integers(ROWS, size=ROWS)
     by_row = bags.counts(3, Block(0, BINS).rows())
     assert by_row.max() > 4 if bootstrap else by_row.max() == 1
@@ -21,7 +20,7 @@ def test_a_key_draws_as_the_row_of_that_number_does(bootstrap):
 
 
 def test_each_class_can_have_a_chance_of_its_own():
-    thresholds = np.vstack([ByRow(0.1).thresholds([]), ByRow(0.9, True).thresholds([])])
+    thresholds = np.vstack([BagScheme(0.1).thresholds([]), BagScheme(0.9, True).thresholds([])])
     target = np.arange(ROWS) % 2
     counts = Bags(0, thresholds).counts(0, Block(0, BINS, target).rows())
     assert [counts[0::2].mean(), counts[1::2].mean()] == pytest.approx([0.1, 0.9], abs=0.02)

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import daskforest
-from daskforest.bags.scheme import Bags
+from daskforest.bags import Bags
 from daskforest.evaluation.importance.loss_reduction import LossReduction
 from daskforest.evaluation.importance.tables import (
     by_use,
