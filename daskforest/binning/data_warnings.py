@@ -202,12 +202,9 @@ def time_warnings(roles: Roles) -> Iterator[str]:
         )
 
 
-def overlap_warnings(
-    training: Profile, validation: Profile, collision_rate: float
-) -> Iterator[str]:
+def overlap_warnings(share: float) -> Iterator[str]:
     """Validation rows that are training rows too."""
-    by_chance = repeats.chance_of_collision(training.repeats.rows, collision_rate)
-    if share := repeats.seen_share(validation.repeats.rows, training.repeats.seen, by_chance):
+    if share:
         yield (
             f"{share:.0%} of the validation rows are also training rows, which flatters their "
             "figures. Take them out of one table, or set rows aside with --holdout, by --group if "

@@ -2,18 +2,25 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 
 from daskforest.arrays import Array
+from daskforest.bags import group_hashes
 from daskforest.binning.roles import Roles
 from daskforest.binning.row_counts import RowCounts, row_times
 from daskforest.binning.sample_streams import SampleStream
 from daskforest.config import time_span
+from daskforest.sources.columns import Column
 
 _RANGE_BITS = 14
 _DAY = 86_400
+_ODD_FACTOR = 1_000_003
+
+
+HoldoutRule = Literal["time", "group", "id", "row"]
 
 
 @dataclass(frozen=True)
@@ -22,29 +29,50 @@ class Side:
 
     roles: Roles
     first_rows: Mapping[int, int]  # among the rows of both sides
+    by: HoldoutRule
     # Rows are held out after this time, or else in this share. No seed enters, so that models with
     # different seeds are judged on the same rows.
     limit: float
-    held_out: bool
+    held_out: bool = False
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        """The columns that tell the sides apart, beyond those that every pass reads."""
+        return self.roles.ids if self.by == "id" else ()
 
     def rows(self, tables: Iterable[pa.Table], partition: int) -> Iterator[pa.Table]:
-        for table, own in self.marked(tables, partition):
-            if own.any():
-                yield table if own.all() else table.filter(own)
+        for table, on_this_side in self.marked(tables, partition):
+            if on_this_side.any():
+                yield table if on_this_side.all() else table.filter(on_this_side)
 
     def marked(
         self, tables: Iterable[pa.Table], partition: int
     ) -> Iterator[tuple[pa.Table, Array]]:
-        """Each table of a partition's used rows, and which of them are on this side."""
+        """Each table of a partition's used rows, and which of its rows are on this side."""
         first = self.first_rows.get(partition, 0)
         for table in tables:
-            if self.roles.time is not None:
-                held = row_times(table, self.roles.time) > self.limit
-            else:
-                keys = self.roles.bags.keys(table, first)
-                held = SampleStream.HOLDOUT.takes(first, len(table), self.limit, keys)
-            yield table, held == self.held_out
+            yield table, self._is_held_out(table, first) == self.held_out
             first += len(table)
+
+    def _is_held_out(self, table: pa.Table, first: int) -> Array:
+        if self.roles.time is not None:
+            return row_times(table, self.roles.time) > self.limit
+        keys = self.roles.bags.keys(table, first)
+        if self.by == "id":
+            hashes, missing = id_hashes(table, self.roles.ids)
+            keys = np.where(missing, np.arange(first, first + len(table)), hashes)
+        return SampleStream.HOLDOUT.takes(first, len(table), self.limit, keys)
+
+
+def id_hashes(table: pa.Table, ids: Sequence[Column]) -> tuple[Array, Array]:
+    """A hash of each row's ids, and whether all of them are missing."""
+    combined = np.zeros(len(table), np.int64)
+    all_missing = np.ones(len(table), bool)
+    for column in ids:
+        hashes, missing = group_hashes(table[column.name])
+        combined = combined * _ODD_FACTOR + np.where(missing, 0, hashes)
+        all_missing &= missing
+    return combined, all_missing
 
 
 def before_span(latest: float, span: str) -> float:

@@ -119,6 +119,9 @@ def merge_profiles(parts: Sequence[Profile]) -> Profile:
 
 def check_groups(name: str, profile: Profile) -> None:
     """Refuse to draw bags by a group that has one value."""
+    # A row without a group has its own number for a key, and no hash is so small.
+    if np.abs(profile.groups.hashes).max() < profile.bin_counts[0].sum():
+        raise InputError(f'The group "{name}" is missing in every training row. Choose another.')
     if len(profile.groups.hashes) < 2:
         raise InputError(
             f'The training rows have one value of the group "{name}", so a tree would see all of '

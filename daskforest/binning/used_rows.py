@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from daskforest.binning.blocks import Block, bin_streams, with_outcome
 from daskforest.binning.holdout import Side
@@ -16,6 +17,7 @@ from daskforest.errors import InputError
 from daskforest.kernels.binning import checksum
 from daskforest.sources.partitions import Partition, coalesced
 from daskforest.sources.source import Reader
+from daskforest.sources.values import encode_labels
 
 
 @dataclass(frozen=True)
@@ -24,12 +26,20 @@ class UsedRows:
     roles: Roles
     first_rows: Mapping[int, int]  # by partition; only those with used rows
     side: Side | None  # of a holdout
+    classes: tuple[str, ...] | None = None  # Rows of any other class are left out.
 
     def streams(self, partition: Partition, frame: Any) -> list[Iterator[pa.Table]]:
         streams = [used_rows(s, self.roles) for s in self.reader.streams(partition, frame)]
         if self.side is not None:
             streams = [self.side.rows(stream, partition.index) for stream in streams]
+        if self.classes is not None:
+            streams = [map(self._of_known_classes, stream) for stream in streams]
         return [coalesced(stream, self.reader.batch_rows) for stream in streams]
+
+    def _of_known_classes(self, table: pa.Table) -> pa.Table:
+        labels, indices = encode_labels(table[self.roles.target.name])
+        known = pc.is_in(labels, pa.array(self.classes, labels.type))
+        return table.filter(known.take(indices))
 
     def sampled(
         self, partition: Partition, frame: Any, schema: Schema, rows: int, other: Sketch

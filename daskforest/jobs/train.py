@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from daskforest.cluster.pool import Pool
 from daskforest.config import TrainOptions, required
+from daskforest.evaluation.held_out import JUDGING
 from daskforest.jobs.base import Job
 from daskforest.jobs.checks import check_before_work, nothing_to_tune, run_folder, search_origin
 from daskforest.kernels.numba.cache import is_cached
@@ -17,7 +18,6 @@ from daskforest.kernels.statistics.fit import add_tree_to_fit
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.monitor import Monitor, Stage, run_stages
 from daskforest.report.run import Run
-from daskforest.resident.narrowing import drop_rows
 from daskforest.resident.prepared import ForestConfig, Prepared
 from daskforest.resident.source import is_in_memory
 from daskforest.runs.checkpoint import Checkpoint
@@ -28,7 +28,7 @@ from daskforest.search.journal import Journal
 from daskforest.stages.assess import assess
 from daskforest.stages.calibrate import calibrate, check_calibration_rows
 from daskforest.stages.grow import grow
-from daskforest.stages.prepare import prepare
+from daskforest.stages.prepare import prepare, prepare_selected, release_frames
 from daskforest.stages.prune import prune
 from daskforest.stages.select import select, with_selected
 from daskforest.stages.tune import open_options, tune
@@ -111,6 +111,12 @@ class TrainJob(Job[TrainOptions]):
         self._prepared, self._setup = prepare(
             self._pool, self._data, self._validation, self._options, self._monitor
         )
+        held_out = self._prepared.held_out(self._options)
+        for name in ("select", "tune"):
+            if getattr(self._options, name):
+                held_out.require(JUDGING, name)
+        if self._options.ccp_alpha == "auto":
+            held_out.require(JUDGING, "ccp_alpha = auto")
         check_calibration_rows(self._prepared, self._options, self._monitor)
         if self._options.tune and not open_options(self._prepared, self._setup):
             raise nothing_to_tune(self._options)
@@ -124,19 +130,16 @@ class TrainJob(Job[TrainOptions]):
 
     def _select(self) -> None:
         pool, monitor = self._pool, self._monitor
-        self._prepared, found = select(pool, self._prepared, self._setup, self._journal, monitor)
+        found = select(pool, self._prepared, self._setup, self._journal, monitor)
         self._findings.update(found)
         options = with_selected(self._options, found["selected"], monitor)
         self._setup = replace(self._setup, options=options)
         if found["selected"] != self._prepared.schema.names:
-            # Fewer inputs are binned from a larger sample, as they would be if features named them.
-            drop_rows(pool, self._prepared)
-            self._prepared, self._setup = prepare(
-                pool, self._data, self._validation, options, monitor
-            )
+            self._prepared, self._setup = prepare_selected(pool, self._prepared, options, monitor)
+        release_frames(self._prepared, options)
 
     def _tune(self) -> None:
-        self._prepared, self._setup, found = tune(
+        self._setup, found = tune(
             self._pool, self._prepared, self._setup, self._journal, self._monitor
         )
         self._findings.update(found)
@@ -151,7 +154,7 @@ class TrainJob(Job[TrainOptions]):
             if len(self._trees) > kept:
                 monitor.note(f"Resuming from the checkpoint, with {len(self._trees)} trees done.")
         self._findings["trees_kept"] = len(self._trees)
-        self._prepared, self._findings["splits"] = grow(
+        self._findings["splits"] = grow(
             self._pool, self._prepared, self._setup, self._trees, checkpoint, monitor
         )
 
@@ -162,7 +165,7 @@ class TrainJob(Job[TrainOptions]):
 
     def _calibrate(self) -> None:
         self._setup = calibrate(self._pool, self._prepared, self._setup, self._trees, self._monitor)
-        self._findings["calibrated_on"] = "validation" if self._prepared.validation else "oob"
+        self._findings["calibrated_on"] = self._prepared.held_out(self._options).kind
 
     def _evaluate(self) -> None:
         self.run = assess(

@@ -8,10 +8,11 @@ import pandas as pd
 
 from daskforest.errors import counted
 from daskforest.evaluation.fit.curves import FitFigures, Measure
+from daskforest.evaluation.held_out import HeldOut
 from daskforest.evaluation.importance.unbiased import FORMULA
 from daskforest.report import decisions
 from daskforest.report.console import printable
-from daskforest.runs.summary import Changes, HeldOut, Pruning, Summary
+from daskforest.runs.summary import Changes, Pruning, Summary
 
 MEASURES: dict[Measure, str] = {
     "average_square_error": "Average square error",
@@ -216,7 +217,7 @@ def _leading_rows(summary: Summary) -> str:
         which = f'the latest, with "{time}" from {holdout["first"]} to {holdout["last"]}'
     else:
         which = f'whole groups of "{cell_text(group)}", ' if holdout["by"] == "group" else ""
-        which += "chosen at random"
+        which += "chosen at random by their ids" if holdout["by"] == "id" else "chosen at random"
     learner = "The trees have" if "calibrated_on" in summary else "The model has"
     return (
         f"The leading figures are of {counted(count, 'held-out row')}: {which}. "

@@ -64,9 +64,4 @@ def narrowed(pool: Pool, prepared: Prepared, inputs: Sequence[int]) -> Iterator[
     validation = prepared.validation and _NarrowTable(prepared.validation, places, limit(True))
     some = replace(prepared, schema=schema, training=training, validation=validation)
     yield some
-    drop_rows(pool, some)
-
-
-def drop_rows(pool: Pool, prepared: Prepared) -> None:
-    tables = filter(None, [prepared.training, prepared.validation])
-    pool.drop("dropping inputs", [key for table in tables for key in table.keys])
+    pool.drop("dropping inputs", training.keys + (validation.keys if validation else []))

@@ -1,23 +1,34 @@
 """What the prepare stage leaves for the others."""
 
 import hashlib
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
 from daskforest.arrays import Array
 from daskforest.bags import bag_scheme
+from daskforest.binning.row_counts import RowCounts
 from daskforest.binning.schema import Schema
+from daskforest.cluster.pool import Pool
 from daskforest.config import ModelOptions, TrainOptions
+from daskforest.errors import InputError
+from daskforest.evaluation.held_out import HeldOutRows, Use
 from daskforest.evaluation.statistic import EvaluationSettings
 from daskforest.growth.settings import GrowthSettings, most_leaves
 from daskforest.model.decision import Calibration, Decision
 from daskforest.model.decision_options import decision_for
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.model.record import ColumnRoles, Model
+from daskforest.monitor import Monitor
 from daskforest.prediction.forest import Forest
 from daskforest.resident.blocks import BinnedTable
-from daskforest.resident.budget import Budget, GrowthPlan, plan_growth
+from daskforest.resident.budget import OUTGROWN, Budget, GrowthPlan, plan_growth
 from daskforest.resident.counting import CountedTable
+from daskforest.resident.passes import Evaluator
+from daskforest.resident.source import PartitionedTable
+from daskforest.resident.trees import SharedTrees, shared_trees
 from daskforest.runs.summary import Origin
 from daskforest.sources.text.cell_format import Spelling
 from daskforest.version import __version__
@@ -25,7 +36,7 @@ from daskforest.version import __version__
 _NOT_OF_TREES = {"n_estimators", "tune", "select"}
 
 
-@dataclass(frozen=True)
+@dataclass
 class Prepared:
     """The binned rows, from which any number of forests can grow."""
 
@@ -36,6 +47,57 @@ class Prepared:
     budget: Budget
     training: BinnedTable
     validation: BinnedTable | None
+    validation_rows: HeldOutRows | None
+
+    @property
+    def counts(self) -> RowCounts:
+        """Of the training rows."""
+        return self.training.counted.counts
+
+    def out_of_bag_rows(self, options: TrainOptions) -> HeldOutRows:
+        fraction = bag_scheme(options).fraction
+        left_out = math.exp(-fraction) if options.bootstrap else 1 - fraction
+        return HeldOutRows("oob", self.counts, voting_share=left_out)
+
+    def held_out(self, options: TrainOptions) -> HeldOutRows:
+        """The rows that judge a forest of these options, in every use that the user asks for."""
+        return self.validation_rows or self.out_of_bag_rows(options)
+
+    def held_out_for(self, use: Use, options: TrainOptions) -> HeldOutRows | None:
+        """The best rows for a use that nobody asked for, which must not refuse a run."""
+        for rows in (self.validation_rows, self.out_of_bag_rows(options)):
+            if rows and not rows.shortfall(use) and not rows.overlap:
+                return rows
+        return None
+
+    def table_of(self, rows: HeldOutRows) -> BinnedTable:
+        return self.validation if self.validation and rows.kind == "validation" else self.training
+
+    def fit_to_cluster(self, pool: Pool, options: TrainOptions, monitor: Monitor) -> bool:
+        """Plan anew, with more partitions if need be, if the cluster has outgrown the budget."""
+        old = self.budget
+        workers = pool.attempt("planning", pool.roll_call)
+        if sum(worker.threads for worker in workers) < OUTGROWN * old.threads:
+            return False
+        budget = self.budget = replace(old, workers=workers)
+        monitor.note(
+            f"The cluster has grown to {budget.threads} threads, so the work is divided anew."
+        )
+        counted = self.training.counted
+        source = counted.table.source
+        table = PartitionedTable.of(source, budget, options, len(counted.roles.inputs))
+        enough = len(counted.table.partitions) >= min(len(table.partitions), budget.threads)
+        if table.is_dask_frame or (enough and budget.in_memory == old.in_memory):
+            return True
+        pool.drop("dividing the rows", self.training.keys)
+        recounted = CountedTable.of(pool, table, counted.roles)
+        if counted.side is not None:
+            recounted, _ = recounted.divided(pool, counted.side)
+        training = BinnedTable(pool, recounted, self.schema, budget, validation=False)
+        if training.profile.checksum != self.training.profile.checksum:
+            raise InputError(f"{source.name} changed during the run. Run it again.")
+        self.training = training
+        return True
 
 
 @dataclass(frozen=True)
@@ -72,12 +134,16 @@ class ForestConfig:
             self.schema, self.growth.scale, trees, self.remembered, decision=self.decision
         )
 
-    def evaluation(self, validation: bool) -> EvaluationSettings:
-        growth, inputs = self.growth, len(self.schema.inputs)
-        weights, bags = growth.kernel.fixed.class_weights, None if validation else growth.bags
-        thinning = growth.thinning if self.options.balanced_bags else None
-        weights = weights * growth.thinning
-        return EvaluationSettings(growth.scale, inputs, self.mean, weights, bags, thinning)
+    def evaluation(self, rows: HeldOutRows) -> EvaluationSettings:
+        growth = self.growth
+        return EvaluationSettings(
+            growth.scale,
+            inputs=len(self.schema.inputs),
+            mean=self.mean,
+            class_weights=growth.kernel.fixed.class_weights * growth.thinning,
+            bags=growth.bags if rows.kind == "oob" else None,
+            thinning=growth.thinning if self.options.balanced_bags else None,
+        )
 
     def origin(self, rows: BinnedTable) -> Origin:
         # Trees are the same whether a search or the user chose their options.
@@ -92,3 +158,26 @@ class ForestConfig:
             "rows": rows.counted.counts.rows_used,
         }
         return origin if version is None else origin | {"data_version": version}
+
+
+@dataclass(frozen=True)
+class SharedForest:
+    """Trees that are on every worker, beside the rows that judge them."""
+
+    pool: Pool
+    prepared: Prepared
+    config: ForestConfig
+    trees: SharedTrees
+
+    def passes(self, rows: HeldOutRows) -> Evaluator:
+        table = self.prepared.table_of(rows)
+        settings = self.config.evaluation(rows)
+        return Evaluator(self.pool, table, self.trees, self.prepared.budget, settings)
+
+
+@contextmanager
+def shared_forest(
+    pool: Pool, prepared: Prepared, config: ForestConfig, trees: PackedTrees
+) -> Iterator[SharedForest]:
+    with shared_trees(pool, config.forest(trees), prepared.budget) as shared:
+        yield SharedForest(pool, prepared, config, shared)

@@ -18,8 +18,9 @@ from daskforest.config import (
 )
 from daskforest.errors import counted
 from daskforest.evaluation.fit.curves import FitFigures, Measure
+from daskforest.evaluation.held_out import HeldOut
 from daskforest.runs.checkpoint import differences
-from daskforest.runs.summary import Changes, HeldOut, Move, Origin, Summary, event_of
+from daskforest.runs.summary import Changes, Move, Origin, Summary, event_of
 from daskforest.sources.files import list_files
 from daskforest.sources.source import read_filters
 from daskforest.sources.tables.snapshot import Snapshot

@@ -9,7 +9,8 @@ from daskforest.binning import repeats
 from daskforest.binning.profile import Profile
 from daskforest.config import PromotionOptions, TrainOptions
 from daskforest.errors import InputError
-from daskforest.runs.summary import Changes, HeldOut, RowSample, Summary
+from daskforest.evaluation.held_out import HeldOut
+from daskforest.runs.summary import Changes, RowSample, Summary
 
 _TASKS = {"rmse": "regression", "misclassification": "classification", "log_loss": "classification"}
 _ROWS = {"oob": "out of bag", "validation": "on validation rows"}

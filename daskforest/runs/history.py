@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from daskforest.errors import InputError, RunError
 from daskforest.evaluation.fit.curves import FitFigures
+from daskforest.evaluation.held_out import HeldOut
 from daskforest.place import StoragePath, cause
 from daskforest.runs.files import MODEL
 from daskforest.runs.folder import RunFolder
 from daskforest.runs.reading import LATEST, follow_latest, read_summary
-from daskforest.runs.summary import HeldOut
 
 _FORMAT = "%Y-%m-%dT%H%M%SZ"
 _NAME = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{6}Z")

@@ -1,14 +1,14 @@
 """The content of summary.json. docs/outputs.md explains it."""
 
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict
 
+from daskforest.binning.holdout import HoldoutRule
 from daskforest.binning.profile import InputRecord
 from daskforest.evaluation.coverage import Coverage
 from daskforest.evaluation.fit.curves import FitFigures, Measure
+from daskforest.evaluation.held_out import HeldOut
 from daskforest.evaluation.importance.dependence import Dependence
 from daskforest.evaluation.importance.shap_sample import ShapSpread
-
-HeldOut = Literal["oob", "validation"]
 
 
 class Origin(TypedDict):
@@ -48,7 +48,7 @@ class Selection(TypedDict):
 
 
 class Holdout(TypedDict):
-    by: Literal["time", "group", "row"]
+    by: HoldoutRule
     # With time, the first and last values of the held-out rows.
     first: NotRequired[str]
     last: NotRequired[str]
@@ -92,6 +92,8 @@ class PartialSummary(TypedDict, total=False):
     warnings: list[str]
     validation_rows: int
     validation_version: str
+    validation_overlap: float  # the share of them that are also training rows
+    validation_shortfall: str  # why they are too few to judge by
     holdout: Holdout
     times: Times
     groups: int

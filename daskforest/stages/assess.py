@@ -14,6 +14,7 @@ from daskforest.binning.repeats import SKETCH_SIZE
 from daskforest.cluster.pool import Pool
 from daskforest.config import TrainOptions
 from daskforest.evaluation.fit import sums as fit
+from daskforest.evaluation.held_out import JUDGING
 from daskforest.evaluation.importance.dependence import (
     Dependence,
     dependence_grid,
@@ -43,8 +44,8 @@ from daskforest.report import fit_warnings
 from daskforest.report.run import Run
 from daskforest.report.values import value_text
 from daskforest.resident.passes import Evaluator
-from daskforest.resident.prepared import ForestConfig, Prepared
-from daskforest.resident.trees import SharedTrees, shared_trees
+from daskforest.resident.prepared import ForestConfig, Prepared, shared_forest
+from daskforest.resident.trees import SharedTrees
 from daskforest.runs.summary import PartialSummary, Summary
 from daskforest.stages.intervals import fitted_intervals, residual_grid
 from daskforest.stages.score import out_of_bag_predictions
@@ -61,18 +62,21 @@ def assess(
     monitor: Monitor,
 ) -> Run:
     schema, options, forest = prepared.schema, setup.options, setup.forest(trees)
-    training, budget, target = prepared.training, prepared.budget, prepared.schema.target
-    grid = residual_grid(prepared, options, len(trees))
-    with shared_trees(pool, forest, budget) as shared:
-        evaluator = Evaluator(pool, training, shared, budget, setup.evaluation(validation=False))
+    training, target = prepared.training, prepared.schema.target
+    of_intervals = prepared.held_out_for(JUDGING, options)
+    grid = residual_grid(prepared, of_intervals, len(trees))
+    grids = {of_intervals.kind: grid} if of_intervals else {}
+    with shared_forest(pool, prepared, setup, trees) as on_workers:
+        shared = on_workers.trees
+        evaluator = on_workers.passes(prepared.out_of_bag_rows(options))
         progress = monitor.reporter("Evaluating", "", 0, 0.9)
-        whole = fit.Fit(evaluator.settings, forest.decision, None if prepared.validation else grid)
+        whole = fit.Fit(evaluator.settings, forest.decision, grids.get("oob"))
         oob, sums, buckets = _out_of_bag(evaluator, options, whole, progress)
         valid = None
-        if prepared.validation is not None:
-            settings = setup.evaluation(validation=True)
-            evaluator = Evaluator(pool, prepared.validation, shared, budget, settings)
-            whole, losses = fit.Fit(settings, forest.decision, grid), LossReduction(settings)
+        if prepared.validation_rows is not None:
+            evaluator = on_workers.passes(prepared.validation_rows)
+            whole = fit.Fit(evaluator.settings, forest.decision, grids.get("validation"))
+            losses = LossReduction(evaluator.settings)
             progress = monitor.reporter("Evaluating", "validation rows", 0.9, 1)
             turns = list(evaluator.in_turns(whole, [losses], progress))
             valid = turns[0][whole]
@@ -175,19 +179,25 @@ def _held_out_rows(prepared: Prepared) -> PartialSummary:
         found["groups"] = groups
     if math.isfinite(last := training.counted.counts.latest):
         found["times"] = {"last_trained": last}
-    if validation is None:
+    rows = prepared.validation_rows
+    if validation is None or rows is None:
         return found
-    counts = validation.counted.counts
+    counts = rows.counts
     found["validation_rows"] = counts.rows_used
-    if validation.counted.side is None and (version := validation.counted.table.source.version):
-        found["validation_version"] = version
-    if validation.counted.side is not None and time is not None:
-        first, latest = (value_text(time.kind, value) for value in (counts.earliest, counts.latest))
-        found["holdout"] = {"by": "time", "first": first, "last": latest}
+    found["validation_overlap"] = rows.overlap
+    if shortfall := rows.shortfall(JUDGING):
+        found["validation_shortfall"] = shortfall
+    side = validation.counted.side
+    if side is None:
+        if version := validation.counted.table.source.version:
+            found["validation_version"] = version
+        return found
+    found["holdout"] = {"by": side.by}
+    if time is not None:
+        found["holdout"]["first"] = value_text(time.kind, counts.earliest)
+        found["holdout"]["last"] = value_text(time.kind, counts.latest)
         if "times" in found:
             found["times"]["first_held_out"] = counts.earliest
-    elif validation.counted.side is not None:
-        found["holdout"] = {"by": "group" if groups else "row"}
     return found
 
 

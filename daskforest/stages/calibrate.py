@@ -7,12 +7,11 @@ from daskforest.cluster.pool import Pool
 from daskforest.config import TrainOptions
 from daskforest.errors import InputError, counted
 from daskforest.evaluation.calibration import VoteCounts, fit_calibration, levelled
+from daskforest.evaluation.held_out import CALIBRATING
 from daskforest.model.decision_options import check_task
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.monitor import Monitor
-from daskforest.resident.passes import Evaluator
-from daskforest.resident.prepared import ForestConfig, Prepared
-from daskforest.resident.trees import shared_trees
+from daskforest.resident.prepared import ForestConfig, Prepared, shared_forest
 
 _FEW_ROWS = 25  # of a class, whose share is then uncertain by a fifth
 
@@ -28,18 +27,14 @@ def check_decision(options: TrainOptions, validation: object) -> None:
 
 
 def check_calibration_rows(prepared: Prepared, options: TrainOptions, monitor: Monitor) -> None:
-    """Before any tree is grown."""
+    """Refuse rows that cannot fit a calibration, before any tree is grown."""
     if not options.calibrate:
         return
-    rows = (prepared.validation or prepared.training).counted.counts.label_rows
+    held_out = prepared.held_out(options)
+    held_out.require(CALIBRATING, "calibrate")
+    rows = held_out.counts.label_rows
     label = min(prepared.schema.target.labels or (), key=rows.__getitem__)
-    option = "validation" if options.holdout is None else "holdout"
-    which = f"the rows of option {option}" if prepared.validation else "the training rows"
-    if not rows[label]:
-        raise InputError(
-            f'Option calibrate needs both classes, and {which} have no "{label}". Choose other '
-            f"rows, or unset {option} to calibrate out of bag."
-        )
+    which = f"the rows of option {held_out.option}" if held_out.option else "the training rows"
     if rows[label] < _FEW_ROWS:
         monitor.warn(
             f'The calibration rests on only {counted(rows[label], "row")} of the class "{label}" '
@@ -50,13 +45,12 @@ def check_calibration_rows(prepared: Prepared, options: TrainOptions, monitor: M
 def calibrate(
     pool: Pool, prepared: Prepared, setup: ForestConfig, trees: PackedTrees, monitor: Monitor
 ) -> ForestConfig:
-    table, budget = prepared.validation or prepared.training, prepared.budget
-    settings = setup.evaluation(validation=table is prepared.validation)
-    votes = VoteCounts(table.counted.counts)
-    thinned = setup.options.balanced_bags and prepared.validation is None
+    held_out = prepared.held_out(setup.options)
+    votes = VoteCounts(held_out.counts)
+    thinned = setup.options.balanced_bags and held_out.kind == "oob"
     fuller = [replace(votes, all_lacking=True)] if thinned else []
-    with shared_trees(pool, setup.forest(trees), budget) as shared:
-        found = Evaluator(pool, table, shared, budget, settings).measure(
+    with shared_forest(pool, prepared, setup, trees) as forest:
+        found = forest.passes(held_out).measure(
             dict.fromkeys([votes, *fuller], range(len(trees))), monitor.reporter("Calibrating")
         )
     if not found[votes].has_both_classes:

@@ -10,7 +10,7 @@ When only small nodes are left, their rows are gathered in waves and each is fin
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -18,7 +18,6 @@ import numpy as np
 from daskforest.arrays import Array
 from daskforest.cluster.pool import Handle, Local, Pool, RemoteResults
 from daskforest.cluster.store import Key, Store
-from daskforest.errors import InputError
 from daskforest.growth.finishing import Gathered, TreeGatherer, assemble, finish, gather
 from daskforest.growth.frontier import Frontier, NodeBatch, TreeTop
 from daskforest.growth.grower import grow_subtrees, grow_tops
@@ -29,11 +28,7 @@ from daskforest.kernels.rounds.decisions import Decisions
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.model.tree import PackedTree, Tree
 from daskforest.monitor import Monitor, Progress
-from daskforest.resident.blocks import BinnedTable
-from daskforest.resident.budget import OUTGROWN
-from daskforest.resident.counting import CountedTable
 from daskforest.resident.prepared import ForestConfig, Prepared
-from daskforest.resident.source import PartitionedTable
 from daskforest.runs.checkpoint import Checkpoint
 
 Grown = tuple[PackedTree, int]  # A tree, and the splits that it had before pruning.
@@ -53,12 +48,12 @@ def grow(
     trees: PackedTrees,
     checkpoint: Checkpoint | None,
     monitor: Monitor,
-) -> tuple[Prepared, dict[str, int]]:
-    """Add the missing trees. Returns the rows as they now lie, and where splits were chosen."""
+) -> dict[str, int]:
+    """Add the missing trees. Returns how many splits were chosen in rounds and in small nodes."""
     total, splits = setup.options.n_estimators, Counter(histogram=0, local=0)
     grower = Grower(pool, prepared, setup, splits)
     while len(trees) < total:
-        if (prepared := fitted_to_cluster(pool, prepared, setup, monitor)) is not grower.prepared:
+        if prepared.fit_to_cluster(pool, setup.options, monitor):
             grower = Grower(pool, prepared, setup, splits)
         batch = range(len(trees), min(total, len(trees) + grower.plan.batch_trees))
 
@@ -72,32 +67,7 @@ def grow(
         trees.extend(grown)
         del grown  # The driver has room for one batch.
     monitor.progress(Progress("Growing", 1, f"{total} of {total} trees done"))
-    return prepared, dict(splits)
-
-
-def fitted_to_cluster(
-    pool: Pool, prepared: Prepared, setup: ForestConfig, monitor: Monitor
-) -> Prepared:
-    """A new budget, and more partitions if need be, once the cluster has outgrown the old one."""
-    old, counted = prepared.budget, prepared.training.counted
-    workers = pool.attempt("planning", pool.roll_call)
-    if sum(worker.threads for worker in workers) < OUTGROWN * old.threads:
-        return prepared
-    budget = replace(old, workers=workers)
-    monitor.note(f"The cluster has grown to {budget.threads} threads, so the work is divided anew.")
-    source, inputs = counted.table.source, len(counted.roles.inputs)
-    table = PartitionedTable.of(source, budget, setup.options, inputs)
-    enough = len(counted.table.partitions) >= min(len(table.partitions), budget.threads)
-    if table.is_dask_frame or (enough and budget.in_memory == old.in_memory):
-        return replace(prepared, budget=budget)
-    pool.drop("dividing the rows", prepared.training.keys)
-    side, counted = counted.side, CountedTable.of(pool, table, counted.roles)
-    if side is not None:
-        counted, _ = counted.divided(pool, side.limit)
-    training = BinnedTable(pool, counted, prepared.schema, budget, validation=False)
-    if training.profile.checksum != prepared.training.profile.checksum:
-        raise InputError(f"{source.name} changed during the run. Run it again.")
-    return replace(prepared, budget=budget, training=training)
+    return dict(splits)
 
 
 class Grower:

@@ -1,7 +1,8 @@
 """The prepare stage: three passes that count the rows, fix the bins and bin the partitions."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -12,20 +13,27 @@ import pyarrow as pa
 
 from daskforest.arrays import Array
 from daskforest.bags import bag_scheme
-from daskforest.binning import data_warnings
+from daskforest.binning import data_warnings, repeats
 from daskforest.binning.blocks import row_bytes
 from daskforest.binning.profile import check_groups, lone_predictors
 from daskforest.binning.repeats import estimate_collision_rate
-from daskforest.binning.roles import assign_roles, check_input_count, is_used, validation_roles
-from daskforest.binning.row_counts import check_classes, check_rows, decide_target
+from daskforest.binning.roles import (
+    Roles,
+    assign_roles,
+    check_input_count,
+    is_used,
+    validation_roles,
+)
+from daskforest.binning.row_counts import check_rows, decide_target
 from daskforest.binning.sample import Rate, Sample, fix_inputs, merge_samples, take_sample
-from daskforest.binning.schema import CategoricalInput, Input, Schema
+from daskforest.binning.schema import CategoricalInput, Input, Schema, Target
 from daskforest.binning.used_rows import UsedRows
 from daskforest.cluster.memory import size_text
 from daskforest.cluster.pool import Local, Pool
 from daskforest.cluster.store import Store
 from daskforest.config import ReadOptions, TrainOptions
 from daskforest.errors import InputError, counted, one_line
+from daskforest.evaluation.held_out import JUDGING, HeldOutRows
 from daskforest.growth.settings import check_options, growth_settings
 from daskforest.model.decision_options import decision_for
 from daskforest.monitor import Harm, Monitor, Progress
@@ -34,6 +42,7 @@ from daskforest.resident.blocks import BinnedTable
 from daskforest.resident.budget import Budget, GrowthPlan
 from daskforest.resident.counting import CountedTable
 from daskforest.resident.demand import useful_threads
+from daskforest.resident.holdout import hold_out, without_new_classes
 from daskforest.resident.prepared import ForestConfig, Prepared
 from daskforest.resident.source import PartitionedTable, Piece, is_partitioned, open_source
 from daskforest.runs.reading import read_summary
@@ -46,53 +55,103 @@ from daskforest.sources.source import Source
 def prepare(
     pool: Pool, data: Any, validation: Any, options: TrainOptions, monitor: Monitor
 ) -> tuple[Prepared, ForestConfig]:
-    training, other = _count_training(pool, data, options, monitor), None
-    budget = training.table.budget
+    training = _count_training(pool, data, options, monitor)
+    other = None
     if options.holdout is not None:
-        training, other = _hold_out(pool, training, options.holdout, monitor)
-        budget = replace(budget, rows=training.counts.rows_used)
+        training, other = hold_out(pool, training, options.holdout, monitor)
+
+    def count_validation(config: ForestConfig) -> CountedTable | None:
+        rows = other
+        if validation is not None:
+            rows = _count_validation(pool, validation, config, training, monitor)
+        return rows and without_new_classes(pool, rows, config.schema.target, monitor)
+
+    prepared, config = _bin(pool, training, count_validation, options, monitor)
+    if not options.select:
+        release_frames(prepared, options)
+    return prepared, config
+
+
+def prepare_selected(
+    pool: Pool, prepared: Prepared, options: TrainOptions, monitor: Monitor
+) -> tuple[Prepared, ForestConfig]:
+    """The same rows, binned again with only the inputs of option features.
+
+    Fewer inputs are binned from a larger sample, as they would be if the user had named them.
+    """
+    places = [prepared.schema.names.index(name) for name in options.features]
+    tables = [table for table in (prepared.training, prepared.validation) if table]
+    for table in tables:
+        pool.drop("dropping inputs", table.keys)
+    training = prepared.training.counted.with_inputs(places)
+    other = prepared.validation.counted.with_inputs(places) if prepared.validation else None
+    return _bin(pool, training, lambda _: other, options, monitor)
+
+
+def release_frames(prepared: Prepared, options: TrainOptions) -> None:
+    """Free the workers of any Dask frames, once their rows are binned for good."""
+    if not options.oob_predictions:
+        prepared.training.counted.table.release_frames()
+    if prepared.validation is not None and prepared.validation.counted.side is None:
+        prepared.validation.counted.table.release_frames()
+
+
+def _bin(
+    pool: Pool,
+    training: CountedTable,
+    count_validation: Callable[[ForestConfig], CountedTable | None],
+    options: TrainOptions,
+    monitor: Monitor,
+) -> tuple[Prepared, ForestConfig]:
     schema, typical, deviation, collision_rate = _fix_schema(pool, training, options, monitor)
     check_names(options.id, prediction_fields(schema.target))
     growth = growth_settings(options, schema, training.roles, training.counts, deviation)
-    setup = ForestConfig(options, schema, growth, training.counts.mean, training.roles.spellings)
-    if validation is not None:
-        other = _count_validation(pool, validation, setup, training, monitor)
-    if other is not None:
-        check_classes(other.counts, schema.target, other.table.source.name)
-        budget = replace(budget, validation_rows=other.counts.rows_used)
-    monitor.note(_describe(training, schema, budget, setup.plan(budget, training)))
+    config = ForestConfig(options, schema, growth, training.counts.mean, training.roles.spellings)
+    other = count_validation(config)
+    budget = replace(
+        training.table.budget,
+        row_bytes=_row_bytes(training.roles, options),
+        rows=training.counts.rows_used,
+        validation_rows=other.counts.rows_used if other else 0,
+    )
+    monitor.note(_describe(training, schema, budget, config.plan(budget, training)))
     _check_scratch(pool, budget.scratch_bytes)
 
-    held_out = BinnedTable(pool, other, schema, budget, validation=True) if other else None
-    sought = held_out.profile if held_out else None
+    validation = BinnedTable(pool, other, schema, budget, validation=True) if other else None
+    sought = validation.profile if validation else None
     progress = monitor.reporter("Reading", "binning", 0.4, 1)
     table = BinnedTable(pool, training, schema, budget, False, progress, sought)
-    prepared = Prepared(schema, typical, deviation, collision_rate, budget, table, held_out)
+    validation_rows = None
+    if validation is not None:
+        validation_rows = _validation_rows(table, validation, schema.target, collision_rate)
+    prepared = Prepared(
+        schema, typical, deviation, collision_rate, budget, table, validation, validation_rows
+    )
     _advise(prepared, options, monitor)
-    if not options.oob_predictions:
-        training.table.release_frames()
-    if other is not None and other.side is None:
-        other.table.release_frames()
-    return prepared, setup
+    return prepared, config
 
 
-def _hold_out(
-    pool: Pool, whole: CountedTable, amount: float | str, monitor: Monitor
-) -> tuple[CountedTable, CountedTable]:
-    training, validation = whole.divided(pool, whole.holdout_limit(pool, amount))
-    if not (training.counts.rows_used and validation.counts.rows_used):
-        roles = whole.roles
-        unit = "groups" if roles.bag_columns else "rows"
-        cause = (
-            f'"{roles.time.name}" spans too little' if roles.time else f"there are too few {unit}"
-        )
-        left = "sets no row aside" if training.counts.rows_used else "leaves no row to train on"
-        raise InputError(f"Option holdout = {amount!r} {left}, since {cause}.")
-    if whole.roles.time is not None and (count := whole.counts.timeless):
-        monitor.warn(
-            f'Rows with no "{whole.roles.time.name}" are training rows: {count:,} of them.'
-        )
-    return training, validation
+def _validation_rows(
+    training: BinnedTable, validation: BinnedTable, target: Target, collision_rate: float
+) -> HeldOutRows:
+    counts = validation.counted.counts
+    if target.labels is None:
+        counts = replace(counts, label_rows=Counter())  # A few distinct numbers are no classes.
+    trained = training.profile.repeats
+    by_chance = repeats.chance_of_collision(trained.rows, collision_rate)
+    return HeldOutRows(
+        "validation",
+        counts,
+        groups=len(validation.profile.groups.hashes) or None,
+        overlap=repeats.seen_share(validation.profile.repeats.rows, trained.seen, by_chance),
+        option="holdout" if validation.counted.side else "validation",
+    )
+
+
+def _row_bytes(roles: Roles, options: TrainOptions) -> int:
+    classes = roles.target.kind != Kind.NUMBER or options.task == "classification"
+    numbers = len(roles.outcome[1:] + roles.bag_columns[:1])
+    return row_bytes(len(roles.inputs), classes, numbers)
 
 
 def _advise(prepared: Prepared, options: TrainOptions, monitor: Monitor) -> None:
@@ -103,17 +162,18 @@ def _advise(prepared: Prepared, options: TrainOptions, monitor: Monitor) -> None
     monitor.warn_all(data_warnings.bin_warnings(schema, profile.bin_counts))
     leaks = data_warnings.leak_warnings(lone_predictors(schema, profile), schema.target.name)
     monitor.warn_all(leaks, Harm.LEAKED_TARGET)
-    if prepared.validation is None:
+    if prepared.validation is None or prepared.validation_rows is None:
         monitor.warn_all(
             data_warnings.time_warnings(prepared.training.counted.roles), Harm.NO_LATER_ROWS
         )
     else:
         validation = prepared.validation.profile
         monitor.warn_all(data_warnings.unseen_warnings(validation.unseen, "validation rows"))
-        monitor.warn_all(
-            data_warnings.overlap_warnings(profile, validation, collision_rate),
-            Harm.SEEN_VALIDATION,
-        )
+        overlap = data_warnings.overlap_warnings(prepared.validation_rows.overlap)
+        monitor.warn_all(overlap, Harm.SEEN_VALIDATION)
+        if shortfall := prepared.validation_rows.shortfall(JUDGING):
+            thin = f"The validation figures are mostly chance, since {shortfall}."
+            monitor.warn_all([thin], Harm.FEW_GROUPS)
     if options.balanced_bags:
         monitor.warn_all(
             data_warnings.tiny_bag_warnings(prepared.training.counted.counts.label_rows)
@@ -134,11 +194,9 @@ def _count_training(pool: Pool, data: Any, options: TrainOptions, monitor: Monit
         monitor.note(f"Reading version {source.version} of the table.")
     roles = assign_roles(_training_columns(source, options), options, monitor, source.name)
     monitor.warn_all(data_warnings.reading_warnings(source.fragments, roles.columns))
-    classes = roles.target.kind != Kind.NUMBER or options.task == "classification"
-    numbers = len(roles.outcome[1:] + roles.bag_columns[:1])
     # Out-of-bag predictions read a Dask frame again, so it stays. A value takes about 8 bytes.
     kept = len(roles.columns + roles.ids) if options.oob_predictions and is_partitioned(data) else 0
-    width = row_bytes(len(roles.inputs), classes, numbers)
+    width = _row_bytes(roles, options)
     pool.ask_for(useful_threads(source.rows, options.n_estimators, growing=True))
     budget = Budget(tuple(pool.workers), width, source.rows, frame_bytes=8 * kept * source.rows)
     table = PartitionedTable.of(source, budget, options, len(roles.inputs))

@@ -12,9 +12,7 @@ from daskforest.model import pruning
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.model.tree import PackedTree, Tree
 from daskforest.monitor import Monitor
-from daskforest.resident.passes import Evaluator
-from daskforest.resident.prepared import ForestConfig, Prepared
-from daskforest.resident.trees import shared_trees
+from daskforest.resident.prepared import ForestConfig, Prepared, shared_forest
 from daskforest.runs.summary import Pruning
 
 _Ranges = list[tuple[float, float] | None]
@@ -23,13 +21,15 @@ _Ranges = list[tuple[float, float] | None]
 def prune(
     pool: Pool, prepared: Prepared, setup: ForestConfig, trees: PackedTrees, monitor: Monitor
 ) -> tuple[PackedTrees, Pruning]:
-    growth, budget = setup.growth, prepared.budget
-    table = prepared.validation or prepared.training
-    settings = setup.evaluation(validation=table is prepared.validation)
-    with shared_trees(pool, setup.forest(trees), budget) as shared:
-        ranges = pool.map_reduce("pruning", shared, partial(_ranges, growth), _joined, _joined)
-        error = PrunedError(settings, pruning.alpha_grid(ranges), growth.entropy)
-        path = Evaluator(pool, table, shared, budget, settings).measure(
+    growth = setup.growth
+    held_out = prepared.held_out(setup.options)
+    with shared_forest(pool, prepared, setup, trees) as forest:
+        ranges = pool.map_reduce(
+            "pruning", forest.trees, partial(_ranges, growth), _joined, _joined
+        )
+        passes = forest.passes(held_out)
+        error = PrunedError(passes.settings, pruning.alpha_grid(ranges), growth.entropy)
+        path = passes.measure(
             {error: range(len(trees))}, monitor.reporter("Pruning"), error.row_bytes
         )[error]
     if not path.weight:
@@ -42,7 +42,7 @@ def prune(
         pruned.extend(pool.map("pruning", partial(_pruned, growth, alpha), some))
     return pruned, {
         "alpha": alpha,
-        "chosen_on": "oob" if prepared.validation is None else "validation",
+        "chosen_on": held_out.kind,
         "path": {
             "alpha": error.grid.tolist(),
             "leaves": path.leaves.tolist(),

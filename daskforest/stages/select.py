@@ -16,14 +16,12 @@ from daskforest.search import grid
 from daskforest.search.elimination import Step, eliminate, ranking, smallest_good, steps_left
 from daskforest.search.journal import Journal
 from daskforest.search.trial_error import Estimate
-from daskforest.stages.grow import fitted_to_cluster
-from daskforest.stages.trials import Trial, judged_on, setup_for
+from daskforest.stages.trials import Trial, setup_for
 
 
 def select(
     pool: Pool, prepared: Prepared, setup: ForestConfig, journal: Journal, monitor: Monitor
-) -> tuple[Prepared, PartialSummary]:
-    """Returns the rows as they now lie, still with all inputs."""
+) -> PartialSummary:
     options, names = setup.options, prepared.schema.names
     first, *_ = grid.trees_by_round(
         prepared.training.counted.counts.rows_used, options.n_estimators
@@ -33,8 +31,8 @@ def select(
     lesser = options.tune and "max_depth" in grid.unset(options) and not setup.growth.alpha
 
     def measure(inputs: list[int]) -> list[Any]:
-        nonlocal prepared, done
-        prepared = fitted_to_cluster(pool, prepared, setup, monitor)
+        nonlocal done
+        prepared.fit_to_cluster(pool, options, monitor)
         start, done = done, done + (1 - done) / steps_left(len(inputs))
         progress = monitor.reporter("Selecting", counted(len(inputs), "input"), start, done)
         with narrowed(pool, prepared, inputs) as some:
@@ -63,9 +61,9 @@ def select(
         )
         for before, step in itertools.pairwise([steps[0], *steps])
     ]
-    selection = Selection(chosen_on=judged_on(prepared), steps=records)
+    selection = Selection(chosen_on=prepared.held_out(options).kind, steps=records)
     selected = [names[place] for place in sorted(chosen.ranked)]
-    return prepared, PartialSummary(selected=selected, selection=selection)
+    return PartialSummary(selected=selected, selection=selection)
 
 
 def with_selected(options: TrainOptions, selected: list[str], monitor: Monitor) -> TrainOptions:

@@ -12,14 +12,14 @@ from daskforest.bags import bag_scheme
 from daskforest.cluster.pool import Pool
 from daskforest.config import TrainOptions
 from daskforest.errors import InputError
+from daskforest.evaluation.held_out import HeldOutRows
 from daskforest.evaluation.importance.exact_unbiased import ExactUnbiased, add_trees
 from daskforest.evaluation.statistic import turns
 from daskforest.growth.settings import growth_settings
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.resident.passes import Evaluator
-from daskforest.resident.prepared import ForestConfig, Prepared
+from daskforest.resident.prepared import ForestConfig, Prepared, SharedForest
 from daskforest.resident.trees import SharedTrees, shared_trees
-from daskforest.runs.summary import HeldOut
 from daskforest.search.grid import DEPTHS
 from daskforest.search.trial_error import Estimate, ForestError
 from daskforest.stages.grow import Grower
@@ -33,10 +33,6 @@ def setup_for(options: TrainOptions, prepared: Prepared, setup: ForestConfig) ->
     roles = replace(counted.roles, bags=bag_scheme(options))
     growth = growth_settings(options, schema, roles, counted.counts, prepared.deviation)
     return replace(setup, options=options, schema=schema, growth=growth)
-
-
-def judged_on(prepared: Prepared) -> HeldOut:
-    return "oob" if prepared.validation is None else "validation"
 
 
 @dataclass(frozen=True)
@@ -72,16 +68,15 @@ class Trial:
     def _shared(self) -> AbstractContextManager[SharedTrees]:
         return shared_trees(self.pool, self.setup.forest(self.trees), self.prepared.budget)
 
-    def _evaluator(self, shared: SharedTrees, validation: bool) -> Evaluator:
-        prepared, settings = self.prepared, self.setup.evaluation(validation)
-        table = prepared.validation if validation and prepared.validation else prepared.training
-        return Evaluator(self.pool, table, shared, prepared.budget, settings)
+    def _evaluator(self, shared: SharedTrees, rows: HeldOutRows) -> Evaluator:
+        return SharedForest(self.pool, self.prepared, self.setup, shared).passes(rows)
 
     def _estimates(
         self, shared: SharedTrees, lesser_depths: bool, with_standard_error: bool, ranked: bool
     ) -> list[Estimate]:
-        evaluator = self._evaluator(shared, self.prepared.validation is not None)
-        counts = (self.prepared.validation or self.prepared.training).counted.counts
+        held_out = self.prepared.held_out(self.setup.options)
+        evaluator = self._evaluator(shared, held_out)
+        counts = held_out.counts
         whole, deepest = self.setup.options.n_estimators, self.setup.growth.kernel.max_depth
         depths = [deepest, *(depth for depth in DEPTHS if lesser_depths and depth < deepest)]
         weight = float(counts.weight) if ranked else 0
@@ -95,7 +90,8 @@ class Trial:
         return found
 
     def _unbiased(self, shared: SharedTrees) -> Array:
-        evaluator, trees = self._evaluator(shared, validation=False), self.trees
+        trees = self.trees
+        evaluator = self._evaluator(shared, self.prepared.out_of_bag_rows(self.setup.options))
         totals = float(self.prepared.training.counted.counts.weight), float(self.prepared.deviation)
         tree_bytes = sum(trees.sizes) / sum(trees.leaves)
         unbiased = ExactUnbiased(evaluator.settings, False, True, tree_bytes, *totals)

@@ -11,8 +11,7 @@ from daskforest.runs.summary import PartialSummary
 from daskforest.search import grid
 from daskforest.search.journal import Journal
 from daskforest.search.trial_error import Estimate
-from daskforest.stages.grow import fitted_to_cluster
-from daskforest.stages.trials import Trial, judged_on, setup_for
+from daskforest.stages.trials import Trial, setup_for
 
 _KEPT_BYTES = 128 << 20  # of the trees that wait on the driver for a later round
 
@@ -30,8 +29,7 @@ def open_options(prepared: Prepared, setup: ForestConfig) -> dict[str, grid.Opti
 
 def tune(
     pool: Pool, prepared: Prepared, setup: ForestConfig, journal: Journal, monitor: Monitor
-) -> tuple[Prepared, ForestConfig, PartialSummary]:
-    """Returns the rows as they now lie, and how the chosen forest grows."""
+) -> tuple[ForestConfig, PartialSummary]:
     options, ladders = setup.options, open_options(prepared, setup)
     # Pruning follows growth, so a pruned tree cannot be cut to a lesser depth.
     cuts_depth = "max_depth" in ladders and not setup.growth.alpha
@@ -57,9 +55,9 @@ def tune(
     ]
     chosen = setup_for(options.model_copy(update=tuned), trials.prepared, setup)
     found = PartialSummary(
-        tuned=tuned, tuning={"chosen_on": judged_on(prepared), "candidates": records}
+        tuned=tuned, tuning={"chosen_on": prepared.held_out(options).kind, "candidates": records}
     )
-    return trials.prepared, chosen, found
+    return chosen, found
 
 
 def _errors(estimate: Estimate) -> dict[str, float]:
@@ -93,7 +91,7 @@ class _Trials:
 
         def measure() -> list[Any]:
             pool, monitor = self._pool, self._monitor
-            self.prepared = fitted_to_cluster(pool, self.prepared, self._setup, monitor)
+            self.prepared.fit_to_cluster(pool, options, monitor)
             setup = setup_for(options, self.prepared, self._setup)
             _, trees = self._grown.pop(name, (0, PackedTrees()))
             trial = Trial(pool, self.prepared, setup, trees)

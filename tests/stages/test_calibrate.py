@@ -268,7 +268,7 @@ def test_of_three_classes_the_event_is_the_effect_drawn_first(tmp_path):
         (
             2,
             {"calibrate": True, "validation": make_table().query("y == 'c0'")},
-            'validation .* "c1"',
+            'validation gives only 0 rows other than "c0"',
         ),
     ],
 )

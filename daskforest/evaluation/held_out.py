@@ -1,0 +1,72 @@
+"""The rows that judge a model, and whether they are enough for each use."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from daskforest.binning.row_counts import RowCounts
+from daskforest.errors import InputError, counted, one_line
+
+HeldOut = Literal["oob", "validation"]
+
+
+class Use(NamedTuple):
+    """The least that a use of validation rows needs."""
+
+    rows: int
+    groups: int
+    events: int  # rows outside the commonest class
+
+
+# With fewer, chance decides which of two models has the lower error.
+JUDGING = Use(rows=30, groups=10, events=5)
+# A calibration takes the classes' shares from its rows, and a group may hold just one class.
+CALIBRATING = Use(rows=50, groups=30, events=5)
+# Rows out of bag are many more, so a choice that nobody asked for prefers them to a thin holdout.
+CHOOSING_A_DEFAULT = Use(rows=200, groups=20, events=20)
+
+
+@dataclass(frozen=True)
+class HeldOutRows:
+    """Validation rows, or the training rows as judged by the trees that left each one out."""
+
+    kind: HeldOut
+    counts: RowCounts
+    groups: int | None = None  # None if the rows have no groups
+    voting_share: float = 1.0  # of the trees, that vote on a row
+    overlap: float = 0.0  # the share of these rows that are also training rows
+    option: str | None = None  # that gave the validation rows
+
+    def voters(self, trees: int) -> float:
+        """The expected number of a forest's trees that vote on a row."""
+        return trees * self.voting_share
+
+    def shortfall(self, use: Use) -> str | None:
+        """Why these rows are too few for a use, as a clause; None if they are enough."""
+        if not self.voting_share:
+            return "max_samples = 1 leaves no row out of bag"
+        if self.kind == "oob":
+            return None  # They are all the rows that there are.
+        gives = f"option {self.option} gives"
+        rows = self.counts.rows_used
+        if rows < use.rows:
+            return f"{gives} only {counted(rows, 'row')}, where {use.rows} are needed"
+        if self.groups is not None and self.groups < use.groups:
+            return f"{gives} only {counted(self.groups, 'group')}, where {use.groups} are needed"
+        for label, label_rows in self.counts.label_rows.most_common(1):
+            if rows - label_rows < use.events:
+                others = counted(rows - label_rows, "row")
+                return (
+                    f'{gives} only {others} other than "{one_line(label)}", where {use.events} '
+                    "are needed"
+                )
+        return None
+
+    def require(self, use: Use, option: str) -> None:
+        """Refuse an option that the user has set, if these rows are too few for it."""
+        if shortfall := self.shortfall(use):
+            remedy = f"Give it more rows, or unset {self.option} to judge out of bag."
+            if self.kind == "oob":
+                remedy = "Pass --holdout or --validation, or lower max_samples."
+            raise InputError(
+                f"Option {option} needs rows that the trees do not see, and {shortfall}. {remedy}"
+            )
