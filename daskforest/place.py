@@ -4,7 +4,8 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Iterator
+import uuid
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -110,6 +111,16 @@ class StoragePath:
             return sorted(name.rpartition("/")[2] for name in found - {path.rstrip("/")})
         return []
 
+    def sizes(self) -> dict[str, int]:
+        """The bytes in each file of the folder, by name."""
+        with self._system() as (system, path), suppress(FileNotFoundError, NotADirectoryError):
+            return {
+                entry["name"].rpartition("/")[2]: int(entry["size"])
+                for entry in system.ls(path, detail=True)
+                if entry["type"] == "file"
+            }
+        return {}
+
     def make_folder(self) -> None:
         with self._system() as (system, path):
             if not _is_object_store(system):
@@ -142,6 +153,23 @@ class StoragePath:
             with self._system() as (system, path), system.open(path, "wb") as file:
                 yield file
 
+    @contextmanager
+    def replacing(
+        self, durable: bool = True, check: Callable[[], None] = lambda: None
+    ) -> Iterator[IO[bytes]]:
+        """A file to write, which takes this one's place once it is whole and `check` has passed."""
+        # An abandoned attempt may still be writing, so each has a name of its own.
+        draft = self.parent / f".{uuid.uuid4().hex}"
+        try:
+            with draft.writing(durable) as file:
+                yield file
+            check()
+            draft.replace(self)
+        except BaseException:
+            with suppress(OSError):
+                draft.remove()
+            raise
+
     def write(self, data: bytes, only_new: bool = False) -> None:
         """With `only_new`, a file that is there already raises FileExistsError."""
         with self._system() as (system, path):
@@ -160,6 +188,12 @@ class StoragePath:
                 system.rm_file(path)
             else:
                 system.mv(path, target_path)
+
+    def remove_if_empty(self) -> None:
+        if self.is_dir() and not self.names():
+            with self._system() as (system, path):
+                if not _is_object_store(system):
+                    system.rmdir(path)
 
     def remove(self) -> None:
         """Remove a file, or a folder with all in it, if it is there."""

@@ -1,7 +1,7 @@
 """`daskforest train` and `daskforest demo`."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,6 @@ from daskforest.cli.flags import flags, given, prefect_flag
 from daskforest.cli.read import print_run
 from daskforest.cluster.forkserver import start_importing
 from daskforest.config import TrainOptions, required, split_schedule
-from daskforest.errors import InputError
 from daskforest.flows.settings import runs_as_flow
 from daskforest.monitor import run_stages
 from daskforest.urls import redacted
@@ -69,12 +68,7 @@ def _train(options: TrainOptions, prefect: bool | None) -> None:
     from daskforest.jobs.train import TrainJob
     from daskforest.report.console import ConsoleMonitor
     from daskforest.runs.files import REPORT
-    from daskforest.runs.reading import follow_latest
 
-    # A folder that cannot be read is reported when the run claims it.
-    with suppress(OSError):
-        if follow_latest(out) != out:
-            raise InputError(f"{redacted(out)} holds scheduled runs. Pass another --out.")
     with _resumable(), ConsoleMonitor() as monitor:
         if runs_as_flow(prefect, monitor):
             from daskforest.flows.launch import run_training_flow

@@ -1,6 +1,6 @@
 """Every option, defined once for Python, TOML, the command line and Prefect's form."""
 
-from daskforest.config.base import Group, Options, required
+from daskforest.config.base import Group, Options, Shapes, required
 from daskforest.config.cluster import ClusterOptions, GrowthOptions
 from daskforest.config.data import DataOptions, ReadOptions, time_span
 from daskforest.config.files import PATH_OPTIONS, read_config, with_absolute_paths
@@ -12,7 +12,6 @@ from daskforest.config.training import (
     ReportOptions,
     TrackingOptions,
     TrainOptions,
-    stored_options,
 )
 
 __all__ = [
@@ -30,12 +29,12 @@ __all__ = [
     "ReportOptions",
     "ScheduleOptions",
     "ScoreOptions",
+    "Shapes",
     "TrackingOptions",
     "TrainOptions",
     "read_config",
     "required",
     "split_schedule",
-    "stored_options",
     "time_span",
     "with_absolute_paths",
 ]

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Mapping
-from typing import Annotated, Any, Self, TypeVar
+from enum import Enum
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -32,8 +33,30 @@ Location = Annotated[str, BeforeValidator(_spelt), Field(json_schema_extra=_NO_C
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
+class Shapes(Enum):
+    """What an option of training decides. runs/identity.py compares runs by it."""
+
+    TREES = "how a tree grows on the binned rows"
+    FILES = "the rest of the model and of the run's files, and which rows are read"
+    NOTHING = "only where and how the work is done"
+
+
 class Options(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    # For the group's own options, unless one is annotated with another.
+    shapes: ClassVar[Shapes] = Shapes.FILES
+
+    @classmethod
+    def shaping(cls, *wanted: Shapes) -> list[str]:
+        """The names of the options that shape any of these."""
+        shapes: dict[str, Shapes] = {}
+        for group in reversed(cls.__mro__):  # An option is first met in the group that defines it.
+            if issubclass(group, Options):
+                for name, field in group.model_fields.items():
+                    declared = (mark for mark in field.metadata if isinstance(mark, Shapes))
+                    shapes.setdefault(name, next(declared, group.shapes))
+        return [name for name in cls.model_fields if shapes[name] in wanted]
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:

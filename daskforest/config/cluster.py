@@ -14,12 +14,14 @@ from pydantic import (
 )
 from pydantic.json_schema import SkipJsonSchema
 
-from daskforest.config.base import Location, Options, Positive
+from daskforest.config.base import Location, Options, Positive, Shapes
 from daskforest.errors import InputError
 
 
 class ClusterOptions(Options):
     """Where the work runs. These never change the forest."""
+
+    shapes = Shapes.NOTHING
 
     scheduler: str | None = Field(
         default=None, description="Address of a Dask scheduler. Without it a local cluster starts."

@@ -9,7 +9,7 @@ from pydantic import (
     field_validator,
 )
 
-from daskforest.config.base import Location, Names, Options
+from daskforest.config.base import Location, Names, Options, Shapes
 
 _MONTHS = {"month": 1, "year": 12}
 _SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
@@ -65,7 +65,7 @@ class DataOptions(ReadOptions):
     validation: Location | None = Field(
         default=None, description="Validation rows, for the Valid columns and for pruning."
     )
-    group: str | None = Field(
+    group: Annotated[str | None, Shapes.TREES] = Field(
         default=None,
         description="A column whose rows belong together, as a customer or a day. A group is in a "
         "bag or out of it as a whole.",

@@ -11,7 +11,7 @@ from pydantic import (
     field_validator,
 )
 
-from daskforest.config.base import Location, Options, Positive, listed
+from daskforest.config.base import Location, Options, Positive, Shapes, listed
 from daskforest.config.cluster import GrowthOptions
 from daskforest.config.data import DataOptions
 
@@ -21,7 +21,11 @@ _AS_GIVEN = PlainSerializer(lambda value: value, return_type=Any)  # so that 1 i
 class ModelOptions(Options):
     """How trees are grown."""
 
-    n_estimators: int = Field(default=100, ge=1, le=100_000, description="Number of trees.")
+    shapes = Shapes.TREES
+
+    n_estimators: Annotated[int, Shapes.FILES] = Field(
+        default=100, ge=1, le=100_000, description="Number of trees."
+    )
     criterion: Literal["gini", "entropy", "margin", "squared_error"] | None = Field(
         default=None,
         description="gini (the default), entropy or margin for classes; squared_error for numbers.",
@@ -61,12 +65,13 @@ class ModelOptions(Options):
         default=0.0, description="Cost-complexity pruning: the price of a leaf, or auto."
     )
     random_state: int = Field(default=0, ge=0, lt=2**63, description="Seed of bags and splits.")
-    tune: bool = Field(
+    # Trees are the same whether a search or the user chose their options and inputs.
+    tune: Annotated[bool, Shapes.FILES] = Field(
         default=False,
         description="Choose those of max_features, min_samples_leaf, max_depth, criterion, "
         "max_samples and min_level_rows that are at their defaults, by held-out error.",
     )
-    select: bool = Field(
+    select: Annotated[bool, Shapes.FILES] = Field(
         default=False,
         description="Drop the inputs that do not help. The model needs only the rest.",
     )
@@ -131,9 +136,13 @@ class DecisionOptions(Options):
 class ReportOptions(Options):
     """What a run writes."""
 
-    out: Location | None = Field(default=None, description="The run folder to write.")
-    overwrite: bool = Field(default=False, description="Replace a finished run in that folder.")
-    warm_start: bool = Field(
+    out: Annotated[Location | None, Shapes.NOTHING] = Field(
+        default=None, description="The run folder to write."
+    )
+    overwrite: Annotated[bool, Shapes.NOTHING] = Field(
+        default=False, description="Replace a finished run in that folder."
+    )
+    warm_start: Annotated[bool, Shapes.NOTHING] = Field(
         default=False, description="Keep the trees of the finished run there, and add the rest."
     )
     extra_importance: Annotated[
@@ -149,6 +158,8 @@ class ReportOptions(Options):
 
 class TrackingOptions(Options):
     """Where a run is logged. These never change the forest."""
+
+    shapes = Shapes.NOTHING
 
     mlflow: Location | None = Field(
         default=None,
@@ -166,8 +177,3 @@ class TrainOptions(
     GrowthOptions, TrackingOptions, ReportOptions, DecisionOptions, ModelOptions, DataOptions
 ):
     """The options of a training run."""
-
-
-def stored_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    """The training options of a stored run. One that it lacks counts as its default."""
-    return {name: field.default for name, field in TrainOptions.model_fields.items()} | {**options}

@@ -27,6 +27,7 @@ from daskforest.kernels.layout import (
     SUBSET_BYTES,
 )
 from daskforest.model.decision import Calibration, Decision
+from daskforest.place import StoragePath
 from daskforest.prediction.forest import Forest
 from daskforest.prediction.outputs import class_name, vote_name
 from daskforest.sources.columns import Kind
@@ -55,17 +56,13 @@ def write_onnx(forest: Forest, location: str | os.PathLike[str]) -> None:
     if is_url(os.fspath(location)):
         raise InputError(f"Cannot export to {redacted(location)}. Write a local file, and copy it.")
     path = Path(location).expanduser()
-    unfinished = path.parent / f".{path.name}.{os.getpid()}"
     try:
         if path.exists() and not _replaceable(path):
             raise InputError(f"{location} exists and is no earlier export. Choose another name.")
         data = onnx_model(forest).SerializeToString()
         path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            unfinished.write_bytes(data)
-            unfinished.replace(path)
-        finally:
-            unfinished.unlink(missing_ok=True)
+        with StoragePath(str(path)).replacing() as file:
+            file.write(data)
     except OSError as error:
         raise InputError(f"Cannot write {location}: {error.strerror}.") from error
 

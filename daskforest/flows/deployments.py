@@ -21,7 +21,7 @@ from daskforest.errors import InputError, suggest
 from daskforest.flows.pipelines import retrain_flow, score_flow
 from daskforest.flows.settings import refuse_credentials
 from daskforest.jobs.retrain import check_retraining
-from daskforest.runs.reading import LATEST
+from daskforest.runs.files import LATEST
 from daskforest.sources.files import check_apart
 from daskforest.version import __version__
 

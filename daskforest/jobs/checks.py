@@ -5,9 +5,10 @@ from typing import Any
 from daskforest.bags import bag_scheme, check_bags, has_unseen_rows
 from daskforest.config import TrainOptions, required
 from daskforest.errors import InputError
-from daskforest.resident.prepared import ForestConfig, Prepared
+from daskforest.place import StoragePath
+from daskforest.runs.files import LATEST, SCHEDULED_RUN
 from daskforest.runs.folder import RunFolder
-from daskforest.runs.summary import Origin
+from daskforest.runs.reading import unreadable
 from daskforest.search import grid
 from daskforest.sources.files import list_files
 from daskforest.sources.tables.pinning import pinned
@@ -48,17 +49,34 @@ def check_before_work(
     check_options(options, validation)
     data = pinned(options.data if data is None else data, options.data_version)
     validation = pinned(validation)
-    for location in (data, validation):
-        if isinstance(location, str):
-            list_files(location)
+    tables = [table for table in (data, validation) if isinstance(table, str)]
+    files = [file for table in tables for file in list_files(table)]
     if options.out is not None:
-        run_folder(options).check()
+        folder = run_folder(options)
+        folder.check_keeps(files)
+        folder.check()
+        _check_not_in_service(options.out, options)
     return data, validation
 
 
 def run_folder(options: TrainOptions) -> RunFolder:
     """The folder that a run with these options writes."""
-    return RunFolder(required(options.out, "out"), options.overwrite or options.warm_start)
+    replaces = options.overwrite or options.warm_start
+    return RunFolder(required(options.out, "out"), replaces, dict(options))
+
+
+def _check_not_in_service(out: str, options: TrainOptions) -> None:
+    """Refuse to train anew in the folder of a schedule's current model. It may take more trees."""
+    folder = StoragePath(out)
+    if options.warm_start or not SCHEDULED_RUN.fullmatch(folder.name):
+        return
+    with unreadable(out):
+        latest = (folder.parent / LATEST).read() or b""
+    if folder.name.encode() in latest:
+        raise InputError(
+            f"{folder} holds a schedule's current model, and a model written there would be used "
+            "without passing the gate. Pass another --out."
+        )
 
 
 def _check_held_out(options: TrainOptions, validation: object) -> None:
@@ -98,12 +116,3 @@ def nothing_to_tune(options: TrainOptions) -> InputError:
         f"Option tune has nothing left to search on this table, since these are set: {given}. "
         "Leave out tune, or those that it is to choose."
     )
-
-
-def search_origin(prepared: Prepared, setup: ForestConfig) -> Origin:
-    """All that decides the trials' errors."""
-    origin = setup.origin(prepared.training)
-    origin["options"] |= setup.options.model_dump(include={"n_estimators", "tune", "select"})
-    if prepared.validation is not None:
-        origin["data"] += f" {prepared.validation.profile.checksum:x}"
-    return origin

@@ -16,7 +16,7 @@ from daskforest.jobs.train import TrainJob
 from daskforest.monitor import Monitor, Stage, log
 from daskforest.report.choices import search_cost
 from daskforest.runs import changes as comparing
-from daskforest.runs import gate
+from daskforest.runs import gate, identity
 from daskforest.runs.files import IMPORTANCE
 from daskforest.runs.history import RunHistory
 from daskforest.runs.reading import load_forest, read_file, read_summary
@@ -80,8 +80,8 @@ class RetrainJob:
             stack.push(self._after_failure)
             data = pinned(self._options.data, self._options.data_version)
             validation = pinned(self._options.validation)
-            self._sources = comparing.sources(self._options, data, validation)
-            self._table_state = comparing.table_state(self._options, data, self._sources)
+            self._sources = identity.sources(self._options, data, validation)
+            self._table_state = identity.table_state(self._options, data, self._sources)
             self._current, self._name = history.latest, history.next_name()
             if unfinished := history.newest(finished=False):
                 # Its checkpoint knows what it was grown from, and says why if it is of no use.
@@ -167,7 +167,7 @@ class RetrainJob:
         said = None
         for name in self._candidates:
             old = read_summary(self.history.location(name))
-            reasons = comparing.reasons_to_train(old, self._training.origin, self._sources)
+            reasons = identity.reasons_to_train(old, self._training.origin, self._sources)
             if not reasons:
                 if self._current not in (None, name):
                     importance = read_file(self.history.location(name), IMPORTANCE)

@@ -12,7 +12,7 @@ from daskforest.cluster.pool import Pool
 from daskforest.config import TrainOptions, required
 from daskforest.evaluation.held_out import JUDGING
 from daskforest.jobs.base import Job
-from daskforest.jobs.checks import check_before_work, nothing_to_tune, run_folder, search_origin
+from daskforest.jobs.checks import check_before_work, nothing_to_tune, run_folder
 from daskforest.kernels.numba.cache import is_cached
 from daskforest.kernels.statistics.fit import add_tree_to_fit
 from daskforest.model.packed_trees import PackedTrees
@@ -22,6 +22,7 @@ from daskforest.resident.prepared import ForestConfig, Prepared
 from daskforest.resident.source import is_in_memory
 from daskforest.runs.checkpoint import Checkpoint
 from daskforest.runs.folder import RunFolder
+from daskforest.runs.identity import search_origin
 from daskforest.runs.summary import Origin, PartialSummary
 from daskforest.runs.warm_start import finished_trees
 from daskforest.search.journal import Journal
@@ -126,7 +127,9 @@ class TrainJob(Job[TrainOptions]):
     @cached_property
     def _journal(self) -> Journal:
         file = self._folder.journal if self._folder else None
-        return Journal(file, search_origin(self._prepared, self._setup), self._monitor)
+        held_out = self._prepared.validation
+        checksum = None if held_out is None else held_out.profile.checksum
+        return Journal(file, search_origin(self.origin, self._options, checksum), self._monitor)
 
     def _select(self) -> None:
         pool, monitor = self._pool, self._monitor

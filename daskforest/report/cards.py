@@ -45,7 +45,7 @@ def headline(summary: Summary) -> Headline | None:
         for key in _MEANINGS
         if (value := fit.get(key)) is not None
     ]
-    if summary["options"].get("threshold") is not None:
+    if summary["options"]["threshold"] is not None:
         # A threshold buys found events with false alarms, on purpose.
         title = tables.MEASURES["misclassification"]
         cards = [c._replace(fault="") if c.title == title and not guesses else c for c in cards]

@@ -24,7 +24,7 @@ def event_share(summary: Summary, fit: FitFigures) -> float:
 
 
 def decision_facts(summary: Summary) -> dict[str, str | None]:
-    threshold, rows = summary["options"].get("threshold"), summary.get("calibrated_on")
+    threshold, rows = summary["options"]["threshold"], summary.get("calibrated_on")
     return {
         "Event": event_of(summary),
         "Calibrated": rows and f"on the {_ROWS[rows]} rows",
@@ -44,7 +44,7 @@ def calibration_caveat(summary: Summary) -> str:
 def before_decision(summary: Summary) -> str:
     """The caveat on the figures by number of trees."""
     steps = ["calibration"] if summary.get("calibrated_on") else []
-    if summary["options"].get("threshold") is not None:
+    if summary["options"]["threshold"] is not None:
         steps.append("the threshold")
     if not steps:
         return ""
@@ -62,7 +62,7 @@ def leading_cutoffs(summary: Summary) -> tuple[str, pd.DataFrame] | None:
     rows, fit = _leading(summary)
     if not fit.get("cutoffs", {}).get("cutoff"):
         return None
-    return rows, shown_cutoffs(fit, summary["options"].get("threshold"))
+    return rows, shown_cutoffs(fit, summary["options"]["threshold"])
 
 
 def ranking_note(summary: Summary) -> str:

@@ -77,7 +77,7 @@ def worse_validation(summary: Summary) -> Iterator[str]:
 
 
 def _shifts_votes(summary: Summary) -> bool:
-    return bool(summary["options"]["class_weight"] or summary["options"].get("balanced_bags"))
+    return bool(summary["options"]["class_weight"] or summary["options"]["balanced_bags"])
 
 
 def _worse(figures: str) -> str:
@@ -93,7 +93,7 @@ def no_skill(summary: Summary) -> Iterator[str]:
     if (fit := valid or oob) and fit.ratio > 1 - _LEAST_GAIN and not fit.tells_classes_apart:
         rows = "On the validation rows" if valid else "Out of bag"
         sign = f"its error is {fit.ratio:.0%} of the baseline's"
-        if summary["options"].get("balanced_bags"):  # Its error is high with or without skill.
+        if summary["options"]["balanced_bags"]:  # Its error is high with or without skill.
             sign = "it tells the classes apart no better than chance"
             sign += f" (AUC {fit.figures['auc']:.3f})" if "auc" in fit.figures else ""
         yield (
@@ -105,7 +105,7 @@ def no_skill(summary: Summary) -> Iterator[str]:
 def balanced_votes(summary: Summary) -> Iterator[str]:
     """Why a forest that has skill shows a larger error than the baseline."""
     (oob, valid), options = _fits(summary), summary["options"]
-    if not options.get("balanced_bags") or options.get("calibrate"):
+    if not options["balanced_bags"] or options["calibrate"]:
         return
     if (fit := valid or oob) and fit.ratio > 1 and fit.tells_classes_apart:
         remedy = "Pass --calibrate for probabilities."

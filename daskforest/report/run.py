@@ -41,7 +41,7 @@ class Run:
 
     def save(self, out: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Write the run folder."""
-        with RunFolder(out, overwrite).claimed() as folder:
+        with RunFolder(out, overwrite, self.summary["options"]).claimed() as folder:
             folder.write(self)
 
     def __repr__(self) -> str:

@@ -72,15 +72,15 @@ def model_information(summary: Summary) -> pd.DataFrame:
         "Validation rows": summary.get("validation_rows"),
         "Validation version": summary.get("validation_version"),
         "Weight": options["weight"],
-        "Group": options.get("group"),
+        "Group": options["group"],
         "Groups": summary.get("groups"),
-        "Time": options.get("time"),
+        "Time": options["time"],
         "Inputs": len(summary["inputs"]),
         "Inputs tried at a node": summary["inputs_tried"],
         "Criterion": summary["criterion"],
         "Maximum depth": options["max_depth"],
-        "Fewest rows of a lone level": options.get("min_level_rows"),
-        "Bags": "balanced by class" if options.get("balanced_bags") else None,
+        "Fewest rows of a lone level": options["min_level_rows"],
+        "Bags": "balanced by class" if options["balanced_bags"] else None,
         "Trees": summary["trees"],
         "Leaves": summary["leaves"],
     }
@@ -206,7 +206,7 @@ def headline_rows(summary: Summary) -> str:
 
 
 def _leading_rows(summary: Summary) -> str:
-    group, count = summary["options"].get("group"), summary.get("validation_rows", 0)
+    group, count = summary["options"]["group"], summary.get("validation_rows", 0)
     if not (holdout := summary.get("holdout")):
         if summary["validation"]:
             return f"The leading figures are of {counted(count, 'validation row')}."

@@ -1,6 +1,5 @@
 """What the prepare stage leaves for the others."""
 
-import hashlib
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +11,7 @@ from daskforest.bags import bag_scheme
 from daskforest.binning.row_counts import RowCounts
 from daskforest.binning.schema import Schema
 from daskforest.cluster.pool import Pool
-from daskforest.config import ModelOptions, TrainOptions
+from daskforest.config import TrainOptions
 from daskforest.errors import InputError
 from daskforest.evaluation.held_out import HeldOutRows, Use
 from daskforest.evaluation.statistic import EvaluationSettings
@@ -29,11 +28,9 @@ from daskforest.resident.counting import CountedTable
 from daskforest.resident.passes import Evaluator
 from daskforest.resident.source import PartitionedTable
 from daskforest.resident.trees import SharedTrees, shared_trees
+from daskforest.runs.identity import origin_of
 from daskforest.runs.summary import Origin
 from daskforest.sources.text.cell_format import Spelling
-from daskforest.version import __version__
-
-_NOT_OF_TREES = {"n_estimators", "tune", "select"}
 
 
 @dataclass
@@ -146,18 +143,13 @@ class ForestConfig:
         )
 
     def origin(self, rows: BinnedTable) -> Origin:
-        # Trees are the same whether a search or the user chose their options.
-        options = self.options.only(ModelOptions).model_dump(exclude=_NOT_OF_TREES)
-        bins = Model(self.schema, self.growth.scale, PackedTrees(), self.remembered).fingerprint
-        version = rows.counted.table.source.version
-        origin: Origin = {
-            "options": options | {"group": self.options.group, "version": __version__},
-            "target": self.schema.target.name,
-            "inputs": self.schema.names,
-            "data": hashlib.sha256(f"{bins} {rows.profile.checksum}".encode()).hexdigest(),
-            "rows": rows.counted.counts.rows_used,
-        }
-        return origin if version is None else origin | {"data_version": version}
+        """What this forest's trees grow from, on these rows."""
+        bins = Model(self.schema, self.growth.scale, PackedTrees(), self.remembered)
+        counted = rows.counted
+        version = counted.table.source.version
+        return origin_of(
+            self.options, bins, rows.profile.checksum, counted.counts.rows_used, version
+        )
 
 
 @dataclass(frozen=True)

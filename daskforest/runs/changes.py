@@ -1,97 +1,17 @@
-"""One run against another: whether its sources are the same, and what moved."""
+"""One run against another: what moved."""
 
-import hashlib
 from statistics import NormalDist
 from typing import Any, get_args
 
-import fsspec
 import numpy as np
 import pandas as pd
 
-from daskforest.config import (
-    DataOptions,
-    DecisionOptions,
-    GrowthOptions,
-    TrackingOptions,
-    TrainOptions,
-    stored_options,
-)
+from daskforest.config import Shapes, TrainOptions
 from daskforest.errors import counted
 from daskforest.evaluation.fit.curves import FitFigures, Measure
 from daskforest.evaluation.held_out import HeldOut
-from daskforest.runs.checkpoint import differences
-from daskforest.runs.summary import Changes, Move, Origin, Summary, event_of
-from daskforest.sources.files import list_files
-from daskforest.sources.source import read_filters
-from daskforest.sources.tables.snapshot import Snapshot
+from daskforest.runs.summary import Changes, Move, Summary, event_of
 from daskforest.text import listed
-from daskforest.version import __version__
-
-_SETTINGS = (
-    *DataOptions.model_fields,
-    *DecisionOptions.model_fields,
-    "n_estimators",
-    "extra_importance",
-    "oob_predictions",
-)
-_SETTINGS += ("tune", "select")
-_CHANGED = {name: f"the {name} files changed" for name in ("data", "validation")}
-_CHANGED["held_out"] = "the held-out rows changed"
-_MOST_BYTES_READ = 1 << 28
-_WITHOUT_EFFECT = {"out", "overwrite", *GrowthOptions.model_fields, *TrackingOptions.model_fields}
-
-
-def sources(
-    options: TrainOptions, data: str | Snapshot, validation: str | Snapshot | None
-) -> dict[str, object]:
-    """What shapes a run's files besides its origin, which covers the trees and their rows."""
-    found = {name: getattr(options, name) for name in _SETTINGS}
-    # Out-of-bag predictions copy id columns, which the checksum of the binned rows leaves out.
-    found["data"] = _digest(data if options.oob_predictions else None)
-    found["validation"] = _digest(validation)
-    return found
-
-
-def table_state(options: TrainOptions, data: object, found: dict[str, object]) -> str | None:
-    """A digest of all that shapes a run, if the data has a log, which tells that without its rows.
-
-    `found` are the run's `sources`.
-    """
-    if not isinstance(data, Snapshot):
-        return None
-    filters = [(f.name, f.operator, f.values) for f in read_filters(options)]  # with today's date
-    settings = options.model_dump_json(exclude=_WITHOUT_EFFECT)
-    state = __version__, data.digest, found["validation"], filters, settings
-    return hashlib.sha256(repr(state).encode()).hexdigest()
-
-
-def _digest(location: str | Snapshot | None) -> str | None:
-    """Of the files' content. Large tables are judged by their files' sizes and times."""
-    if location is None:
-        return None
-    if isinstance(location, Snapshot):
-        return location.digest
-    files, digest = list_files(location), hashlib.sha256()
-    small = sum(file.size for file in files) <= _MOST_BYTES_READ
-    for file in files:
-        digest.update(repr((file.keys, file.size) if small else file).encode())
-        if small:
-            system, path = fsspec.core.url_to_fs(file.url)
-            digest.update(system.cat_file(path))
-    return digest.hexdigest()
-
-
-def reasons_to_train(old: Summary, origin: Origin, now: dict[str, object]) -> list[str]:
-    """What differs from a finished run, in words."""
-    changed = differences(old.get("origin_before_search", old["origin"]), origin)
-    before = stored_options(old.get("sources", {}))
-    if old["version"] != origin["options"]["version"]:  # Its report may be another.
-        changed.append(f"version was {old['version']} and is {origin['options']['version']}")
-    for name, value in now.items():
-        # The data has a digest only with oob_predictions, which is a change of its own.
-        if before.get(name) != value and (name != "data" or (value and before.get(name))):
-            changed.append(_CHANGED.get(name) or f"{name} was {before.get(name)} and is {value}")
-    return changed
 
 
 def changes(
@@ -130,8 +50,8 @@ def changes(
 
 def changed_options(old: Summary, new: Summary) -> dict[str, tuple[Any, Any]]:
     """Before and now, of those that shape a run's files."""
-    before, now = stored_options(old["options"]), stored_options(new["options"])
-    names = [name for name in TrainOptions.model_fields if name not in _WITHOUT_EFFECT]
+    before, now = old["options"], new["options"]
+    names = TrainOptions.shaping(Shapes.TREES, Shapes.FILES)
     return {name: (before[name], now[name]) for name in names if before[name] != now[name]}
 
 

@@ -5,48 +5,26 @@ import json
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
-from daskforest.config import stored_options
 from daskforest.errors import RunError
 from daskforest.model.tree import PackedTree
 from daskforest.monitor import Monitor
 from daskforest.place import StoragePath, cause
+from daskforest.runs.identity import differences
 from daskforest.runs.summary import Origin
 
 _RECORD = struct.Struct("<QQ32s")  # bytes, leaves, digest
 _CHECKSUM_BYTES = 32
-_BINNING = {"max_bins", "class_weight", "group"}
-
-
-def differences(old: Origin, new: Origin) -> list[str]:
-    """What differs, in words. A later version grows the same trees from the same options."""
-    before = stored_options(old["options"])
-    options = [n for n, value in new["options"].items() if n != "version" and before[n] != value]
-    changed = [f"{name} was {before[name]} and is {new['options'][name]}" for name in options]
-    if old["data"] == new["data"]:
-        return changed
-    if old["target"] != new["target"]:
-        changed.append(f'the target was "{old["target"]}" and is "{new["target"]}"')
-    for verb, these, those in [("added", new, old), ("removed", old, new)]:
-        if names := sorted(set(these["inputs"]) - set(those["inputs"])):
-            more = f" and {len(names) - 1} more were" if names[1:] else " was"
-            changed.append(f'the input "{names[0]}"{more} {verb}')
-    # The digest is of binned rows, so other columns or bins explain a new one.
-    explained = len(changed) > len(options) or not _BINNING.isdisjoint(options)
-    if old["rows"] != new["rows"]:
-        changed.append(f"the data changed ({old['rows']:,} rows then, {new['rows']:,} now)")
-    elif not explained:
-        changed.append("the data changed (as many rows, with other values or in another order)")
-    if (then := old.get("data_version")) not in (None, now := new.get("data_version")) and now:
-        changed.append(f"the table was at version {then} (option data_version) and is at {now}")
-    return changed
 
 
 def continues(manifest: bytes | None, origin: Origin, monitor: Monitor) -> bool:
+    """Whether work with this record of its origin can be taken up. If not, a note says why."""
     if manifest is None:
         return False
     try:
-        changed = differences(json.loads(manifest), origin)
+        stored: Any = {"engine": None} | json.loads(manifest)  # Early releases recorded none.
+        changed = differences(stored, origin)
     except (ValueError, KeyError, TypeError):
         monitor.note("Starting afresh: the checkpoint is damaged.")
         return False

@@ -2,10 +2,11 @@
 
 import itertools
 import json
+import re
 import shutil
 import tempfile
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow as pa
@@ -13,6 +14,7 @@ import pyarrow.parquet as pq
 
 from daskforest.errors import in_temporary_folder
 from daskforest.model.storage import read_model, write_model
+from daskforest.runs.upgrade import upgraded
 
 if TYPE_CHECKING:  # Loading a model does not wait for pandas.
     import pandas as pd
@@ -22,6 +24,9 @@ SUMMARY = "summary.json"
 IMPORTANCE = "importance.csv"
 FIT_STATISTICS = "fit_statistics.csv"
 REPORT = "report.html"
+# In a schedule's folder: the file that names the current model's run, and the runs' folders.
+LATEST = "latest"
+SCHEDULED_RUN = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{6}Z")
 _TYPES = dict.fromkeys(["NRules", "NTrees", "NLeaves"], "int64")
 # A spreadsheet takes a cell that starts with one of these for a formula. A leading ' stops that,
 # and is itself escaped so that the name can be read back.
@@ -78,6 +83,7 @@ class RunFile(NamedTuple):
     attribute: str  # of Run. Where it is None, the run has no such file.
     write: Callable[[Any, IO[bytes]], object]
     read: Callable[[IO[bytes]], Any] = lambda file: pq.read_table(file).to_pandas()
+    option: str | None = None  # without which a run has no such file
 
 
 RUN_FILES = {
@@ -87,9 +93,18 @@ RUN_FILES = {
     "tree_importance.parquet": RunFile(
         "tree_importance", lambda t, f: t.to_parquet(f, index=False)
     ),
-    "oob_predictions.parquet": RunFile("_oob", lambda s, f: shutil.copyfileobj(s.rewound(), f)),
-    "tuning.csv": RunFile("tuning", write_csv),
-    "selection.csv": RunFile("selection", write_csv),
+    "oob_predictions.parquet": RunFile(
+        "_oob", lambda s, f: shutil.copyfileobj(s.rewound(), f), option="oob_predictions"
+    ),
+    "tuning.csv": RunFile("tuning", write_csv, option="tune"),
+    "selection.csv": RunFile("selection", write_csv, option="select"),
     REPORT: RunFile("_page", lambda page, file: file.write(page), lambda file: file.read()),
-    SUMMARY: RunFile("summary", _write_json, lambda file: dict(json.load(file))),
+    SUMMARY: RunFile("summary", _write_json, lambda file: upgraded(json.load(file))),
 }
+
+
+def file_names(options: Mapping[str, Any]) -> set[str]:
+    """The files of a run with these options."""
+    return {
+        name for name, file in RUN_FILES.items() if file.option is None or options.get(file.option)
+    }

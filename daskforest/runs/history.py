@@ -1,6 +1,5 @@
 """The folder of a schedule: a run folder for each run, and `latest`, which names one of them."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
@@ -10,12 +9,11 @@ from daskforest.errors import InputError, RunError
 from daskforest.evaluation.fit.curves import FitFigures
 from daskforest.evaluation.held_out import HeldOut
 from daskforest.place import StoragePath, cause
-from daskforest.runs.files import MODEL
-from daskforest.runs.folder import RunFolder
-from daskforest.runs.reading import LATEST, follow_latest, read_summary
+from daskforest.runs.files import LATEST, MODEL, SCHEDULED_RUN
+from daskforest.runs.folder import RunFolder, ScheduleFolder
+from daskforest.runs.reading import follow_latest, read_summary
 
 _FORMAT = "%Y-%m-%dT%H%M%SZ"
-_NAME = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{6}Z")
 # The gate may judge a finished run again, so its verdict is no part of the summary.
 _OUTCOME = "outcome"
 # Nor is the last state of a table that had the run's rows, since a commit may leave them alone.
@@ -45,7 +43,7 @@ class RunHistory:
         return (self._out / name).location
 
     def check(self) -> None:
-        RunFolder(self._out.location, overwrite=True).check()
+        ScheduleFolder(self._out.location).check()
         if (self._out / MODEL).exists():
             raise InputError(
                 f"{self._out} holds a single run, and a schedule needs a folder for all of its "
@@ -55,12 +53,12 @@ class RunHistory:
     @contextmanager
     def claimed(self) -> Iterator[None]:
         self.check()
-        with RunFolder(self._out.location, overwrite=True).claimed():
+        with ScheduleFolder(self._out.location).claimed():
             yield
 
     def names(self) -> list[str]:
         """Every run's, oldest first."""
-        return list(filter(_NAME.fullmatch, self._out.names()))
+        return list(filter(SCHEDULED_RUN.fullmatch, self._out.names()))
 
     def newest(self, finished: bool) -> str | None:
         for name in reversed(self.names()):
@@ -115,11 +113,8 @@ class RunHistory:
             (self._out / name / _TABLE_STATE).write(f"{state}\n".encode())
 
     def promote(self, name: str) -> None:
-        draft = self._out / f".{LATEST}"
-        with self._writing():
-            with draft.writing() as file:
-                file.write(f"{name}\n".encode())
-            draft.replace(self._out / LATEST)
+        with self._writing(), (self._out / LATEST).replacing() as file:
+            file.write(f"{name}\n".encode())
 
     def adopt(self, unfinished: str, name: str) -> None:
         """Hand the checkpoint of an unfinished run to a new one, which takes its place."""

@@ -9,25 +9,26 @@ from daskforest.errors import InputError
 from daskforest.evaluation.drift.measures import Drift
 from daskforest.model.record import Model
 from daskforest.prediction.outputs import vote_name
+from daskforest.runs.folder import FINGERPRINT_KEY
 from daskforest.runs.reading import read_summary
 from daskforest.urls import redacted
 from daskforest.version import __version__
 
 
 def part_metadata(model: Model) -> dict[str, str]:
-    return {"daskforest.fingerprint": model.fingerprint}
+    return {FINGERPRINT_KEY: model.fingerprint}
 
 
 def training_facts(run: str, model: Model) -> dict[str, Any] | None:
     """A copy, since a run folder may be replaced or removed. None for a model file on its own."""
     with suppress(InputError):
-        summary: Mapping[str, Any] = read_summary(run)
-        if summary.get("fingerprint") == model.fingerprint:
-            options = summary.get("options", {})
+        summary = read_summary(run)
+        if summary["fingerprint"] == model.fingerprint:
+            options = summary["options"]
             return {
-                "version": summary.get("version"),
-                "data": options.get("data"),
-                "data_version": summary.get("data_version"),
+                "version": summary["version"],
+                "data": options["data"],
+                "data_version": summary["data_version"],
                 "options": _without_cluster(options),
             }
     return None

@@ -10,13 +10,11 @@ from typing import IO, TYPE_CHECKING, Any
 from daskforest.errors import InputError
 from daskforest.place import StoragePath, cause
 from daskforest.prediction.forest import Forest
-from daskforest.runs.files import MODEL, RUN_FILES, SUMMARY
+from daskforest.runs.files import LATEST, MODEL, RUN_FILES, SUMMARY
 from daskforest.runs.folder import RunFolder
 
 if TYPE_CHECKING:
     from daskforest.runs.summary import Summary
-
-LATEST = "latest"
 
 
 def follow_latest(run: str | os.PathLike[str]) -> str:
@@ -77,7 +75,7 @@ def read_file(run: str | os.PathLike[str], name: str) -> Any:
             return RUN_FILES[name].read(file)
         except InputError:
             raise
-        except (ValueError, TypeError) as error:
+        except (ValueError, TypeError, KeyError) as error:
             raise InputError(f"{file.name} is damaged: {error}.") from error
 
 
@@ -96,7 +94,7 @@ def load_with_roles(run: str | os.PathLike[str]) -> Forest:
     forest = load_forest(run)
     with suppress(InputError):
         summary = read_summary(run)
-        if summary.get("fingerprint") == forest.fingerprint:
+        if summary["fingerprint"] == forest.fingerprint:
             weight = {"weight": summary["options"]["weight"]}
             return replace(forest, remembered=forest.remembered.model_copy(update=weight))
     return forest
@@ -104,6 +102,6 @@ def load_with_roles(run: str | os.PathLike[str]) -> Forest:
 
 def holds_run_of(run: str, target: str) -> bool:
     try:
-        return read_summary(run).get("target") == target
+        return read_summary(run)["target"] == target
     except InputError:
         return False

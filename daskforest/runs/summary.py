@@ -14,6 +14,7 @@ from daskforest.evaluation.importance.shap_sample import ShapSpread
 class Origin(TypedDict):
     """All that decides the trees, apart from their number."""
 
+    engine: int
     options: dict[str, Any]
     target: str
     inputs: list[str]
@@ -121,7 +122,7 @@ class Summary(PartialSummary):
     task: str
     target: str
     classes: list[str] | None
-    event: NotRequired[str | None]
+    event: str | None
     criterion: str
     inputs_tried: int
     data_version: str | None

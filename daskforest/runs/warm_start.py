@@ -3,8 +3,8 @@
 from daskforest.errors import InputError
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.monitor import Monitor
-from daskforest.runs.checkpoint import differences
 from daskforest.runs.folder import RunFolder
+from daskforest.runs.identity import differences
 from daskforest.runs.reading import load_forest, read_summary
 from daskforest.runs.summary import Origin
 
@@ -18,7 +18,7 @@ def finished_trees(folder: RunFolder, origin: Origin, total: int, monitor: Monit
     if summary.get("fingerprint") != forest.fingerprint:
         changed = ["its summary is that of another model"]
     else:
-        changed = differences(summary["origin"], origin)
+        changed = differences(summary["origin"] | {"engine": origin["engine"]}, origin)
     if changed:
         raise InputError(
             f"{folder.location}: cannot add trees, because {'; '.join(changed)}. "

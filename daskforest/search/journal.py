@@ -32,10 +32,7 @@ class Journal:
         if trial not in self._found:
             self._found[trial] = measure()
             if self._file is not None:
-                unfinished = self._file.parent / f"{self._file.name}.new"
-                with keeping(self._file):
-                    unfinished.write(
-                        "\n".join(map(json.dumps, [self._origin, self._found])).encode()
-                    )
-                    unfinished.replace(self._file)
+                lines = map(json.dumps, [self._origin, self._found])
+                with keeping(self._file), self._file.replacing(durable=False) as file:
+                    file.write("\n".join(lines).encode())
         return self._found[trial]

@@ -1,10 +1,9 @@
 """The score stage, and out-of-bag predictions: both write a Parquet part for each partition."""
 
 import itertools
-import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, nullcontext, suppress
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import IO
@@ -159,19 +158,13 @@ def _score(
     if not _is_open(folder):
         with store.new_file("Predictions wait there for the driver.") as file:
             return replace(_write(piece, trees, scoring, file), waiting=file.name)
-    # An abandoned attempt may still be writing, so each has a name of its own until it is whole.
-    unfinished = folder / f".{uuid.uuid4().hex}"
-    try:
-        with unfinished.writing() as file:
-            scored = _write(piece, trees, scoring, file)
+
+    def check_open() -> None:
         if not (folder / _OPEN).exists():
             raise RunError(f"{folder} was removed during the run.")
-        unfinished.replace(folder / part_name(piece[0].index))
-    except BaseException:
-        with suppress(OSError):
-            unfinished.remove()
-        raise
-    return scored
+
+    with (folder / part_name(piece[0].index)).replacing(check=check_open) as file:
+        return _write(piece, trees, scoring, file)
 
 
 def _write(piece: Piece, trees: HeldTrees, scoring: Scoring, file: IO[bytes]) -> Scored:

@@ -45,10 +45,10 @@ class Record:
     def fetch(self, tables: Path) -> Path:
         """Copy the tables and the report into a new folder. Returns the model's file, beside it."""
         # A run that is logged already does not wait for the kernels' imports.
-        from daskforest.runs.files import MODEL, RUN_FILES
+        from daskforest.runs.files import MODEL, file_names
 
         tables.mkdir()
-        for name in (RUN_FILES.keys() - _ROW_FILES) & set(self._files.names()):
+        for name in (file_names(self._summary["options"]) - _ROW_FILES) & set(self._files.names()):
             copy = tables.with_name(name) if name == MODEL else tables / name
             with (self._files / name).open() as source, copy.open("wb") as target:
                 shutil.copyfileobj(source, target)

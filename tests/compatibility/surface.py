@@ -95,7 +95,7 @@ def _outputs(folder, classes):
     run = daskforest.train(frame, "y", n_estimators=2, validation=frame, out=out, **options)
     search = daskforest.train(frame, "y", n_estimators=2, out=chosen, select=True, tune=True)
     yield from (f"summary {key}" for key in SUMMARY.split() if key in run.summary | search.summary)
-    for path in [*out.iterdir(), chosen / "tuning.csv", chosen / "selection.csv"]:
+    for path in [*out.glob("[!.]*"), chosen / "tuning.csv", chosen / "selection.csv"]:
         yield f"file {path.name}"
         if read := {".csv": pd.read_csv, ".parquet": pd.read_parquet}.get(path.suffix):
             yield from (f"column of {path.name} for {task}: {name}" for name in read(path))

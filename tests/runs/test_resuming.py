@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 import daskforest
+from daskforest.runs.identity import ENGINE
 from tests.rig import Log, leave_checkpoint, run_stages, training
 
 CHANGES = {
@@ -46,11 +47,22 @@ def test_a_damaged_record_of_the_origin_is_named(job, tmp_path):
     assert "Starting afresh: the checkpoint is damaged." in log.lines
 
 
+@pytest.mark.parametrize("engine", [{}, {"engine": ENGINE + 1}])
+def test_a_checkpoint_of_another_engine_is_not_resumed(job, tmp_path, engine):
+    path = leave_checkpoint(job.frame, out=tmp_path) / "origin.json"
+    origin = json.loads(path.read_text())
+    del origin["engine"]
+    path.write_text(json.dumps(origin | engine))
+    run = run_stages(training(job.frame, log := Log(), out=tmp_path)).run
+    assert run.summary["trees_kept"] == 0
+    assert "since the checkpoint, daskforest has changed how it grows trees" in str(log)
+
+
 def test_a_run_of_an_earlier_version_with_fewer_options_takes_more_trees(job, tmp_path):
     path = shutil.copytree(job.model, tmp_path / "run") / "summary.json"
     summary = json.loads(path.read_text())
-    summary["origin"]["options"]["version"] = "0.0.1"
-    del summary["origin"]["options"]["max_bins"]
+    del summary["origin"]["engine"]
+    del summary["origin"]["options"]["min_level_rows"]
     path.write_text(json.dumps(summary))
     run = run_stages(training(job.frame, out=path.parent, warm_start=True, n_estimators=7)).run
     assert run.summary["trees_kept"] == 6

@@ -95,7 +95,7 @@ def test_data_run_and_scores_with_a_worker_killed(job, settings, s3, bucket, tmp
     assert names(s3, f"{bucket}/run") == sorted(path.name for path in job.model.iterdir())
     assert daskforest.load(f"{bucket}/run/model.forest").fingerprint == job.fingerprint
     assert SECRET not in str(read_summary(f"{bucket}/run"))
-    summary, *parts = map(s3.cat_file, s3.find(f"{bucket}/scored"))
+    _, summary, *parts = map(s3.cat_file, s3.find(f"{bucket}/scored"))
     assert job.fingerprint in summary.decode() and SECRET not in summary.decode()
     job.check_scored(map(io.BytesIO, parts))
 
