@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from daskforest.bags import BagScheme, bag_scheme
+from daskforest.binning.level_codes import LevelCodes
 from daskforest.binning.schema import Input, NumericInput, Schema, Target
 from daskforest.config import TrainOptions, required
 from daskforest.errors import InputError
@@ -16,7 +17,7 @@ from daskforest.sources.text.inference import (
     as_empty,
     as_id,
     as_known_category,
-    as_known_number,
+    as_known_outcome,
     spelling_of,
 )
 
@@ -207,8 +208,12 @@ def target_column(
     """Another table's target. `missing` is what training took for missing, if it read text."""
     found = _known_column(columns, target.name, "the target", source_name)
     if target.labels and found.cell_summary and target.kind == Kind.TEXT:
-        return replace(as_known_category(found, target.labels, missing), stored_as=found.stored_as)
-    column = replace(as_known_number(as_sas_number(found)).checked(), stored_as=found.stored_as)
+        seen = found.cell_summary
+        markers = seen.missing if seen.in_frame and seen.trained else ()
+        respell = LevelCodes(target.labels, missing=markers).respell
+        column = as_known_category(found, target.labels, missing)
+        return replace(column, stored_as=found.stored_as, respell=respell)
+    column = replace(as_known_outcome(as_sas_number(found)).checked(), stored_as=found.stored_as)
     if column.kind == Kind.UNSUPPORTED or (target.labels is None and column.kind == Kind.TEXT):
         raise InputError(f'{source_name}: the target "{target.name}" is {column.kind} here.')
     return column
@@ -216,7 +221,7 @@ def target_column(
 
 def weight_column(name: str, columns: Mapping[str, Column], source_name: str) -> Column:
     found = _known_column(columns, name, "the weight", source_name)
-    column = replace(as_known_number(as_sas_number(found)).checked(), stored_as=found.stored_as)
+    column = replace(as_known_outcome(as_sas_number(found)).checked(), stored_as=found.stored_as)
     if column.kind != Kind.NUMBER:
         raise InputError(f'{source_name}: the weight "{name}" is {column.kind} here.')
     return column

@@ -16,6 +16,7 @@ from daskforest.binning.sample_streams import SampleStream
 from daskforest.binning.schema import MAX_LEVELS, CategoricalInput, Input, NumericInput
 from daskforest.exact import exact_sum
 from daskforest.kernels.hashing import DRAWS
+from daskforest.sources.columns import Kind
 from daskforest.sources.values import as_numbers, encode_labels
 
 # In integer sums a row weighs at least one unit, which is up to this share of the table's weight.
@@ -147,15 +148,16 @@ def fix_inputs(
     typical = {}
     for column, category, seen in zip(roles.inputs, roles.categorical, sample.columns, strict=True):
         values = pa.concat_arrays(seen.drawn)
+        spelt = column.cell_format
         if category:
             levels = choose_levels(values, seen.distinct, rate.longest)
-            spelt = column.cell_format
-            missing = spelt.missing if spelt and spelt.form == "text" and spelt.missing else None
+            missing = spelt.missing if spelt and spelt.missing else None
             inputs.append(CategoricalInput(column.name, levels, seen.distinct is None, missing))
         else:
             distinct = None if seen.distinct is None else seen.distinct.to_numpy()
             edges, typical[column.name] = cut_numbers(
                 values.to_numpy(), distinct, max_bins, classes
             )
-            inputs.append(NumericInput(column.name, column.kind, edges))
+            codes = spelt.codes if spelt and column.kind == Kind.NUMBER else ()
+            inputs.append(NumericInput(column.name, column.kind, edges, codes))
     return tuple(inputs), typical

@@ -1,4 +1,8 @@
-"""The inputs and target of a model, and how raw values become bins. It travels with the model."""
+"""The inputs and target of a model, and how raw values become bins. It travels with the model.
+
+An input applies its own missing codes and finds its own levels, so a value gets the same bin
+whether it comes from a file, a frame, a mapping, MLflow or an exported graph.
+"""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -9,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from daskforest.arrays import Array
-from daskforest.binning.level_codes import are_numbers, level_codes
+from daskforest.binning.level_codes import NO_VALUE, UNSEEN, LevelCodes, are_numbers
 from daskforest.errors import InputError
 from daskforest.kernels.binning import add_hashes, bin_numbers
 from daskforest.kernels.layout import BINS, MISSING
@@ -20,7 +24,6 @@ from daskforest.sources.values import as_numbers, label_codes
 
 MAX_CLASSES = 1000
 MAX_LEVELS = 255
-_UNSEEN = -1
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +33,22 @@ class NumericInput:
     name: str
     kind: Kind
     edges: Array
+    missing: tuple[float, ...] = ()  # the codes that training took for a missing value, as -999
+
+    @cached_property
+    def missing_numbers(self) -> tuple[float, ...]:
+        """The codes, and each fraction among them as float32 holds it."""
+        fractions = [code for code in self.missing if not code.is_integer()]
+        return tuple(dict.fromkeys([*self.missing, *np.array(fractions, np.float32).tolist()]))
+
+    def numbers(self, values: pa.ChunkedArray) -> Array:
+        """The values as float64, with NaN for a missing value and for any of its codes."""
+        numbers = _writable_numbers(values)
+        if self.missing:
+            narrow = values.type == pa.float32()
+            codes = np.array(self.missing_numbers, np.float32 if narrow else np.float64)
+            numbers = np.where(np.isin(numbers, codes), np.nan, numbers)
+        return numbers
 
     @cached_property
     def padded_edges(self) -> Array:
@@ -62,20 +81,21 @@ class CategoricalInput:
     missing: tuple[str, ...] | None = None
 
     @cached_property
-    def codes(self) -> dict[str, int]:
-        """The bin of each spelling."""
-        return level_codes(self.levels, self.pooled)
+    def codes(self) -> LevelCodes:
+        return LevelCodes(self.levels, self.pooled, self.missing or ())
 
     @cached_property
-    def _known(self) -> tuple[pa.Array, Array]:
-        bins = [*self.codes.values(), len(self.levels) if self.pooled else _UNSEEN, MISSING]
-        return pa.array(self.codes, pa.large_string()), np.array(bins, np.int32)
+    def bin_of_code(self) -> Array:
+        """The bin for each answer of `codes`. It is UNSEEN for a level that has no bin."""
+        bins = np.arange(len(self.levels) + 2, dtype=np.int32)
+        bins[NO_VALUE] = MISSING
+        bins[UNSEEN] = len(self.levels) if self.pooled else UNSEEN
+        return bins
 
     def bins(self, values: Any) -> Array:
-        """_UNSEEN for a level that has none."""
-        spellings, bins = self._known
-        found: Array = bins[label_codes(values, spellings, len(spellings), len(spellings) + 1)]
-        return found
+        """The bin of each value of an Arrow column, or UNSEEN."""
+        bins: Array = self.bin_of_code[self.codes.find_all(values)]
+        return bins
 
     def source_column(self, column: Column, source_name: str) -> Column:
         """Another table's column, as it is read for this input."""
@@ -128,7 +148,7 @@ class Target:
             with np.errstate(over="ignore"):
                 narrow = numbers.astype(np.float32)
             return narrow if (narrow == numbers).all() else numbers
-        codes = label_codes(column, pa.array(self.labels, pa.large_string()), _UNSEEN, _UNSEEN)
+        codes = label_codes(column, pa.array(self.labels, pa.large_string()), UNSEEN, UNSEEN)
         return codes.astype(np.min_scalar_type(len(self.labels)))
 
 
@@ -167,14 +187,13 @@ class Schema:
                 bins[:, position] = MISSING  # Training saw no value, so any type may turn up.
                 continue
             if isinstance(column, NumericInput):
-                bin_numbers(
-                    numbers := _writable_numbers(values), column.padded_edges, bins, position
-                )
+                numbers = column.numbers(values)
+                bin_numbers(numbers, column.padded_edges, bins, position)
                 if hashes is not None:
                     add_hashes(numbers, position, hashes)
                 continue
             codes = column.bins(values)
-            strangers = codes == _UNSEEN
+            strangers = codes == UNSEEN
             if strangers.any():
                 unseen[column.name] += int(strangers.sum())
             bins[:, position] = np.where(strangers, MISSING, codes)

@@ -6,15 +6,14 @@ a split on a set of levels into a chain of nodes, which real forests are too lar
 
 import json
 import os
-import re
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from onnx import helper
 
 from daskforest.arrays import Array
+from daskforest.binning.level_codes import UNSEEN
 from daskforest.binning.schema import CategoricalInput, NumericInput, Schema
 from daskforest.errors import InputError
 from daskforest.export.graph import Graph
@@ -31,7 +30,6 @@ from daskforest.place import StoragePath
 from daskforest.prediction.forest import Forest
 from daskforest.prediction.outputs import class_name, vote_name
 from daskforest.sources.columns import Kind
-from daskforest.sources.values import as_labels
 from daskforest.urls import is_url, redacted
 from daskforest.version import __version__
 
@@ -131,6 +129,8 @@ def _bins(graph: Graph, schema: Schema) -> str:
         if isinstance(column, NumericInput):
             meaning = f"{_UNITS.get(column.kind, 'A number')}. Missing: NaN."
             values = graph.input(column.name, float, ["rows"], meaning)
+            for code in column.missing_numbers:
+                values = graph.add("Where", graph.add("Equal", values, code), np.nan, values)
             numeric.append((place, graph.add("Unsqueeze", values, [1]), column.padded_edges))
         else:
             parts.append(_level_bins(graph, column))
@@ -155,10 +155,11 @@ def _number_bins(graph: Graph, numbers: str, edges: Array) -> str:
 
 
 def _level_bins(graph: Graph, column: CategoricalInput) -> str:
-    codes = {
-        other: code for text, code in column.codes.items() for other in _python_spellings(text)
-    } | column.codes
-    missing = [text for text in _NO_VALUE if text not in codes] or [max(codes, key=len) + "?"]
+    spellings = column.codes.spellings()
+    codes = {text: int(column.bin_of_code[code]) for text, code in spellings.items()}
+    other = int(column.bin_of_code[UNSEEN])
+    missing = [text for text in _NO_VALUE if codes.get(text, MISSING) == MISSING]
+    missing = missing or [max(codes, key=len) + "?"]
     codes |= dict.fromkeys(missing, MISSING)
     meaning = f"A category. Missing: {' or '.join(map(json.dumps, missing))}."
     bins = graph.add(
@@ -167,22 +168,9 @@ def _level_bins(graph: Graph, column: CategoricalInput) -> str:
         domain="ai.onnx.ml",
         keys_strings=list(codes),
         values_int64s=list(codes.values()),
-        default_int64=len(column.levels) if column.pooled else MISSING,
+        default_int64=MISSING if other == UNSEEN else other,
     )
     return graph.add("Unsqueeze", bins, [1])
-
-
-def _python_spellings(level: str) -> set[str]:
-    """How pandas may write the number that we spell as `level`."""
-    if not re.fullmatch(r"-?\d[\d.]*(e[-+]?\d+)?", level) or level.count(".") > 1:
-        return set()
-    number = float(level)
-    if as_labels(pa.array([number]))[0].as_py() != level:
-        return set()
-    with np.errstate(over="ignore"):
-        narrow = np.float32(number)
-    spellings = {repr(number), str(narrow) if float(narrow) == number else level}
-    return spellings | {"-0.0"} if number == 0 else spellings
 
 
 def _votes(graph: Graph, forest: Forest, bins: str) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 
 from daskforest.arrays import Array
 from daskforest.bags import Bags
-from daskforest.binning.level_codes import level_codes
+from daskforest.binning.level_codes import LevelCodes
 from daskforest.binning.roles import Roles
 from daskforest.binning.row_counts import LARGEST, RowCounts
 from daskforest.binning.schema import CategoricalInput, NumericInput, Schema, Target
@@ -83,7 +83,8 @@ def check_options(options: ModelOptions, target: Target, inputs: int, monitor: M
             "numbers (task = regression). Unset it, or pass --task classification."
         )
     for label in options.class_weight if isinstance(options.class_weight, dict) else ():
-        if label not in level_codes(labels := target.labels or ()):
+        labels = target.labels or ()
+        if LevelCodes(labels).find(label) < 0:
             raise InputError(
                 f'Option class_weight names "{label}", which is no class of "{target.name}".'
                 + suggest(label, labels)
@@ -172,9 +173,10 @@ def growth_settings(
 def _class_weights(options: ModelOptions, labels: tuple[str, ...], totals: list[Fraction]) -> Array:
     if options.class_weight == "balanced":
         return np.array([float(sum(totals) / (len(totals) * total)) for total in totals])
-    weights, codes = np.ones(len(labels)), level_codes(labels)
+    weights = np.ones(len(labels))
+    codes = LevelCodes(labels)
     for label, weight in (options.class_weight or {}).items():
-        weights[codes[label]] = weight
+        weights[codes.find(label)] = weight
     return weights
 
 

@@ -1,8 +1,6 @@
 """The options event, threshold and calibrate, checked against a target."""
 
-from contextlib import suppress
-
-from daskforest.binning.level_codes import are_numbers, level_codes
+from daskforest.binning.level_codes import LevelCodes
 from daskforest.binning.schema import Target
 from daskforest.config import DecisionOptions
 from daskforest.errors import InputError, suggest
@@ -43,13 +41,8 @@ def decision_for(options: DecisionOptions, target: Target) -> Decision:
 
 def _class_index(event: str, target: Target) -> int:
     labels = target.labels or ()
-    if (index := level_codes(labels).get(event)) is not None:
-        return index
-    with suppress(ValueError):
-        # As 1.0 for 1, unless it could mean several: long integers round to one float.
-        (index,) = (
-            i for i, c in enumerate(labels) if are_numbers([c]) and float(c) == float(event)
-        )
+    index = LevelCodes(labels).find(event)
+    if index >= 0:
         return index
     raise InputError(
         f'Option event names "{event}", which is no class of "{target.name}".'

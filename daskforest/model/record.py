@@ -15,7 +15,7 @@ from daskforest.model.packed_trees import PackedTrees
 from daskforest.model.training_counts import TrainingCounts
 from daskforest.model.tree import SumScale
 from daskforest.sources.reading import ModelReading
-from daskforest.sources.text.cell_format import Spelling
+from daskforest.sources.text.cell_format import Spelling, numeric_codes
 
 
 class ColumnRoles(BaseModel):
@@ -30,6 +30,16 @@ class ColumnRoles(BaseModel):
     time: str | None = None
     weight: str | None = None
     spellings: dict[str, Spelling] | None = None  # of the columns that came from text files
+
+    def as_applied(self, target: str) -> "ColumnRoles":
+        """Without the numeric codes that training did not apply, since it read no text file.
+
+        The model has learnt them as numbers, so they are numbers in a later text file too.
+        """
+        if self.spellings is None or target in self.spellings or not self.missing_values:
+            return self
+        words = [marker for marker in self.missing_values if not numeric_codes([marker.strip()])]
+        return self.model_copy(update={"missing_values": words or None})
 
     def reading(self, options: ReadOptions) -> ModelReading:
         """How other files are read for the model, unless the options say otherwise."""

@@ -30,6 +30,8 @@ from daskforest.model.record import ColumnRoles, Model
 from daskforest.model.training_counts import TrainingCounts
 from daskforest.model.tree import PackedTree, SumScale, Tree
 from daskforest.sources.columns import Kind
+from daskforest.sources.reading import chosen_markers
+from daskforest.sources.text.cell_format import MARKERS, numeric_codes
 
 FORMAT = 2  # It differs from format 1 only by optional parts of the header.
 _MAGIC = b"\x89FOREST\n"
@@ -51,6 +53,7 @@ class _Numeric(_Record):
     name: str
     kind: Kind
     edges: str  # base64 of little-endian float64, since JSON has no infinity
+    missing: tuple[float, ...] | None = None  # None before format 3
 
 
 class _Categorical(_Record):
@@ -110,7 +113,7 @@ def _record(column: Input) -> _Numeric | _Categorical:
             name=column.name, levels=column.levels, pooled=column.pooled, missing=column.missing
         )
     edges = base64.b64encode(column.edges.astype("<f8").tobytes()).decode()
-    return _Numeric(name=column.name, kind=column.kind, edges=edges)
+    return _Numeric(name=column.name, kind=column.kind, edges=edges, missing=column.missing)
 
 
 def read_model(file: IO[bytes], name: str) -> Model:
@@ -158,7 +161,8 @@ def _check_sum(file: IO[bytes], size: int) -> None:
 
 def _model(header: _Header, file: IO[bytes]) -> Model:
     target = Target(header.target, header.labels, header.target_kind)
-    schema = Schema(tuple(map(_input, header.inputs)), target)
+    roles = header.remembered.as_applied(target.name)
+    schema = Schema(tuple(_input(_with_missing(r, roles)) for r in header.inputs), target)
     if len(set(schema.names)) < len(schema.names):
         raise ValueError("two inputs have one name")
     if header.training_counts is not None:
@@ -175,10 +179,22 @@ def _model(header: _Header, file: IO[bytes]) -> Model:
             some = [file.read(size) for size in header.tree_bytes[start : start + 4 * _THREADS]]
             trees.extend(threads.map(lambda data: _checked(data, schema, scale), some))
     parts = {name: getattr(header, name) for name in _OPTIONAL_PARTS}
-    model = Model(schema, scale, trees, header.remembered, **parts)
+    model = Model(schema, scale, trees, roles, **parts)
     if model.fingerprint != header.fingerprint:
         raise ValueError("its content does not match its fingerprint")
     return model
+
+
+def _with_missing(record: _Numeric | _Categorical, roles: ColumnRoles) -> _Numeric | _Categorical:
+    """Format 2 kept the missing values of a text file for the table, and not with each input."""
+    if record.missing is not None or record.name not in (roles.spellings or {}):
+        return record
+    chosen = chosen_markers(roles.missing_values)
+    markers = MARKERS if chosen is None else chosen
+    if isinstance(record, _Categorical):
+        return record.model_copy(update={"missing": markers})
+    codes = numeric_codes(markers) if record.kind == Kind.NUMBER else ()
+    return record.model_copy(update={"missing": codes})
 
 
 def _input(record: Any) -> Input:
@@ -189,7 +205,7 @@ def _input(record: Any) -> Input:
     edges = np.frombuffer(base64.b64decode(record.edges, validate=True), "<f8")
     if len(edges) >= MAX_LEVELS or np.isnan(edges).any() or (edges[1:] <= edges[:-1]).any():
         raise ValueError(f'input "{record.name}" has impossible bins')
-    return NumericInput(record.name, record.kind, edges)
+    return NumericInput(record.name, record.kind, edges, record.missing or ())
 
 
 def _checked(data: bytes, schema: Schema, scale: SumScale) -> PackedTree:

@@ -2,34 +2,24 @@
 
 import threading
 import warnings
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from daskforest.arrays import Array
-from daskforest.binning.data_warnings import unseen_warnings
-from daskforest.binning.roles import input_columns
-from daskforest.binning.schema import NumericInput
 from daskforest.config import ReadOptions
 from daskforest.errors import InputError, one_line
 from daskforest.kernels.numba.jit import THREADS
 from daskforest.model.ready_trees import ReadyTrees
 from daskforest.model.record import Model
-from daskforest.prediction.mappings import RowBinner, as_frame, as_rows
 from daskforest.prediction.quantiles import checked_levels, intervals_of, quantile_names
-from daskforest.sources.columns import Column
-from daskforest.sources.fragments import Segment
-from daskforest.sources.frames import as_table, inspect_frame, is_dask_frame
-from daskforest.sources.projection import Projection, read_segment, table_columns
-from daskforest.sources.reading import ModelReading
+from daskforest.prediction.rows import RowBinner
+from daskforest.sources.frames import is_dask_frame
 
 _ROWS_A_THREAD = 50_000  # or fewer would not repay the waits between turns
-_BATCH_ROWS = 1 << 16  # that are binned together, in cache
 
 
 def _free_threads() -> int:
@@ -118,11 +108,7 @@ class Forest(Model):
 
     @cached_property
     def _row_binner(self) -> RowBinner:
-        return RowBinner(self.schema, self._reading)
-
-    @cached_property
-    def _reading(self) -> ModelReading:
-        return self.remembered.reading(ReadOptions())
+        return RowBinner(self.schema, self.remembered.reading(ReadOptions()))
 
     def _predicted(self, data: Any) -> Array:
         """[rows, outputs]: the probabilities, after any calibration, or the number."""
@@ -143,48 +129,10 @@ class Forest(Model):
 
     def _bins(self, data: Any) -> Array:
         """Its warnings blame the caller of the public method, two calls up."""
-        rows = as_rows(data)
-        if rows is None:
-            bins, doubts = self._frame_bins(data, "The frame")
-        elif binned := self._row_binner.bin(rows):
-            bins, doubts = binned[0], unseen_warnings(binned[1])
-        else:
-            name = "The list of rows" if rows is data else "The row"
-            bins, doubts = self._frame_bins(as_frame(rows, self.schema.names), name)
-        for message in doubts:
+        bins, messages = self._row_binner.bin(data, _thread_count)
+        for message in messages:
             warnings.warn(one_line(message), stacklevel=4)
         return bins
-
-    def _inputs(self, frame: Any, name: str) -> tuple[pa.Table, tuple[Column, ...]]:
-        wanted = {name.strip() for name in self.schema.names}
-        names = map(str, frame.columns if hasattr(frame, "iloc") and frame.ndim == 2 else ())
-        table = as_table(frame, [name for name in names if name.strip() in wanted])
-        numeric = {c.name.strip() for c in self.schema.inputs if isinstance(c, NumericInput)}
-        skipped = set(map(str.strip, table.column_names)) - numeric
-        fragment = self._reading.frame(inspect_frame(table, name), table, skipped)
-        return table, input_columns(self.schema, table_columns([fragment]), name)
-
-    def _frame_bins(self, frame: Any, name: str) -> tuple[Array, list[str]]:
-        """With the warnings."""
-        table, inputs = self._inputs(frame, name)
-        selection = Projection(inputs, (), _BATCH_ROWS)
-        bins = self.schema.empty_bins(len(table))
-
-        def fill(start: int, stop: int) -> Counter[str]:
-            unseen: Counter[str] = Counter()
-            for batch in read_segment(Segment(name, None, start, stop), selection, table):
-                self.schema.bin(batch, bins[start : start + len(batch)], unseen)
-                start += len(batch)
-            return unseen
-
-        if (count := _thread_count(len(table))) < 2:
-            unseen = fill(0, len(table))
-        else:
-            cuts = [len(table) * thread // count for thread in range(count + 1)]
-            with ThreadPoolExecutor(count) as threads:
-                unseen = sum(threads.map(fill, cuts, cuts[1:]), Counter[str]())
-        unseen = Counter({name: unseen[name] for name in self.schema.names if name in unseen})
-        return bins, [*(c.warning for c in inputs if c.warning), *unseen_warnings(unseen)]
 
     def _series(self, frame: Any) -> Any:
         import pandas as pd
@@ -211,7 +159,8 @@ class Forest(Model):
     def __dask_tokenize__(self) -> str:
         # The same trees have other intervals after other validation rows, and effects by the event.
         intervals = self.intervals.model_dump_json() if self.intervals else ""
-        return f"{self.fingerprint} {self.decision.event} {intervals}"
+        missing = [column.missing for column in self.schema.inputs]
+        return f"{self.fingerprint} {self.decision.event} {intervals} {missing}"
 
     def __repr__(self) -> str:
         target = self.schema.target

@@ -115,7 +115,7 @@ class ForestConfig:
     @property
     def remembered(self) -> ColumnRoles:
         options = self.options.model_dump(include=set(ColumnRoles.model_fields))
-        return ColumnRoles(**options, spellings=self.spellings)
+        return ColumnRoles(**options, spellings=self.spellings).as_applied(self.schema.target.name)
 
     def plan(self, budget: Budget, counted: CountedTable, largest: int | None = None) -> GrowthPlan:
         """`largest` counts the leaves of the largest tree so far, before pruning."""

@@ -3,9 +3,10 @@
 import re
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from typing import Any
 
 import pyarrow as pa
 
@@ -53,7 +54,8 @@ class Column:
     # how they are read.
     cell_summary: CellSummary | None = None
     cell_format: CellFormat | None = None
-    levels: tuple[str, ...] = ()  # of the model, for other spellings of them to be recognised
+    # For a target: gives each class the spelling that the model has for it.
+    respell: Callable[[Any], pa.Array] | None = None
     stored_as: str | None = None  # its name in the table, if the model's is another
 
     @property

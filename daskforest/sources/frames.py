@@ -69,6 +69,10 @@ def _array(series: Any) -> tuple[pa.Array, dict[bytes, bytes] | None]:
         series.dtype.categories, pd.IntervalIndex
     ):
         series = series.cat.rename_categories(str)
+    elif series.dtype == object and (held := pd.api.types.infer_dtype(series)) != "string":
+        # Arrow takes NumPy's NaN for a value, and drops the nanoseconds of pandas' timestamps.
+        series = series.where(series.notna(), None)
+        series = series.infer_objects() if held.startswith("datetime") else series
     elif series.dtype in (np.float32, np.float64) and len(series):
         # The least value is NaN if any is, and NumPy finds that out far sooner than Arrow.
         numbers = series.to_numpy()
@@ -77,11 +81,12 @@ def _array(series: Any) -> tuple[pa.Array, dict[bytes, bytes] | None]:
     try:
         return pa.array(series, from_pandas=True), None
     except (pa.ArrowException, OverflowError, TypeError):
-        labels = [_label(value) for value in series]
+        labels = [object_label(value) for value in series]
         return pa.array(labels, pa.string(), mask=series.isna().to_numpy()), _MIXED
 
 
-def _label(value: Any) -> str:
+def object_label(value: Any) -> str:
+    """The category of a Python object, in a column that mixes types."""
     if isinstance(value, bool):
         return str(value).lower()
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)

@@ -13,7 +13,6 @@ from daskforest.sources.conditions import Condition
 from daskforest.sources.files import File
 from daskforest.sources.fragments import Fragment, Segment, in_batches
 from daskforest.sources.frames import as_table
-from daskforest.sources.levels import in_known_spelling
 from daskforest.sources.reading import frame_values
 from daskforest.sources.text.cell_format import CellFormat, read_cells
 from daskforest.sources.text.cell_summary import CellSummary
@@ -44,7 +43,8 @@ class Projection:
     def schema(self) -> pa.Schema | None:
         """That of a table which can be passed on as it is."""
         types = [column.type for column in self.columns]
-        if self.conditions or any(map(_computable, types)):
+        respelt = any(column.respell for column in self.columns)
+        if self.conditions or respelt or any(map(_computable, types)):
             return None
         return pa.schema(zip(self.names, types, strict=True))
 
@@ -105,7 +105,7 @@ def read_segment(segment: Segment, selection: Projection, frame: Any = None) -> 
     Every asked column is there, in the type that its file has.
     """
     columns, tested = selection.stored, len(selection.conditions)
-    respelt = segment.file is None and any(column.cell_format for column in columns)
+    unparsed = segment.file is None and any(column.cell_format for column in columns)
     span = (segment.start, segment.stop, selection.batch_rows)
     if segment.file is None or segment.format_reader is None:
         stream = in_batches(as_table(frame, [column.name for column in columns]), *span)
@@ -113,7 +113,7 @@ def read_segment(segment: Segment, selection: Projection, frame: Any = None) -> 
         stream = segment.format_reader.tables(segment.file, columns, *span)
     keys = dict(segment.file.keys) if segment.file else {}
     for table in stream:
-        if not respelt and selection.schema is not None and table.schema.equals(selection.schema):
+        if not unparsed and selection.schema is not None and table.schema.equals(selection.schema):
             yield table
             continue
         # Text that is asked for twice comes twice, each time in its own spelling.
@@ -121,9 +121,11 @@ def read_segment(segment: Segment, selection: Projection, frame: Any = None) -> 
         for name, array in zip(table.column_names, table.columns, strict=True):
             stored.setdefault(name, []).append(array)
         arrays = [_array(stored, keys, column, len(table)) for column in columns]
-        for at, column in enumerate(columns if respelt else ()):
-            if column.cell_format is not None and arrays[at].null_count < len(table):
+        for at, column in enumerate(columns):
+            if unparsed and column.cell_format and arrays[at].null_count < len(table):
                 arrays[at] = frame_values(arrays[at], column)
+            if column.respell is not None:
+                arrays[at] = column.respell(arrays[at])
         table = pa.table(arrays[: len(selection.columns)], names=selection.names)
         if tested:
             tests = zip(selection.conditions, arrays[-tested:], strict=True)
@@ -156,15 +158,12 @@ def _array(
 def _constant(keys: Mapping[str, str | None], column: Column, rows: int) -> pa.Array:
     if (text := keys.get(column.name)) is None:
         return pa.nulls(rows, column.type)
-    return pa.repeat(_key_value(text, column.cell_format, column.type, column.levels), rows)
+    return pa.repeat(_key_value(text, column.cell_format, column.type), rows)
 
 
 @lru_cache(maxsize=4096)
-def _key_value(
-    text: str, cell_format: CellFormat | None, type: pa.DataType, levels: tuple[str, ...]
-) -> pa.Scalar:
+def _key_value(text: str, cell_format: CellFormat | None, type: pa.DataType) -> pa.Scalar:
     cells = pa.array([text])
     if cell_format is None:  # Other files store this column.
         return cells.cast(type)[0]
-    values = read_cells(cells, cell_format, type)
-    return (in_known_spelling(values, levels) if levels else values)[0]
+    return read_cells(cells, cell_format, type)[0]

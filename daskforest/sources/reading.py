@@ -1,6 +1,6 @@
 """Reading another table as training read its own, be it a text file or the frame made of one."""
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,8 +10,7 @@ import pyarrow.compute as pc
 from daskforest.config import ReadOptions
 from daskforest.sources.columns import Column, Kind, describe
 from daskforest.sources.fragments import Fragment
-from daskforest.sources.levels import in_known_spelling
-from daskforest.sources.text.cell_format import Spelling, is_among, read_cells, without_codes
+from daskforest.sources.text.cell_format import Spelling, read_cells, without_codes
 from daskforest.sources.text.cell_summary import CellSummary, observe
 from daskforest.sources.values import as_labels, encode_labels, plain_array
 
@@ -37,7 +36,7 @@ class ModelReading(ReadOptions):
 
     def frame(self, fragment: Fragment, table: pa.Table, skipped: Container[str] = ()) -> Fragment:
         """With summaries of its text, which may be numbers or dates unless it is `skipped`."""
-        start, columns = CellSummary(chosen_markers(self), in_frame=True), []
+        start, columns = CellSummary(chosen_markers(self.missing_values), in_frame=True), []
         for column in fragment.columns:
             trained = self.spellings.get(column.name.strip())
             category = column.name.strip() in skipped or (trained and trained.form == "text")
@@ -50,21 +49,15 @@ class ModelReading(ReadOptions):
         return replace(fragment, columns=tuple(columns))
 
 
-def chosen_markers(options: ReadOptions) -> tuple[str, ...] | None:
-    chosen = options.missing_values
+def chosen_markers(chosen: Sequence[str] | None) -> tuple[str, ...] | None:
+    """The option missing_values, as cells are compared with it."""
     return None if chosen is None else tuple(marker.strip() for marker in chosen)
 
 
 def frame_values(stored: Any, column: Column) -> Any:
     """A frame's values, read as the cells of a file would be."""
-    cell_format, typed = column.cell_format, describe("", stored.type).kind != Kind.TEXT
-    assert cell_format is not None
-    if cell_format.form != "text" and typed:
-        return without_codes(plain_array(stored), cell_format.codes)
-    # As text, a float32 is the 0.1 that it was made from.
-    narrow = stored.type == pa.float32()
-    labels, indices = encode_labels(stored.cast("string").cast("float64") if narrow else stored)
-    values = read_cells(labels, cell_format, column.type, is_among(labels, column.levels))
-    if column.levels:
-        values = in_known_spelling(values, column.levels, typed)
-    return stored if not narrow and values.equals(labels) else values.take(indices)
+    assert column.cell_format is not None
+    if describe("", stored.type).kind != Kind.TEXT:
+        return without_codes(plain_array(stored), column.cell_format.codes)
+    labels, indices = encode_labels(stored)
+    return read_cells(labels, column.cell_format, column.type).take(indices)

@@ -25,7 +25,7 @@ _TABLES_SECONDS = 300  # in which MLflow makes those of a new database
 _SLOWEST_UPLOAD = 250_000  # bytes a second
 
 
-class Store:
+class TimedClient:
     """MLflow's client, with a time limit on each call: HTTP's would not cover a database or S3."""
 
     def __init__(self, uri: str, give_up: Callable[[str], None]) -> None:
@@ -71,25 +71,25 @@ class Store:
 
 
 def carry_out(request: Request, notes: list[str], give_up: Callable[[str], None]) -> None:
-    store = Store(request.uri, give_up)
+    client = TimedClient(request.uri, give_up)
     name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or request.model or "daskforest"
-    if (experiment := store.get_experiment_by_name(name)) is None:
+    if (experiment := client.get_experiment_by_name(name)) is None:
         with _unless_it_exists():
-            store.create_experiment(name, store.artifacts and store.artifacts.as_uri())
-        experiment = store.get_experiment_by_name(name)
+            client.create_experiment(name, client.artifacts and client.artifacts.as_uri())
+        experiment = client.get_experiment_by_name(name)
     for entry in request.entries:
-        record = contents.Record(entry)
+        record = contents.RunContents(entry)
         found = f"tags.`{contents.KEY}` = '{record.tags[contents.KEY]}'"
-        runs = store.search_runs([experiment.experiment_id], found, max_results=1)
+        runs = client.search_runs([experiment.experiment_id], found, max_results=1)
         run = runs[0] if runs else None
         if run is None or run.info.status != "FINISHED":
-            run = run or store.create_run(experiment.experiment_id, None, record.tags, record.name)
-            run = _log(store, run, record)
+            run = run or client.create_run(experiment.experiment_id, None, record.tags, record.name)
+            run = _log(client, run, record)
             notes.append(f'Logged to MLflow as run {run.info.run_id} of experiment "{name}".')
         if entry.outcome:
-            store.set_tag(run.info.run_id, contents.OUTCOME, entry.outcome)
+            client.set_tag(run.info.run_id, contents.OUTCOME, entry.outcome)
         if request.model is not None:
-            _register(store, request.model, run, record, entry, notes)
+            _register(client, request.model, run, record, entry, notes)
 
 
 @contextmanager
@@ -101,7 +101,9 @@ def _unless_it_exists() -> Iterator[None]:
             raise
 
 
-def _log(store: Store, run: Run, record: contents.Record) -> Run:
+def _log(client: TimedClient, run: Run, record: contents.RunContents) -> Run:
+    from mlflow.models import Model
+
     from daskforest.tracking.packaging import save_model
 
     run_id, params = run.info.run_id, record.params
@@ -109,48 +111,56 @@ def _log(store: Store, run: Run, record: contents.Record) -> Run:
         with tempfile.TemporaryDirectory() as scratch:
             tables, saved = Path(scratch, "tables"), Path(scratch, "model")
             model_file = record.fetch(tables)
-            store.log_batch(run_id, params=[Param(*pair) for pair in params.items()])
-            store.upload("log_artifacts", run_id, tables)
-            model = store.create_logged_model(
+            client.log_batch(run_id, params=[Param(*pair) for pair in params.items()])
+            client.upload("log_artifacts", run_id, tables)
+            model = client.create_logged_model(
                 run.info.experiment_id, "model", run_id, record.tags, params
             )
-            save_model(model_file, saved, model)
-            store.upload("log_model_artifacts", model.model_id, saved)
-        store.finalize_logged_model(model.model_id, "READY")
-        store.log_outputs(run_id, [LoggedModelOutput(model.model_id, step=0)])
+            about = Model(
+                model.artifact_location, run_id, model_uuid=model.model_id, model_id=model.model_id
+            )
+            save_model(model_file, saved, about)
+            client.upload("log_model_artifacts", model.model_id, saved)
+        client.finalize_logged_model(model.model_id, "READY")
+        client.log_outputs(run_id, [LoggedModelOutput(model.model_id, step=0)])
         figures = [
             Metric(name, value, run.info.start_time, 0, model_id=model.model_id)
             for name, value in record.metrics.items()
         ]
-        store.log_batch(run_id, metrics=figures)
-        store.set_tag(run_id, contents.MODEL_ID, model.model_id)
+        client.log_batch(run_id, metrics=figures)
+        client.set_tag(run_id, contents.MODEL_ID, model.model_id)
     except Exception:
         with suppress(MlflowException):
-            store.set_terminated(run_id, "FAILED")
+            client.set_terminated(run_id, "FAILED")
         raise
-    store.set_terminated(run_id)
-    logged: Run = store.get_run(run_id)
+    client.set_terminated(run_id)
+    logged: Run = client.get_run(run_id)
     return logged
 
 
 def _register(
-    store: Store, name: str, run: Run, record: contents.Record, entry: Entry, notes: list[str]
+    client: TimedClient,
+    name: str,
+    run: Run,
+    record: contents.RunContents,
+    entry: Entry,
+    notes: list[str],
 ) -> None:
     run_id, model_id = run.info.run_id, run.data.tags[contents.MODEL_ID]
-    versions: list[ModelVersion] = store.search_model_versions(f"run_id = '{run_id}'")
+    versions: list[ModelVersion] = client.search_model_versions(f"run_id = '{run_id}'")
     version = next((version for version in versions if version.name == name), None)
     if version is None:
         with _unless_it_exists():
-            store.create_registered_model(name)
-        version = store.create_model_version(
+            client.create_registered_model(name)
+        version = client.create_model_version(
             name, f"models:/{model_id}", run_id, record.tags, model_id=model_id
         )
         notes.append(f'Registered as version {version.version} of "{name}".')
     number = str(version.version)
     if entry.outcome:
-        store.set_model_version_tag(name, number, contents.OUTCOME, entry.outcome)
-    if entry.champion and str(store.get_registered_model(name).aliases.get(CHAMPION)) != number:
-        store.set_registered_model_alias(name, CHAMPION, number)
+        client.set_model_version_tag(name, number, contents.OUTCOME, entry.outcome)
+    if entry.champion and str(client.get_registered_model(name).aliases.get(CHAMPION)) != number:
+        client.set_registered_model_alias(name, CHAMPION, number)
         notes.append(f'The {CHAMPION} of "{name}" is now version {number}, from {record.name}.')
 
 

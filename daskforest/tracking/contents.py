@@ -19,7 +19,9 @@ _COUNTS = ("rows_read", "rows_used", "validation_rows", "trees", "leaves")
 _ROW_FILES = {"oob_predictions.parquet"}  # These hold the user's rows, and may be of any size.
 
 
-class Record:
+class RunContents:
+    """The tags, parameters, metrics and files of one finished run."""
+
     def __init__(self, entry: Entry) -> None:
         self._files = StoragePath(entry.files)
         if (text := (self._files / "summary.json").read()) is None:

@@ -78,7 +78,7 @@ def test_on_one_thread_or_several(trained, monkeypatch):
 def test_unseen_levels_are_counted_over_batches_and_threads(trained, monkeypatch):
     frame, run, _ = trained
     monkeypatch.setattr("daskforest.prediction.forest._ROWS_A_THREAD", 100)
-    monkeypatch.setattr("daskforest.prediction.forest._BATCH_ROWS", 17)
+    monkeypatch.setattr("daskforest.prediction.rows._BATCH_ROWS", 17)
     monkeypatch.setattr("daskforest.prediction.forest.THREADS", 3)
     with pytest.warns(UserWarning, match="in 300 of its rows"):
         unseen = votes(run.forest, frame.assign(colour="mauve"))

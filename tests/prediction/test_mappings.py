@@ -1,4 +1,4 @@
-"""Mappings mean what the pandas frame of the same mappings means."""
+"""Each value of a mapping means what it would alone in a pandas frame."""
 
 import os
 import pickle
@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 import daskforest
-from daskforest.prediction.mappings import RowBinner
+from daskforest.prediction.mappings import PlainRowBinner
 from tests.helpers import make_table, reference_trees, train_both
 
 VALUES = [
@@ -82,13 +82,21 @@ def test_rows_get_the_mean_of_the_trees(classes):
 @pytest.mark.parametrize("name", INPUTS)
 def test_any_value_means_what_it_does_in_a_frame(table, forest, name):
     plain = table.assign(wait=None).iloc[:2].to_dict("records")
-    assert RowBinner(forest.schema).bin(plain) is not None
+    assert PlainRowBinner(forest.schema).bin(plain) is not None
     random = np.random.default_rng(0)
     cases = [[value] for value in VALUES] + [[value, None] for value in VALUES]
     cases += [[VALUES[i] for i in pair] for pair in random.integers(len(VALUES), size=(20, 2))]
     for values in cases:
         rows = [row | {name: value} for row, value in zip(plain, values, strict=False)]
-        assert outcome(forest, rows) == outcome(forest, pd.DataFrame(rows)), values
+        together = outcome(forest, rows)
+        if len(rows) == 1:
+            assert together == outcome(forest, pd.DataFrame(rows)), values
+            continue
+        alone = [outcome(forest, [row]) for row in rows]
+        # A column of text has one format, so it may refuse a boolean beside a number.
+        refused = isinstance(together, str) and all(isinstance(value, str) for value in values)
+        if not refused and not any(isinstance(answer, str) for answer in alone):
+            assert together[0] == [answer[0][0] for answer in alone], values
 
 
 def test_a_key_may_be_absent_from_some_rows_but_not_from_all(table, forest):

@@ -44,10 +44,17 @@ def learn(fit, write):
         (["13/01/2020", "01/06/2020"], ["06/01/2020", "01/14/2020"], [1, 0]),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*read the new way")
 def test_training_settles_only_what_is_doubtful(learn, score, write, trained, scored, expected):
     run = learn(*trained)
     assert score(run, write("new.tsv", "x\tn", *(f"{x}\t1" for x in scored)))[0]["I_y"] == expected
     assert run.forest.predict([{"x": cell} for cell in scored]).tolist() == expected
+
+
+def test_a_column_that_overrules_training_says_so(learn):
+    forest = learn("13/01/2020", "01/06/2020").forest
+    with pytest.warns(UserWarning, match="month first here and had the day first in training"):
+        forest.predict([{"x": "06/01/2020"}, {"x": "01/14/2020"}])
 
 
 def test_a_change_of_mark_in_other_columns_wins(learn, score, write):

@@ -2,7 +2,6 @@
 
 import json
 import sys
-import zipfile
 from datetime import date, timedelta
 from pathlib import Path
 
@@ -94,13 +93,17 @@ def test_the_model_has_no_pickle_and_brings_its_code(logged, client, tmp_path):
     from mlflow.artifacts import download_artifacts
 
     folder = Path(download_artifacts("models:/awkward/1", dst_path=tmp_path / "model"))
-    assert {file.suffix for file in folder.rglob("*")} == {"", ".forest", ".txt", ".whl", ".yaml"}
+    assert not {".pkl", ".pyc", ".nbc"} & {file.suffix for file in folder.rglob("*")}
     assert (folder / "data/model.forest").read_bytes() == (logged / "model.forest").read_bytes()
-    wheel, *needs = (folder / "requirements.txt").read_text().split()
-    assert {f"daskforest=={daskforest.__version__}", f"pandas=={pd.__version__}"} <= set(needs)
-    with zipfile.ZipFile(folder / wheel) as archive:
-        packed = {name for name in archive.namelist() if name.endswith((".py", ".nbc", ".pyc"))}
-    assert packed == {f.relative_to(ROOT).as_posix() for f in (ROOT / "daskforest").rglob("*.py")}
+    needs = (folder / "requirements.txt").read_text().splitlines()
+    assert f"pandas=={pd.__version__}" in needs
+    assert any(need.startswith("pydantic") for need in needs)
+    assert not any(need.startswith(("daskforest", "onnx")) for need in needs)
+    packed, running = (
+        {file.relative_to(root) for file in (root / "daskforest").rglob("*.py")}
+        for root in (folder / "code", ROOT)
+    )
+    assert packed == running
 
 
 def test_the_loaded_model_gives_the_columns_of_score(logged, client, tmp_path):
@@ -152,6 +155,7 @@ def test_a_model_server_answers_as_score_does(logged, server, tmp_path):
         lacking = [{name: value for name, value in records[0].items() if name != "gappy"}]
         refusal = http.post("/invocations", json={"dataframe_records": lacking})
         assert refusal.status_code == 400
+        assert 'no column "gappy"' in refusal.json()["message"]
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,6 @@ from daskforest.sources.formats.decoding import PASS_ENCODING, Text, open_text
 from daskforest.sources.formats.dialect import MAX_LINE_BYTES, Dialect, sniff
 from daskforest.sources.formats.footer import FOOTER_BYTES, footer_start
 from daskforest.sources.fragments import FormatReader, Fragment, NameCheck, in_batches, rows_only
-from daskforest.sources.levels import in_known_spelling
 from daskforest.sources.reading import chosen_markers
 from daskforest.sources.text.cell_format import MARKERS, is_among, read_cells
 from daskforest.sources.text.cell_summary import CellSummary, observe
@@ -171,8 +170,7 @@ class TextFormatReader(FormatReader):
 
 def _values(column: Column, cells: pa.Array, quoted: pa.Array | None) -> pa.Array:
     assert column.cell_format is not None
-    values = read_cells(cells, column.cell_format, column.type, quoted)
-    return in_known_spelling(values, column.levels) if column.levels else values
+    return read_cells(cells, column.cell_format, column.type, quoted)
 
 
 def _lines(data: bytes) -> int:
@@ -235,7 +233,7 @@ def _chunks(
 
 
 def inspect(file: File, options: ReadOptions, check: NameCheck | None = None) -> Fragment:
-    markers, notes = chosen_markers(options), list[str]()
+    markers, notes = chosen_markers(options.missing_values), list[str]()
     with open_text(file, options.encoding) as text:
         head = _head(text, file)
         dialect = sniff(head if len(head) == _HEAD_BYTES else head + b"\n", file.name)

@@ -146,34 +146,39 @@ def spelling_of(column: Column) -> Spelling | None:
 def as_known_category(
     column: Column, levels: Sequence[str], missing: Sequence[str] | None
 ) -> Column:
-    """The column as a model reads it, whatever else its file holds.
+    """A text file's column as text, whatever its cells look like. Any other column keeps its type.
 
     `missing` is what training took for missing in it, or None if training read no text.
     """
     seen = column.cell_summary
-    if seen is None or (seen.in_frame and seen.trained is None):
+    if seen is None or seen.in_frame:
         return column if column.kind == Kind.UNSUPPORTED else replace(column, error=None)
-    if seen.chosen_markers is not None:
-        missing = seen.chosen_markers
-    elif missing is None:
+    if missing is None:
         missing = [marker for marker in seen.missing if marker not in levels]
-    return replace(_as(column.name, seen, "text", missing), levels=tuple(levels))
+    elif seen.chosen_markers is not None:
+        missing = seen.chosen_markers
+    return _as(column.name, seen, "text", missing)
 
 
 def as_known_number(column: Column) -> Column:
     """The column as the numbers, dates or times that a model expects, leading zeros or not."""
     seen = column.cell_summary
-    if seen is None:
+    if seen is None or not seen.values:
         return column
-    if not seen.values:
-        coded = column.kind == Kind.NUMBER and seen.trained and _codes(seen)
-        return replace(column, cell_format=CellFormat("point", (), coded)) if coded else column
     if typed := _typed(column.name, seen):
         warnings = filter(None, (typed.warning, other_unit(column.name, seen)))
         return replace(typed, warning=" ".join(warnings) or None)
     if seen.in_frame:
         return column
     raise InputError(_misfit(column.name, seen))
+
+
+def as_known_outcome(column: Column) -> Column:
+    """A target or a weight as numbers. Unlike an input, it loses its missing codes here."""
+    seen = column.cell_summary
+    if seen and seen.trained and not seen.values and column.kind == Kind.NUMBER and _codes(seen):
+        return replace(column, cell_format=CellFormat("point", (), _codes(seen)))
+    return as_known_number(column)
 
 
 def as_id(column: Column) -> Column:

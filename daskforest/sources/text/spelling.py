@@ -13,6 +13,7 @@ from daskforest.sources.text.cell_summary import CellSummary, has_mark
 
 MARKS = frozenset({"point", "comma"})
 _WITH_POINTS = frozenset("$£¥₹₩")  # Where these are money, a comma sets off thousands.
+_DAY_OR_MONTH_FIRST = {"day first", "month first"}
 _REWRITE = "Write them as year-month-day, with four digits for the year."
 
 
@@ -24,6 +25,13 @@ class Choice(NamedTuple):
 
 def _trained(seen: CellSummary) -> str:
     return seen.trained.form if seen.trained else ""
+
+
+def _unlike_training(file: str, name: str, change: str) -> str:
+    return (
+        f'{file}: column "{name}" has {change.replace("short ", "")} in training. All its values '
+        "are read the new way, also those that alone would be read as in training."
+    )
 
 
 def with_decimal_marks(seen: Mapping[str, CellSummary]) -> dict[str, CellSummary]:
@@ -53,9 +61,11 @@ def choose_numbers(name: str, seen: CellSummary) -> Choice:
         return Choice(min(marks), error=f"{mixed} {or_leave_out(name)}")
     if "integer" in seen.fits:
         return Choice("integer")
-    if len(marks) == 1:
-        return Choice(min(marks))
     trained = _trained(seen) if _trained(seen) in MARKS else None
+    if len(marks) == 1:
+        overruled = trained is not None and trained not in marks
+        change = f"a decimal {min(marks)} here and had a {trained}"
+        return Choice(min(marks), _unlike_training(file, name, change) if overruled else None)
     if not has_mark(value):
         return Choice(seen.decimal_mark or trained or "point")
     doubt = f'{file}: in column "{name}", the mark in "{value}" could also set off thousands.'
@@ -101,6 +111,8 @@ def choose_dates(name: str, seen: CellSummary) -> Choice:
         parts = " or the ".join(sorted(order.split()[-2] for order in forms))
         doubt = f"{dates}, which could have the {parts} first. {_REWRITE}"
         return Choice(form, error=f"{doubt} {or_leave_out(name)}")
+    if {form.removeprefix("short "), trained.removeprefix("short ")} == _DAY_OR_MONTH_FIRST:
+        return Choice(form, _unlike_training(file, name, f"the {form} here and had the {trained}"))
     assumed = []
     if year_last or (form == "short name first" and not settled):
         assumed.append("the last number is taken for the year, not the day")
