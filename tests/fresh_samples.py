@@ -53,12 +53,13 @@ def trained(frame, **options):
 
 def drifts(forest, frame, rows):
     """Of each run of so many rows."""
-    groups, schema = BinGroups.of(forest), forest.schema
+    groups, schema = BinGroups.from_model(forest), forest.schema
     table, bins = pa.Table.from_pandas(frame), schema.empty_bins(len(frame))
     schema.bin(table, bins, Counter())
     # Only an unseen level has the missing bin without being missing.
     unseen = (bins[:, : frame.shape[1]] == 255) & frame.notna().to_numpy()
     for start in range(0, len(frame), rows):
         counts = groups.count(bins[start : start + rows], [np.zeros(rows)] * 2)
+        counts += groups.count_dates(table.slice(start, rows))
         strangers = dict(zip(frame, unseen[start : start + rows].sum(axis=0), strict=True))
         yield measure_drift(forest, groups, counts, strangers)

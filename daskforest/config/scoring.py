@@ -16,7 +16,7 @@ MaxDrift = Annotated[
     Annotated[float, Field(ge=0, allow_inf_nan=False)] | None,
     Field(
         description="Write no scores if an input's population stability index (PSI) is above "
-        "this, as 0.25, and beyond chance. Dates and the time column are exempt."
+        "this, as 0.25, and beyond chance. Dates and the time column may move on."
     ),
 ]
 

@@ -99,7 +99,7 @@ class EvaluateJob(Job[EvaluateOptions]):
         for number, (name, model) in enumerate(self._models.items()):
             unseen = +Counter({n: found.unseen[alias(n, number)] for n in model.schema.names})
             warnings = data_warnings.unseen_warnings(unseen)
-            if (groups := BinGroups.of(model)) is not None:
+            if (groups := BinGroups.from_model(model)) is not None:
                 self.drift[name] = drift = measure_drift(
                     model, groups, found.counts[number], unseen
                 )

@@ -15,7 +15,7 @@ from daskforest.jobs.base import Job
 from daskforest.monitor import Monitor, Stage
 from daskforest.prediction.outputs import Output, Predictions, check_names
 from daskforest.prediction.quantiles import Quantiles
-from daskforest.report.drift_words import check_drift, drift_summary, drift_warnings
+from daskforest.report.drift_words import drift_summary, drift_warnings
 from daskforest.resident.budget import Budget
 from daskforest.resident.demand import useful_threads
 from daskforest.resident.source import PartitionedTable, open_source
@@ -102,7 +102,7 @@ class ScoreJob(Job[ScoreOptions]):
             table = PartitionedTable.of(source, budget, options, len(inputs))
             block_rows = budget.block_rows(working_bytes)
         reader = table.reader(copied, inputs)
-        groups, metadata = BinGroups.of(forest), part_metadata(forest)
+        groups, metadata = BinGroups.from_model(forest), part_metadata(forest)
         scoring = Scoring(
             reader,
             forest.schema,
@@ -144,7 +144,7 @@ class ScoreJob(Job[ScoreOptions]):
         unseen = +Counter({name: unseen[name] for name in forest.schema.names})
         monitor.warn_all(data_warnings.unseen_warnings(unseen))
         if self.drift is not None and most is not None:
-            check_drift(self.drift, most)
+            self.drift.enforce(most)
 
     def _columns(self, source: Source) -> tuple[tuple[Column, ...], tuple[Column, ...]]:
         """The inputs, and the ids: all that are asked for, or else training's that are there."""

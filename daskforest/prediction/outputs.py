@@ -47,12 +47,17 @@ def vote_name(target: Target, label: str = "") -> str:
     return f"P_{target.name}{label}"
 
 
+def vote_names(target: Target) -> list[str]:
+    """The columns of the probabilities, or that of the predicted number."""
+    return [vote_name(target, label) for label in target.labels or [""]]
+
+
 def class_name(target: Target) -> str:
     return f"I_{target.name}"
 
 
 def prediction_fields(target: Target) -> list[pa.Field]:
-    fields = [pa.field(vote_name(target, label), pa.float64()) for label in target.labels or [""]]
+    fields = [pa.field(name, pa.float64()) for name in vote_names(target)]
     return (
         [*fields, pa.field(class_name(target), _classes(target).type)] if target.labels else fields
     )

@@ -11,7 +11,7 @@ from daskforest.report.plotting import BLUE, GREY, ORANGE, Figure, axis, named_a
 
 MOST_BARS = 20
 LONGEST_BAR = 1.0  # One input in other units would leave the others no room.
-COLOURS = {"drifted": ORANGE, "steady": BLUE, "within chance": BLUE, "exempt": GREY}
+COLOURS = {"drifted": ORANGE, "steady": BLUE, "within chance": BLUE}
 
 
 class DriftSection(NamedTuple):
@@ -51,13 +51,12 @@ def rounded(table: pd.DataFrame) -> pd.DataFrame:
 def drift_note(drift: Drift) -> str:
     return (
         f"An input has drifted if its population stability index (PSI) is above {drift.limit:g} "
-        "and beyond chance. Dates and the time column always move, and are exempt."
+        "and beyond chance. A date may move on: its PSI counts only missing values, and dates "
+        "before the training period or far beyond it."
     )
 
 
 def _state(found: InputDrift, limit: float) -> str:
-    if found.exempt:
-        return "exempt"
     if found.psi <= limit:
         return "steady"
     return "drifted" if found.beyond_chance else "within chance"

@@ -6,8 +6,9 @@ import numpy as np
 
 from daskforest.arrays import Array
 from daskforest.binning.schema import CategoricalInput, NumericInput
-from daskforest.errors import InputError, counted
+from daskforest.errors import counted
 from daskforest.evaluation.drift.bin_groups import MISSING_GROUP, OTHER_GROUP, VALUE_GROUPS
+from daskforest.evaluation.drift.dates import SPANS_AHEAD
 from daskforest.evaluation.drift.measures import Drift, InputDrift, likelihood_ratio
 from daskforest.report.values import value_text
 from daskforest.sources.columns import Kind
@@ -54,17 +55,6 @@ def _mean_prediction(drift: Drift) -> str:
     )
 
 
-def check_drift(drift: Drift, most: float) -> None:
-    if over := [found for found in drift.inputs if found.exceeds(most)]:
-        highest = max(found.psi for found in over)
-        raise InputError(
-            f"No scores are written, and any old ones stay, since the PSI of "
-            f"{listed([found.name for found in over])} is above max_drift = {most:g}: "
-            f"{'up to ' if over[1:] else ''}{highest:.3g}. Mend the data, train on newer rows, or "
-            "raise --max-drift."
-        )
-
-
 def share_text(share: float) -> str:
     """Only none is 0%, and only all is 100%."""
     if 0 < share < 0.001:
@@ -76,12 +66,19 @@ def _changes(found: InputDrift) -> list[str]:
     """G is the sum of what the missing values, the levels without a bin and the others add."""
     both = np.stack([found.now, found.training])
     evidence = {
-        _missing: likelihood_ratio(*np.add.reduceat(both, [0, MISSING_GROUP], axis=1)),
-        _other_levels: likelihood_ratio(*np.add.reduceat(both[:, :-1], [0, OTHER_GROUP], axis=1)),
-        _values: likelihood_ratio(*both[:, :VALUE_GROUPS]),
+        _missing: likelihood_ratio(*_last_apart(both)),
+        _stray_dates if found.is_date else _other_levels: likelihood_ratio(
+            *_last_apart(both[:, :MISSING_GROUP])
+        ),
+        _values: likelihood_ratio(*both[:, :OTHER_GROUP]),
     }
     least = _NOTABLE * sum(evidence.values())
     return [describe(found) for describe, part in evidence.items() if part >= least]
+
+
+def _last_apart(counts: Array) -> Array:
+    """Counts[sample, group] in two groups: all but the last, and the last."""
+    return np.column_stack([counts[:, :-1].sum(axis=1), counts[:, -1]])
 
 
 def _against(now: float, training: float, rows: str = "rows") -> str:
@@ -95,6 +92,14 @@ def _missing(found: InputDrift) -> str:
     return f"It is missing in {rows if now == 1 else _against(now, before)}. {remedy}."
 
 
+def _stray_dates(found: InputDrift) -> str:
+    share = share_text(found.now[OTHER_GROUP] / found.now.sum())
+    return (
+        f"In {share} of the rows it lies before the training period, or more than {SPANS_AHEAD} "
+        "times its length after it. Check for a default value or another format."
+    )
+
+
 def _other_levels(found: InputDrift) -> str:
     now, before = (counts[OTHER_GROUP] / counts.sum() for counts in (found.now, found.training))
     if isinstance(found.column, CategoricalInput) and found.column.pooled:
@@ -105,7 +110,7 @@ def _other_levels(found: InputDrift) -> str:
 
 
 def _values(found: InputDrift) -> str:
-    now, before = (c[:VALUE_GROUPS] / c[:VALUE_GROUPS].sum() for c in (found.now, found.training))
+    now, before = (c[:OTHER_GROUP] / c[:OTHER_GROUP].sum() for c in (found.now, found.training))
     column, gains = found.column, now - before
     if isinstance(column, CategoricalInput):
         group = int(gains.argmax())
@@ -116,7 +121,7 @@ def _values(found: InputDrift) -> str:
     shares = _against(now[run].sum(), before[run].sum(), "values")
     change = f"It is {_span(column, found.of_bin, run)} in {shares}."
     if np.count_nonzero(now < _EMPTIED * before) >= _MOST_GROUPS * np.count_nonzero(before):
-        return f"{change} It may come in other units, or hold a default value."
+        return f"{change} It may come in other units, hold a default value, or count time."
     return change
 
 

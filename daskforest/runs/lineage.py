@@ -8,7 +8,7 @@ from daskforest.config import GrowthOptions, ScoreOptions
 from daskforest.errors import InputError
 from daskforest.evaluation.drift.measures import Drift
 from daskforest.model.record import Model
-from daskforest.prediction.outputs import vote_name
+from daskforest.prediction.outputs import vote_names
 from daskforest.runs.folder import FINGERPRINT_KEY
 from daskforest.runs.reading import read_summary
 from daskforest.urls import redacted
@@ -63,7 +63,7 @@ def _without_cluster(options: Mapping[str, Any]) -> dict[str, Any]:
 def _drift_keys(drift: Drift | None) -> dict[str, Any]:
     if drift is None:
         return dict.fromkeys(["mean_prediction", "training_mean_prediction", "drifted", "drift"])
-    columns = [vote_name(drift.target, label) for label in drift.target.labels or [""]]
+    columns = vote_names(drift.target)
     keys = "name", "psi", "missing_share", "training_missing_share"
     return {
         "mean_prediction": dict(zip(columns, drift.mean_prediction, strict=True)),

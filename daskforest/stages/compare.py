@@ -165,7 +165,7 @@ class _Comparing:
             inputs += [replace(c, name=alias(c.name, number)) for c in model.schema.inputs]
             classes = [own.index(c) if c in own else len(own) for c in target.labels or ()]
             span = slice(start, len(inputs))
-            parts = np.array(classes), BinGroups.of(model), model.intervals
+            parts = np.array(classes), BinGroups.from_model(model), model.intervals
             voters.append(_Voter(span, model.scale, model.decision, *parts))
         roles = Roles(columns.target, columns.weight, (), (), (), BagScheme())
         always = {column.name: column for column in roles.outcome}
@@ -186,7 +186,7 @@ class _Comparing:
         (partition, frame), found = piece, Compared()
         *earlier, last = self.reader.streams(partition, frame)
         used = (used_rows(stream, self.roles) for stream in (*earlier, self._checked(last, found)))
-        streams = [coalesced(stream, self.reader.batch_rows) for stream in used]
+        streams = [self._dated(coalesced(s, self.reader.batch_rows), found) for s in used]
         pairs = (
             (self._labels(table), with_outcome(table, block, self.roles, self.schema))
             for table, block in bin_streams(streams, self.schema, 0, partition.rows)
@@ -213,6 +213,15 @@ class _Comparing:
             check_classes(counts, self.schema.target, batch.source_name)
             found.missing_targets += counts.missing_targets
             yield batch
+
+    def _dated(self, tables: Iterable[pa.Table], found: Compared) -> Iterator[pa.Table]:
+        """The tables, while `found` gains the counts of their dates."""
+        for table in tables:
+            for number, voter in enumerate(self.voters):
+                if voter.groups is not None:
+                    named = partial(alias, model=number)
+                    found.counts[number] += voter.groups.count_dates(table, named)
+            yield table
 
     def _labels(self, table: pa.Table) -> pa.Table:
         groups, alone = np.zeros(len(table), np.int64), np.ones(len(table), bool)

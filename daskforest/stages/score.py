@@ -21,7 +21,7 @@ from daskforest.errors import InputError, RunError
 from daskforest.evaluation.drift.bin_groups import BinGroups, GroupCounts
 from daskforest.monitor import Monitor
 from daskforest.place import StoragePath
-from daskforest.prediction.outputs import Output, Predictions, check_names
+from daskforest.prediction.outputs import Output, Predictions, check_names, vote_names
 from daskforest.resident.blocks import BinnedTable
 from daskforest.resident.cells import Quoting
 from daskforest.resident.prepared import ForestConfig
@@ -47,7 +47,7 @@ class Scoring:
     block_rows: int
     checksums: Mapping[int, int] = field(default_factory=dict)  # of used rows, by partition
     metadata: Mapping[str, str] = field(default_factory=dict)  # of each part
-    groups: BinGroups | None = None  # in which rows are counted; the first output must predict
+    groups: BinGroups | None = None  # in which rows are counted for drift
     quoting: Quoting | None = None
 
     def __post_init__(self) -> None:
@@ -57,14 +57,22 @@ class Scoring:
     def fields(self) -> list[pa.Field]:
         return [field for output in self.outputs for field in output.fields]
 
-    def binned(self, piece: Piece) -> Iterator[tuple[pa.Table, Block]]:
+    def binned(self, piece: Piece, scored: "Scored") -> Iterator[tuple[pa.Table, Block]]:
         partition, frame = piece
         if isinstance(self.rows, Reader):
             batches = self.rows.streams(partition, frame)
             streams = [coalesced((b.table for b in s), self.rows.batch_rows) for s in batches]
+            streams = [self._dated(stream, scored) for stream in streams]
             yield from bin_streams(streams, self.schema, 0, partition.rows)
         elif partition.index in self.checksums:
             yield from self.rows.binned_again(*piece, self.schema, self.checksums[partition.index])
+
+    def _dated(self, tables: Iterator[pa.Table], scored: "Scored") -> Iterator[pa.Table]:
+        """The tables, while `scored` gains the counts of their dates."""
+        for table in tables:
+            if self.groups is not None:
+                scored.counts += self.groups.count_dates(table)
+            yield table
 
 
 @dataclass
@@ -176,19 +184,20 @@ def _write(piece: Piece, trees: HeldTrees, scoring: Scoring, file: IO[bytes]) ->
         quoting.of(piece, trees.store, scoring.block_rows) if quoting else nullcontext() as cells,
         pq.ParquetWriter(file, schema, use_dictionary=plain) as writer,
     ):
-        binned = scoring.binned(piece)
+        binned = scoring.binned(piece, scored)
         pairs = ((_in_one_type(t.select(copied.names), copied), block) for t, block in binned)
         for ids, block in joined_with_tables(pairs, scoring.block_rows):
             added = [array for output in scoring.outputs for array in output.columns(block, trees)]
             added = cells.quoted(names, added) if cells else added
-            writer.write_table(pa.table([*ids.columns, *added], schema=schema))
+            written = pa.table([*ids.columns, *added], schema=schema)
+            writer.write_table(written)
             scored.rows += len(block)
             scored.unseen += block.unseen
             if scoring.groups is not None:
-                predicted = (array.to_numpy() for array in added[: scoring.schema.target.outputs])
+                predicted = (written[name].to_numpy() for name in vote_names(scoring.schema.target))
                 scored.counts += scoring.groups.count(block.bins, predicted)
                 del predicted
-            del added  # It may be most of what a block takes.
+            del added, written  # They may be most of what a block takes.
         if not scored.rows:
             writer.write_table(schema.empty_table())
     return scored

@@ -92,6 +92,20 @@ def test_max_drift_leaves_the_old_scores(score):
     assert summary()["drifted"]
 
 
+@pytest.mark.parametrize("born", [None, "1900-01-01"])
+def test_a_date_that_is_lost_stops_scoring_and_shows_in_an_evaluation(cli, score, frame, born):
+    days = pd.Timestamp("1990-01-01") + pd.to_timedelta(frame["x"] * 800, "D")
+    past = frame[["y"]].assign(born=days)
+    daskforest.train(past, "y", n_estimators=2, out="dated")
+    past.to_parquet("same.parquet")
+    past.assign(born=pd.Timestamp(born)).to_parquet("lost.parquet")
+    assert score("same.parquet", "--max-drift", 0.25, run="dated").status == 0
+    stopped = score("lost.parquet", "--max-drift", 0.25, run="dated")
+    assert stopped.status == 2 and 'the PSI of "born"' in stopped.err
+    with pytest.warns(UserWarning, match='Input "born" has drifted'):
+        daskforest.evaluate("dated", pd.read_parquet("lost.parquet"))
+
+
 @pytest.mark.parametrize("value", ["-1", "nan", "much"])
 def test_a_bad_max_drift(score, value):
     done = score("fresh.parquet", "--max-drift", value)

@@ -71,8 +71,8 @@ def test_fresh_samples_of_hard_inputs(training_rows):
             for drift in drifts(forest, sample(random, rows * samples), rows):
                 # Whatever the PSI, since max_drift may be 0.
                 ours.append(any(one.beyond_chance for one in drift.inputs))
-                now, training = np.stack([[one.now, one.training] for one in drift.inputs], axis=1)
-                theirs.append(by_chi_squared(now, training, len(now)).any())
+                count = len(drift.inputs)
+                theirs.append(any(by_chi_squared(i.now, i.training, count) for i in drift.inputs))
     print(f"{training_rows} rows: ours {sum(ours)}, χ² {sum(theirs)}, of {len(ours)}")
     assert sum(ours) <= stats.binom.isf(0.01, len(ours), FALSE_ALARMS)
     assert training_rows > 300 or np.mean(theirs) > 0.2

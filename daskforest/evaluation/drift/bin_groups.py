@@ -1,67 +1,100 @@
-"""Each input's bins in a dozen groups, and the counts of rows in them, by which drift is told.
+"""The counts of new rows by which drift is told: in a dozen groups of bins, and by level.
 
 Up to ten groups hold consecutive bins, with about as many training rows each. Levels without a
-bin of their own, unseen or pooled, are the next group, and missing values are the last.
+bin of their own, unseen or pooled, are the next group, and missing values are the last. A category
+of more than ten levels is also counted by level.
 """
 
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
+import pyarrow as pa
 
 from daskforest.arrays import Array
 from daskforest.binning.schema import CategoricalInput
+from daskforest.evaluation.drift.dates import DateRange, date_range
 from daskforest.evaluation.fit.mean_prediction import PredictionSums
 from daskforest.kernels.binning import count_bins
-from daskforest.kernels.layout import MISSING
+from daskforest.kernels.layout import BINS, MISSING
 from daskforest.model.record import Model
 
 VALUE_GROUPS = 10
-OTHER_GROUP, MISSING_GROUP = VALUE_GROUPS, VALUE_GROUPS + 1
 GROUPS = VALUE_GROUPS + 2
+# The last two of any row of counts by group.
+OTHER_GROUP = -2
+MISSING_GROUP = -1
 _INPUTS_AT_ONCE = 128  # so that their counts by bin stay in cache
 
 
 @dataclass(frozen=True)
 class GroupCounts:
-    """Of some rows. They take 96 bytes an input, and add up exactly in any order."""
+    """The counts of some rows. They add up exactly in any order."""
 
     by_group: Array = field(default_factory=lambda: np.zeros((1, GROUPS), np.int64))
+    by_level: Array = field(default_factory=lambda: np.zeros((1, BINS), np.int64))
     predictions: PredictionSums = field(default_factory=PredictionSums)
+    outside: Counter[int] = field(default_factory=Counter)  # by input, dates beyond their range
 
     def __add__(self, other: "GroupCounts") -> "GroupCounts":
-        return GroupCounts(self.by_group + other.by_group, self.predictions + other.predictions)
+        return GroupCounts(
+            self.by_group + other.by_group,
+            self.by_level + other.by_level,
+            self.predictions + other.predictions,
+            self.outside + other.outside,
+        )
 
 
 @dataclass(frozen=True)
 class BinGroups:
-    of_bin: Array  # uint8[inputs, BINS]
+    """How the rows that a model predicts are counted."""
+
+    of_bin: Array  # uint8[inputs, BINS]: each bin's group
+    by_level: Array  # bool[inputs]: those that have a row in GroupCounts.by_level
+    dates: dict[int, DateRange]  # by input
 
     @classmethod
-    def of(cls, model: Model) -> "BinGroups | None":
+    def from_model(cls, model: Model) -> "BinGroups | None":
         """None for a model without training counts."""
         if model.training_counts is None:
             return None
-        by_bin, inputs = model.training_counts.by_bin(), model.schema.inputs
+        by_bin = model.training_counts.by_bin()
+        inputs = model.schema.inputs
         pooled = np.zeros(by_bin.shape, bool)
+        dates = {}
         for place, column in enumerate(inputs):
             if isinstance(column, CategoricalInput) and column.pooled:
                 pooled[place, len(column.levels)] = True
-        of_bin = np.full(by_bin.shape, MISSING_GROUP, np.uint8)
+            if ordinary := date_range(column, model.remembered.time):
+                dates[place] = ordinary
+        of_bin = np.full(by_bin.shape, GROUPS + MISSING_GROUP, np.uint8)
         for some in _stretches(len(inputs)):
             of_bin[some, :MISSING] = _even_groups((by_bin[some] * ~pooled[some])[:, :MISSING])
-        of_bin[pooled] = OTHER_GROUP
-        return cls(of_bin)
+        of_bin[pooled] = GROUPS + OTHER_GROUP
+        many = np.count_nonzero(by_bin[:, :MISSING], axis=1) > VALUE_GROUPS
+        return cls(of_bin, model.schema.categorical & many, dates)
 
     def count(self, bins: Array, predictions: Iterable[Array]) -> GroupCounts:
-        """Of a block. Its unseen levels have the bin of missing values, and count as those."""
+        """The counts of a block. Its unseen levels have the bin of missing values."""
         by_group = np.empty((len(self.of_bin), GROUPS), np.int64)
+        by_level = []
         for some in _stretches(len(by_group)):
             by_bin = np.zeros(self.of_bin[some].shape, np.int64)
             whole = len(by_bin) == len(by_group)  # Cutting off the padding would take a copy.
             count_bins(np.ascontiguousarray(bins if whole else bins[:, some]), by_bin)
             by_group[some] = _summed(by_bin, self.of_bin[some])
-        return GroupCounts(by_group, PredictionSums.of(predictions))
+            by_level.append(by_bin[self.by_level[some]])
+        return GroupCounts(by_group, np.vstack(by_level), PredictionSums.of(predictions))
+
+    def count_dates(self, table: pa.Table, alias: Callable[[str], str] = str) -> GroupCounts:
+        """The dates beyond their range, among the inputs that the table has under their `alias`."""
+        outside = {
+            place: ordinary.rows_outside(table[alias(ordinary.column.name)])
+            for place, ordinary in self.dates.items()
+            if alias(ordinary.column.name) in table.schema.names
+        }
+        return GroupCounts(outside=Counter(outside))
 
     def summed(self, by_bin: Array) -> Array:
         """[inputs, GROUPS] from [inputs, BINS]."""

@@ -1,6 +1,5 @@
 """New rows against a model's training rows: how far each input has moved, and if beyond chance."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -8,29 +7,40 @@ import numpy as np
 
 from daskforest.arrays import Array
 from daskforest.binning.schema import CategoricalInput, Input, Target
+from daskforest.errors import InputError
 from daskforest.evaluation.drift.bin_groups import (
     MISSING_GROUP,
     OTHER_GROUP,
+    VALUE_GROUPS,
     BinGroups,
     GroupCounts,
 )
+from daskforest.kernels.layout import MISSING
 from daskforest.model.record import Model
-from daskforest.sources.columns import INSTANTS
+from daskforest.text import listed
 
 LARGE_PSI = 0.25
 FALSE_ALARMS = 0.001  # the chance that any input of a fresh sample is beyond chance
-_DATE = re.compile(r"[0-9]{4}-[01][0-9](-[0-3][0-9]([ T][0-9].*)?)?")
+# A level is compared on its own if both samples should have this many of its rows. With fewer,
+# chance alone would add much to the PSI.
+_ROWS_A_GROUP = 20
+_MOST_STRAY_DATES = 0.01  # the share of training's dates that may lie beyond what its bins tell
 
 
 @dataclass(frozen=True)
 class InputDrift:
+    """One input's new and training rows by group: of values, then other levels, then missing.
+
+    The groups of a date are the ordinary dates, those beyond their range, and the missing ones.
+    """
+
     column: Input
     rank: int  # in importance, from 1
     psi: float
     beyond_chance: bool
-    exempt: bool  # Dates and the time column always move.
+    is_date: bool
     of_bin: Array  # each bin's group
-    now: Array  # the rows of each group
+    now: Array
     training: Array
 
     @property
@@ -46,7 +56,7 @@ class InputDrift:
         return float(self.training[MISSING_GROUP] / self.training.sum())
 
     def exceeds(self, limit: float) -> bool:
-        return self.psi > limit and self.beyond_chance and not self.exempt
+        return self.psi > limit and self.beyond_chance
 
 
 @dataclass(frozen=True)
@@ -60,7 +70,18 @@ class Drift:
 
     @property
     def drifted(self) -> list[InputDrift]:
-        return [found for found in self.inputs if found.exceeds(self.limit)]
+        return [measured for measured in self.inputs if measured.exceeds(self.limit)]
+
+    def enforce(self, max_drift: float) -> None:
+        """Raises InputError if any input has drifted by more than the option allows."""
+        if over := [measured for measured in self.inputs if measured.exceeds(max_drift)]:
+            highest = max(measured.psi for measured in over)
+            raise InputError(
+                f"No scores are written, and any old ones stay, since the PSI of "
+                f"{listed([measured.name for measured in over])} is above max_drift = "
+                f"{max_drift:g}: {'up to ' if over[1:] else ''}{highest:.3g}. Mend the data, train "
+                "on newer rows, or raise --max-drift."
+            )
 
 
 def measure_drift(
@@ -70,34 +91,72 @@ def measure_drift(
     unseen: Mapping[str, int],
     limit: float = LARGE_PSI,
 ) -> Drift:
-    """`unseen` has, by input, the rows of a level that training never saw."""
-    kept, inputs = model.training_counts, model.schema.inputs
+    """Compare counted rows with training's. `unseen` has, by input, the rows of a new level."""
+    kept = model.training_counts
     assert kept is not None
-    by_bin, now = kept.by_bin(), counts.by_group.copy()
-    training, strangers = groups.summed(by_bin), [unseen.get(c.name, 0) for c in inputs]
-    now[:, MISSING_GROUP] -= strangers
-    now[:, OTHER_GROUP] += strangers
-    expected = training.astype(float)
-    for place, column in enumerate(inputs):
-        if isinstance(column, CategoricalInput) and now[place, OTHER_GROUP]:
-            rare = _rare_rows(column, by_bin[place], groups.of_bin[place])
-            expected[place] = _with_new_levels(training[place], rare, now[place])
-    indices, chances = psi(now, training), chance(now, expected)
-    found = [
-        InputDrift(
-            inputs[place],
-            rank,
-            float(indices[place]),
-            bool(chances[place] * len(inputs) < FALSE_ALARMS),
-            _is_dated(inputs[place]) or inputs[place].name == model.remembered.time,
-            groups.of_bin[place],
-            now[place],
-            training[place],
+    inputs = model.schema.inputs
+    by_bin = kept.by_bin()
+    by_group = groups.summed(by_bin)
+    by_level = dict(zip(np.flatnonzero(groups.by_level).tolist(), counts.by_level, strict=False))
+    measured = []
+    for rank, place in enumerate(kept.ranking, 1):
+        column = inputs[place]
+        of_bin = groups.of_bin[place]
+        now = counts.by_group[place].copy()
+        training = by_group[place]
+        if place in by_level:
+            of_bin = _level_groups(by_bin[place], of_bin, int(now.sum()))
+            now = np.bincount(of_bin, by_level[place])
+            training = np.bincount(of_bin, by_bin[place])
+        now[MISSING_GROUP] -= unseen.get(column.name, 0)
+        now[OTHER_GROUP] += unseen.get(column.name, 0)
+        expected = training
+        if place in groups.dates:
+            now, training = _date_groups(now, by_bin[place], counts.outside[place])
+            expected = training
+        elif isinstance(column, CategoricalInput) and now[OTHER_GROUP]:
+            expected = _with_new_levels(training, _rare_rows(column, by_bin[place], of_bin), now)
+        measured.append(
+            InputDrift(
+                column=column,
+                rank=rank,
+                psi=float(psi(now, training)),
+                beyond_chance=bool(chance(now, expected) * len(inputs) < FALSE_ALARMS),
+                is_date=place in groups.dates,
+                of_bin=of_bin,
+                now=now,
+                training=training,
+            )
         )
-        for rank, place in enumerate(kept.ranking, 1)
-    ]
-    target, means = model.schema.target, (counts.predictions.means, kept.mean_prediction)
-    return Drift(found, limit, target, model.decision.event_among(target.labels), *means)
+    target = model.schema.target
+    event = model.decision.event_among(target.labels)
+    return Drift(measured, limit, target, event, counts.predictions.means, kept.mean_prediction)
+
+
+def _level_groups(training: Array, coarse: Array, new_rows: int) -> Array:
+    """Each bin's group: a level's own, unless it is too rare for these rows and joins the next."""
+    levels = np.flatnonzero((coarse < VALUE_GROUPS) & (training > 0))
+    shares = training[levels] / training.sum()
+    least = min(_ROWS_A_GROUP / min(new_rows, training.sum()), shares.sum() / VALUE_GROUPS)
+    rare = np.where(shares < least, shares, 0)
+    keys = np.where(rare > 0, (rare.cumsum() - rare / 2) // least, -1 - levels)
+    distinct, numbers = np.unique(keys, return_inverse=True)
+    of_bin = np.full(len(training), len(distinct))
+    of_bin[levels] = numbers
+    of_bin[MISSING] = len(distinct) + 1
+    return of_bin
+
+
+def _date_groups(now: Array, by_bin: Array, outside: int) -> tuple[Array, Array]:
+    """The new and the training rows whose date is ordinary, beyond its range, or missing."""
+    present = by_bin[:MISSING][by_bin[:MISSING] > 0]
+    # The range comes from the bins, so some rows of the first and the last may lie beyond it.
+    most = min(present[:1].sum() + present[-1:].sum(), _MOST_STRAY_DATES * present.sum())
+    strays = min(outside / now.sum() * by_bin.sum(), most)
+    return (
+        np.array([now[:MISSING_GROUP].sum() - outside, outside, now[MISSING_GROUP]]),
+        np.array([present.sum() - strays, strays, by_bin[MISSING]]),
+    )
 
 
 def psi(now: Array, training: Array) -> Array:
@@ -139,7 +198,7 @@ def _rare_rows(column: CategoricalInput, by_bin: Array, of_bin: Array) -> Array:
     """By group, the training rows whose level came within two rows of having no bin."""
     counts = by_bin[: len(column.levels)]
     most = counts.min() + 1 if column.pooled and len(counts) else 2
-    return np.bincount(of_bin[: len(counts)], counts * (counts <= most), MISSING_GROUP + 1)
+    return np.bincount(of_bin[: len(counts)], counts * (counts <= most), of_bin[MISSING] + 1)
 
 
 def _with_new_levels(training: Array, rare: Array, now: Array) -> Array:
@@ -153,9 +212,3 @@ def _with_new_levels(training: Array, rare: Array, now: Array) -> Array:
     expected: Array = training - moved
     expected[OTHER_GROUP] += moved.sum()
     return expected
-
-
-def _is_dated(column: Input) -> bool:
-    if isinstance(column, CategoricalInput):
-        return bool(column.levels) and all(map(_DATE.fullmatch, column.levels))
-    return column.kind in INSTANTS

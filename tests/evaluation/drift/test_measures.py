@@ -101,11 +101,63 @@ def test_a_change_is_found_in_100_rows_and_named(forest, name, change, words):
     assert re.search(words, warning), warning
 
 
-def test_dates_and_the_time_column_are_shown_and_exempt(forest):
-    later = NEW.assign(day=NEW["day"] + pd.Timedelta(days=200), week=20, written="2031-01-01")
-    drift = measured(forest, later)
-    assert {one.name for one in drift.inputs if one.psi > 1} == {"day", "week", "written"}
-    assert drift.drifted == []
+def on_day(day, week):
+    return NEW.assign(day=pd.Timestamp(day), written=day, week=week)
+
+
+@pytest.mark.parametrize(
+    ("day", "week"), [("2030-01-01", 0), ("2030-04-11", 14), ("2031-01-01", 52)]
+)
+def test_a_date_may_move_on(forest, day, week):
+    assert measured(forest, on_day(day, week)).drifted == []
+
+
+@pytest.mark.parametrize(
+    ("frame", "words"),
+    [
+        (on_day("1970-01-01", -1), "In 100% of the rows it lies before the training period"),
+        (on_day("2029-12-30", -2), "In 100% of the rows it lies before the training period"),
+        (on_day("2099-12-31", 999), "more than 5 times its length after it"),
+        (NEW.assign(day=None, written=None, week=None), "missing in all rows"),
+        (pd.concat([on_day("1970-01-01", -1)[:400], NEW[400:]]), "In 20% of the rows"),
+    ],
+    ids=["1970", "just before", "2099", "missing", "some 1970"],
+)
+def test_a_date_that_does_anything_else_has_drifted(forest, frame, words):
+    drift = measured(forest, frame)
+    assert {one.name for one in drift.drifted} == {"day", "week", "written"}
+    assert all(words in warning for warning in drift_warnings(drift))
+
+
+def test_a_long_tail_of_dates_and_the_next_year_are_ordinary():
+    def people(rows):
+        age = pd.to_timedelta(RANDOM.exponential(1e8, rows), "s")
+        year = RANDOM.integers(2000, 2013, rows)
+        joined = pd.Timestamp("2030-01-01") - age
+        return pd.DataFrame({"x": RANDOM.normal(size=rows), "year": year, "joined": joined})
+
+    drift = measured(trained(people(20_000), max_bins=64), people(20_000).assign(year=2013))
+    assert not any(one.beyond_chance for one in drift.inputs)
+
+
+def test_a_move_between_neighbouring_levels_is_drift_and_a_small_batch_is_not():
+    states = [f"S{number:02d}" for number in range(50)]
+    shares = np.r_[0.015, 0.015, 0.015, 0.08, 0.015, 0.09, [0.77 / 44] * 44]
+
+    def customers(rows):
+        return pd.DataFrame({"x": np.ones(rows), "state": RANDOM.choice(states, rows, p=shares)})
+
+    past, new = customers(7000), customers(3000)
+    forest, recoded = trained(past.assign(x=RANDOM.normal(size=7000))), {"S03": "S02", "S05": "S04"}
+    moved = new.replace(recoded)
+    [state] = [one for one in measured(forest, moved).drifted if one.name == "state"]
+    assert state.psi == pytest.approx(plain_psi(moved["state"], past["state"]))
+    assert any(
+        re.search('It is "S0[24]"', text) for text in drift_warnings(measured(forest, moved))
+    )
+    for rows in (1, 10, 30, 100, 300):
+        measures = [one for drift in drifts(forest, new[: 30 * rows], rows) for one in drift.inputs]
+        assert not any(one.beyond_chance for one in measures if one.name == "state")
 
 
 def test_important_inputs_come_first_and_the_rest_share_a_warning():
