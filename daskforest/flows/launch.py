@@ -53,7 +53,7 @@ def run_evaluating_flow(options: EvaluateOptions, monitor: Monitor) -> "Evaluate
 def using_server(url: str) -> Iterator[None]:
     """Point Prefect at a server that stops when this context has ended."""
     from prefect.events.worker import EventsWorker
-    from prefect.logging.handlers import APILogWorker
+    from prefect.logging.handlers import APILogHandler
     from prefect.settings import PREFECT_API_URL, PREFECT_UI_URL, temporary_settings
 
     with temporary_settings({PREFECT_API_URL: url, PREFECT_UI_URL: url.removesuffix("/api")}):
@@ -61,8 +61,8 @@ def using_server(url: str) -> Iterator[None]:
             yield
         finally:
             # Logs and task records are sent in the background, and must arrive before it stops.
-            EventsWorker.drain_all(timeout=30)
-            APILogWorker.drain_all(timeout=30)
+            EventsWorker.drain_all(timeout=30)  # Prefect has no public way to wait for events.
+            APILogHandler().flush()
 
 
 @contextmanager

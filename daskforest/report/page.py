@@ -3,7 +3,6 @@
 import base64
 import gzip
 import html
-import importlib.util
 import json
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -151,11 +150,9 @@ def _asset(name: str) -> str:
 
 
 def _plotly() -> bytes:
-    # Only the script is needed, and importing the package would take longer than the whole page.
-    spec = importlib.util.find_spec("plotly")
-    if spec is None or spec.origin is None:
-        raise ModuleNotFoundError("No module named 'plotly'", name="plotly")
-    return (Path(spec.origin).parent / "package_data" / "plotly.min.js").read_bytes()
+    from plotly.offline import get_plotlyjs  # Only a run that writes a page waits for the import.
+
+    return str(get_plotlyjs()).encode()
 
 
 @cache
