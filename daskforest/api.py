@@ -19,6 +19,7 @@ from daskforest.monitor import Monitor, Progress, run_stages
 from daskforest.prediction.forest import Forest
 from daskforest.report.notebook import NotebookMonitor, in_notebook
 from daskforest.report.run import Run
+from daskforest.runs.warm_start import EarlierRun
 
 
 def train(data: Any, target: str | None = None, **options: Any) -> Run:
@@ -62,11 +63,15 @@ def _parsed(kind: type[Group], options: dict[str, Any]) -> tuple[Group, dict[str
     return kind.parse(with_absolute_paths(values, Path.cwd())), frames
 
 
-def run_training(data: Any, options: dict[str, Any], show_progress: bool) -> Run:
+def run_training(
+    data: Any, options: dict[str, Any], show_progress: bool, earlier: Run | None = None
+) -> Run:
+    """Train, or add trees to an `earlier` run."""
+    kept = None if earlier is None else EarlierRun(earlier.summary, earlier.forest)
     parsed, frames = _parsed(TrainOptions, options | {"data": data})
     with (
         _display() if show_progress else nullcontext(Monitor()) as display,
-        TrainJob(parsed, _PythonWarnings(display), **frames) as training,
+        TrainJob(parsed, _PythonWarnings(display), earlier=kept, **frames) as training,
     ):
         run_stages(training.stages)
     return training.run

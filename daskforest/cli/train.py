@@ -58,8 +58,9 @@ def _resumable() -> Iterator[None]:
 
 
 def _train(options: TrainOptions, prefect: bool | None) -> None:
-    required(options.data, "data")
-    required(options.target, "target")
+    if not options.warm_start:  # which has them from the finished run
+        required(options.data, "data")
+        required(options.target, "target")
     out = required(options.out, "out")
     if not options.names_cluster:
         start_importing()
@@ -68,12 +69,17 @@ def _train(options: TrainOptions, prefect: bool | None) -> None:
     from daskforest.jobs.train import TrainJob
     from daskforest.report.console import ConsoleMonitor
     from daskforest.runs.files import REPORT
+    from daskforest.runs.warm_start import EarlierRun
 
     with _resumable(), ConsoleMonitor() as monitor:
         if runs_as_flow(prefect, monitor):
             from daskforest.flows.launch import run_training_flow
 
-            check_before_work(options)
+            earlier = EarlierRun.from_options(options)
+            options = earlier.continued(options) if earlier else options
+            required(options.data, "data")
+            check_before_work(options, earlier=earlier)
+            del earlier  # The flow loads the model for itself.
             run_training_flow(options, monitor)
         else:
             with TrainJob(options, monitor) as training:

@@ -127,6 +127,12 @@ class DecisionOptions(Options):
         default=None, description="For two classes: predict the event from this probability up."
     )
 
+    @field_validator("threshold", mode="before")
+    @classmethod
+    def _no_threshold(cls, value: Any) -> Any:
+        """A warm start keeps a threshold unless it is unset, and flags and TOML have no None."""
+        return None if value == "none" else value
+
     @field_validator("event", mode="before")
     @classmethod
     def _a_label(cls, value: Any) -> Any:
@@ -143,7 +149,9 @@ class ReportOptions(Options):
         default=False, description="Replace a finished run in that folder."
     )
     warm_start: Annotated[bool, Shapes.NOTHING] = Field(
-        default=False, description="Keep the trees of the finished run there, and add the rest."
+        default=False,
+        description="Keep the trees of the finished run there, and add the rest. Options that are "
+        "not given are that run's.",
     )
     extra_importance: Annotated[
         list[Literal["permutation", "rba", "significance", "shap"]], BeforeValidator(listed)

@@ -32,6 +32,7 @@ except ImportError as error:
     ) from error
 
 _DEFAULTS = TrainOptions()
+_NO_OPTIONS = ("verbose", "warm_start")  # The option of that name is about a folder.
 # With a null among them, pandas would round these to floats.
 _LONG_INTEGERS = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
 
@@ -56,6 +57,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     random_state: int | np.random.RandomState | None = _DEFAULTS.random_state
     tune: bool = _DEFAULTS.tune
     select: bool = _DEFAULTS.select
+    warm_start: bool = False
     categorical: Sequence[str | int] | None = None
     time: str | int | None = None
     holdout: float | str | None = None
@@ -74,10 +76,13 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
         Rows with one value in `groups` are in a bag or out of it together.
         """
-        # If this fit fails, the old forest must not meet the new names.
-        self.__dict__.pop("run_", None)
+        earlier = getattr(self, "run_", None) if self.warm_start else None
+        if earlier is None:  # If this fit fails, the old forest must not meet the new names.
+            self.__dict__.pop("run_", None)
         X = self._checked(X, reset=True)
-        validate_data(self, sample_of(X) if is_lazy(X) else X, y, skip_check_array=True)
+        validate_data(
+            self, sample_of(X) if is_lazy(X) else X, y, reset=earlier is None, skip_check_array=True
+        )
         names = self._names()
         label = getattr(y, "name", None) if hasattr(y, "index") else None
         roles = {"target": _free(label if isinstance(label, str) else "y", names)}
@@ -103,7 +108,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
                 data[name] = values
         # Naming the features makes a column that can be no input an error, not a warning.
         options = self._options(names) | roles | {"task": self._task, "features": names}
-        self.run_ = run_training(data, options, bool(self.verbose))
+        if earlier is not None:
+            options = self._continuing(options)
+        self.run_ = run_training(data, options, bool(self.verbose), earlier)
         self.importance_ = self.run_.importance
         gains = self.importance_.set_index("Variable")[self._impurity].clip(lower=0)
         gains = gains.reindex(names, fill_value=0)
@@ -120,7 +127,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         options = {
             name: value.tolist() if isinstance(value, np.generic | np.ndarray | pd.Index) else value
             for name, value in self.get_params(deep=False).items()
-            if name != "verbose" and (value is not None or name == "max_depth")
+            if name not in _NO_OPTIONS and (value is not None or name == "max_depth")
         }
         tried = options.get("max_features")
         if tried is None or (isinstance(tried, float) and tried == 1):
@@ -134,6 +141,16 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         if self.time is not None:
             options["time"] = _column_name(options["time"], names, "time")
         return options
+
+    def _continuing(self, options: dict[str, Any]) -> dict[str, Any]:
+        """The options of a warm start, which takes the fitted run's for any that these lack."""
+        parameters = self.get_params(deep=False).keys() - _NO_OPTIONS
+        unset = {name: getattr(_DEFAULTS, name) for name in [*parameters, "weight", "group"]}
+        # An estimator that an earlier release pickled has no value for the later parameters.
+        inherited = parameters - vars(self).keys()
+        if not isinstance(self.random_state, Integral):
+            inherited.add("random_state")
+        return {name: value for name, value in (unset | options).items() if name not in inherited}
 
     def _checked(self, X: Any, reset: bool) -> Any:
         if is_lazy(X) or isinstance(X, pd.DataFrame):

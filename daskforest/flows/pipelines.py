@@ -55,7 +55,16 @@ def _checked(options: RunOptions) -> RunOptions:
     """Options from the UI's form have not been through the command line."""
     refuse_credentials(options)
     options = from_environment(options)
-    return options.model_copy(update=with_absolute_paths(dict(options), Path.cwd()))
+    # A form sends every option, so one at its default cannot count as given to a warm start.
+    run = _this_run()
+    from_form = run is not None and run.deployment_id is not None
+    given = {
+        name: getattr(options, name)
+        for name, field in type(options).model_fields.items()
+        if name in options.model_fields_set
+        and not (from_form and getattr(options, name) == field.default)
+    }
+    return type(options).model_construct(**with_absolute_paths(given, Path.cwd()))
 
 
 def _log_report(folder: str) -> None:

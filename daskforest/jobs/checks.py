@@ -9,6 +9,7 @@ from daskforest.place import StoragePath
 from daskforest.runs.files import LATEST, SCHEDULED_RUN
 from daskforest.runs.folder import RunFolder
 from daskforest.runs.reading import unreadable
+from daskforest.runs.warm_start import EarlierRun
 from daskforest.search import grid
 from daskforest.sources.files import list_files
 from daskforest.sources.tables.pinning import pinned
@@ -17,22 +18,21 @@ from daskforest.tracking.stage import check_tracking
 from daskforest.urls import redacting
 
 
-def check_options(options: TrainOptions, validation: object) -> None:
+def check_options(options: TrainOptions, validation: object, searches: bool = True) -> None:
     """Refuse options that do not go together. No file is read, so the data need not exist yet.
 
-    `validation` is the location or the frame of the validation rows, if there are any.
+    `validation` is the location or the frame of the validation rows, if there are any. A warm start
+    `searches` for nothing.
     """
     required(options.target, "target")
     check_tracking(options)
     _check_held_out(options, validation)
     check_bags(options)
-    _check_search(options, validation)
+    if searches:
+        _check_search(options, validation)
     check_decision(options, validation)
-    if options.warm_start and (options.ccp_alpha == "auto" or options.out is None):
-        raise InputError(
-            "Option warm_start needs the folder of a finished run as out, and cannot go with "
-            "ccp_alpha = auto, since more trees may choose another α."
-        )
+    if options.warm_start and options.out is None:
+        raise InputError("Option warm_start needs the folder of a finished run as out.")
     if options.ccp_alpha == "auto" and not has_unseen_rows(options, validation):
         raise InputError(
             "Option ccp_alpha = auto needs rows that the trees do not see. "
@@ -42,11 +42,14 @@ def check_options(options: TrainOptions, validation: object) -> None:
 
 @redacting()
 def check_before_work(
-    options: TrainOptions, data: Any = None, validation: Any = None
+    options: TrainOptions,
+    data: Any = None,
+    validation: Any = None,
+    earlier: EarlierRun | None = None,
 ) -> tuple[Any, Any]:
     """Check the options, the tables and the folder. Returns both tables, pinned to one version."""
     validation = options.validation if validation is None else validation
-    check_options(options, validation)
+    check_options(options, validation, searches=earlier is None)
     data = pinned(options.data if data is None else data, options.data_version)
     validation = pinned(validation)
     tables = [table for table in (data, validation) if isinstance(table, str)]
@@ -90,12 +93,6 @@ def _check_held_out(options: TrainOptions, validation: object) -> None:
 
 
 def _check_search(options: TrainOptions, validation: object) -> None:
-    for name in ("tune", "select"):
-        if getattr(options, name) and options.warm_start:
-            raise InputError(
-                f"Options {name} and warm_start exclude each other, since more trees may choose "
-                f"another model. In place of {name}, pass the options that the first run printed."
-            )
     if options.select and not bag_scheme(options).leaves_rows_out:
         raise InputError(
             "Option select ranks inputs by Unbiased, which needs rows out of bag, and max_samples "

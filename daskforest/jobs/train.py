@@ -24,7 +24,7 @@ from daskforest.runs.checkpoint import Checkpoint
 from daskforest.runs.folder import RunFolder
 from daskforest.runs.identity import search_origin
 from daskforest.runs.summary import Origin, PartialSummary
-from daskforest.runs.warm_start import finished_trees
+from daskforest.runs.warm_start import EarlierRun
 from daskforest.search.journal import Journal
 from daskforest.stages.assess import assess
 from daskforest.stages.calibrate import calibrate, check_calibration_rows
@@ -51,8 +51,17 @@ class TrainJob(Job[TrainOptions]):
         validation: Any = None,
         dashboard: bool = False,
         pool: Pool | None = None,
+        earlier: EarlierRun | None = None,
     ) -> None:
-        """`data` and `validation` are frames or snapshots, in place of the options' locations."""
+        """`data` and `validation` are frames or snapshots, in place of the options' locations.
+
+        `earlier` is a run in memory to add trees to. A warm start finds its own in `out`.
+        """
+        self._earlier = earlier or EarlierRun.from_options(options)
+        if self._earlier is not None:
+            tables = {"data": data, "validation": validation}
+            frames = [name for name, table in tables.items() if table is not None]
+            options = self._earlier.continued(options, frames)
         self._data = required(options.data, "data") if data is None else data
         super().__init__(options, monitor, dashboard, is_in_memory(self._data), pool)
         self._validation = options.validation if validation is None else validation
@@ -62,15 +71,38 @@ class TrainJob(Job[TrainOptions]):
 
     def _open(self, stack: ExitStack) -> None:
         options = self._options
-        self._data, self._validation = check_before_work(options, self._data, self._validation)
+        self._data, self._validation = check_before_work(
+            options, self._data, self._validation, self._earlier
+        )
         if options.out is not None:
             self._folder = stack.enter_context(run_folder(options).claimed())
+        if self._earlier is not None:
+            self._take_over(self._earlier)
+        elif options.warm_start:
+            self._monitor.note("There is no finished run to add trees to, so all are grown.")
+
+    def _take_over(self, earlier: EarlierRun) -> None:
+        earlier.check_unchanged()  # Only now are other runs kept out of its folder.
+        self._monitor.note(f"Keeping the {len(earlier.model.trees)} trees of the finished run.")
+        self._trees.extend(earlier.model.trees)
+        self._findings.update(earlier.choices)
+        if "selected" in earlier.summary:
+            self._options = with_selected(self._options, earlier.summary["selected"], self._monitor)
+        if earlier.summary["validation"] and self._validation is None and not self._options.holdout:
+            self._monitor.warn(
+                "The finished run had validation rows, and this one has none, so its figures and "
+                "any calibration are out of bag. Pass them as validation again."
+            )
+
+    def _searches(self, name: str) -> bool:
+        """Whether option tune or select is still to choose. A warm start has their choices."""
+        return getattr(self._options, name) and self._earlier is None
 
     def _stages(self) -> list[Stage]:
         methods = {"connect": self._connect, "prepare": self._prepare}
-        if self._options.select:
+        if self._searches("select"):
             methods["select"] = self._select
-        if self._options.tune:
+        if self._searches("tune"):
             methods["tune"] = self._tune
         methods["grow"] = self._grow
         if self._options.ccp_alpha == "auto":
@@ -110,18 +142,20 @@ class TrainJob(Job[TrainOptions]):
 
     def _prepare(self) -> None:
         self._prepared, self._setup = prepare(
-            self._pool, self._data, self._validation, self._options, self._monitor
+            self._pool, self._data, self._validation, self._options, self._monitor, self._earlier
         )
+        if self._earlier is not None:
+            self._earlier.check_origin(self.origin)
         held_out = self._prepared.held_out(self._options)
         for name in ("select", "tune"):
-            if getattr(self._options, name):
+            if self._searches(name):
                 held_out.require(JUDGING, name)
         if self._options.ccp_alpha == "auto":
             held_out.require(JUDGING, "ccp_alpha = auto")
         check_calibration_rows(self._prepared, self._options, self._monitor)
-        if self._options.tune and not open_options(self._prepared, self._setup):
+        if self._searches("tune") and not open_options(self._prepared, self._setup):
             raise nothing_to_tune(self._options)
-        if self._options.tune or self._options.select:
+        if self._searches("tune") or self._searches("select"):
             self._findings["origin_before_search"] = self.origin
 
     @cached_property
@@ -150,8 +184,6 @@ class TrainJob(Job[TrainOptions]):
     def _grow(self) -> None:
         checkpoint, total, monitor = None, self._options.n_estimators, self._monitor
         if self._folder is not None:
-            if self._options.warm_start:
-                self._trees = finished_trees(self._folder, self.origin, total, monitor)
             checkpoint, kept = Checkpoint(self._folder.checkpoint, self.origin), len(self._trees)
             self._trees.extend(checkpoint.resume(kept, total, monitor))
             if len(self._trees) > kept:
@@ -167,6 +199,11 @@ class TrainJob(Job[TrainOptions]):
         )
 
     def _calibrate(self) -> None:
+        earlier = self._earlier
+        if earlier and earlier.has_calibration_for(self._options, self._validation):
+            self._setup = replace(self._setup, calibration=earlier.model.decision.calibration)
+            self._findings["calibrated_on"] = earlier.summary["calibrated_on"]
+            return
         self._setup = calibrate(self._pool, self._prepared, self._setup, self._trees, self._monitor)
         self._findings["calibrated_on"] = self._prepared.held_out(self._options).kind
 

@@ -30,13 +30,19 @@ _STRAY_CLASS_SHARE = 0.02
 
 
 def hold_out(
-    pool: Pool, whole: CountedTable, amount: float | str, monitor: Monitor
+    pool: Pool,
+    whole: CountedTable,
+    amount: float | str,
+    monitor: Monitor,
+    stored: HoldoutRule | None = None,
 ) -> tuple[CountedTable, CountedTable]:
-    """The training rows and the validation rows."""
+    """The training rows and the validation rows. A warm start keeps the `stored` rule."""
     time = whole.roles.time
     limit = _time_limit(pool, whole, time, amount) if time else float(amount)
-    side = Side(whole.roles, whole.counts.first_rows, _rule(pool, whole), limit)
+    side = Side(whole.roles, whole.counts.first_rows, _rule(pool, whole, stored), limit)
     training, validation = whole.divided(pool, side)
+    if stored is not None and training.counts.rows_used and validation.counts.rows_used:
+        return training, validation  # Its trees exist, so it is too late to ask for another split.
     if isinstance(amount, str):
         _check_span(pool, training, validation, amount)
     else:
@@ -70,12 +76,12 @@ def without_new_classes(
     return validation.only_of(pool, target.labels)
 
 
-def _rule(pool: Pool, whole: CountedTable) -> HoldoutRule:
+def _rule(pool: Pool, whole: CountedTable, stored: HoldoutRule | None) -> HoldoutRule:
     if whole.roles.time is not None:
         return "time"
     if whole.roles.bag_columns:
         return "group"
-    return "id" if _has_unique_ids(pool, whole) else "row"
+    return "id" if stored != "row" and _has_unique_ids(pool, whole) else "row"
 
 
 def _has_unique_ids(pool: Pool, whole: CountedTable) -> bool:

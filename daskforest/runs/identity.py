@@ -6,6 +6,7 @@ its trees, and a digest of its binned rows. Its `sources` hold all else that sha
 
 import hashlib
 from collections.abc import Mapping
+from typing import Any
 
 from daskforest.config import ModelOptions, Shapes, TrainOptions
 from daskforest.model.record import Model
@@ -28,13 +29,17 @@ _DIGESTS = {
 _MOST_BYTES_READ = 1 << 28
 
 
+def tree_options(options: TrainOptions) -> dict[str, Any]:
+    return options.model_dump(include=set(options.shaping(Shapes.TREES)))
+
+
 def origin_of(
     options: TrainOptions, bins: Model, checksum: int, rows: int, data_version: str | None
 ) -> Origin:
     """What a run's trees grow from. `bins` has no trees, and `checksum` is of the binned rows."""
     origin: Origin = {
         "engine": ENGINE,
-        "options": options.model_dump(include=set(options.shaping(Shapes.TREES))),
+        "options": tree_options(options),
         "target": bins.schema.target.name,
         "inputs": bins.schema.names,
         "data": hashlib.sha256(f"{bins.fingerprint} {checksum}".encode()).hexdigest(),

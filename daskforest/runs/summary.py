@@ -86,7 +86,18 @@ class Changes(TypedDict):
     importance_rule: NotRequired[str]
 
 
-class PartialSummary(TypedDict, total=False):
+class Choices(TypedDict, total=False):
+    """What searches and trials chose for the trees, and their records. A warm start keeps these."""
+
+    tuned: dict[str, Any]
+    tuning: Tuning
+    selected: list[str]
+    selection: Selection
+    pruning: Pruning
+    origin_before_search: Origin
+
+
+class PartialSummary(Choices, total=False):
     """What the stages add as they go."""
 
     seconds: dict[str, float]
@@ -101,15 +112,9 @@ class PartialSummary(TypedDict, total=False):
     unbiased_formula: int
     trees_kept: int
     splits: dict[str, int]
-    pruning: Pruning
     calibrated_on: HeldOut
     intervals: Coverage
     shap: ShapSpread
-    tuned: dict[str, Any]
-    tuning: Tuning
-    selected: list[str]
-    selection: Selection
-    origin_before_search: Origin
     # Of a scheduled run.
     sources: dict[str, object]
     training_sample: RowSample

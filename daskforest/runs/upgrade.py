@@ -33,6 +33,8 @@ def upgraded(stored: Any) -> dict[str, Any]:
         raise ValueError("it is not the summary of a run")
     summary = OLD_KEYS | stored
     summary["options"] = TrainOptions().model_dump() | OLD_OPTIONS | stored["options"]
+    if "engine" not in stored["origin"] and summary["options"]["max_features"] == 1:
+        summary["options"]["max_features"] = 1  # Then 1.0 was a count as well.
     classes = summary["classes"] or []
     summary.setdefault("event", classes[1] if len(classes) == 2 else None)
     of_trees = {name: summary["options"][name] for name in TrainOptions.shaping(Shapes.TREES)}

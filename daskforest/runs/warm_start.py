@@ -1,32 +1,142 @@
-"""Taking over the trees of a finished run."""
+"""What a warm start keeps of a finished run: its options, its choices, its bins and its trees."""
 
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any, cast
+
+from daskforest.config import ModelOptions, Shapes, TrainOptions
 from daskforest.errors import InputError
-from daskforest.model.packed_trees import PackedTrees
-from daskforest.monitor import Monitor
+from daskforest.model.record import Model
+from daskforest.place import StoragePath
+from daskforest.runs.files import MODEL
 from daskforest.runs.folder import RunFolder
-from daskforest.runs.identity import differences
-from daskforest.runs.reading import load_forest, read_summary
-from daskforest.runs.summary import Origin
+from daskforest.runs.identity import differences, tree_options
+from daskforest.runs.reading import load_forest, read_summary, unreadable
+from daskforest.runs.summary import Choices, Origin, PartialSummary, Summary
 
 
-def finished_trees(folder: RunFolder, origin: Origin, total: int, monitor: Monitor) -> PackedTrees:
-    """What a warm start keeps."""
-    if not folder.finished or folder.half_replaced:
-        monitor.note("There is no finished run to add trees to, so all are grown.")
-        return PackedTrees()
-    summary, forest = read_summary(folder.location), load_forest(folder.location)
-    if summary.get("fingerprint") != forest.fingerprint:
-        changed = ["its summary is that of another model"]
-    else:
-        changed = differences(summary["origin"] | {"engine": origin["engine"]}, origin)
-    if changed:
-        raise InputError(
-            f"{folder.location}: cannot add trees, because {'; '.join(changed)}. "
-            "Pass --overwrite in place of --warm-start to train afresh."
+@dataclass(frozen=True)
+class EarlierRun:
+    """A finished run that is to take more trees."""
+
+    summary: Summary
+    model: Model
+    location: str | None = None  # None for the run of an estimator
+
+    @classmethod
+    def from_options(cls, options: TrainOptions) -> "EarlierRun | None":
+        """The run in `out`, if the options ask for a warm start and there is one."""
+        if not options.warm_start or options.out is None:
+            return None
+        place = StoragePath(options.out)
+        with unreadable(options.out):
+            if not (place / MODEL).exists() or RunFolder(options.out, True).half_replaced:
+                return None
+        earlier = cls(read_summary(options.out), load_forest(options.out), options.out)
+        earlier.check_unchanged()
+        return earlier
+
+    def check_unchanged(self) -> None:
+        """Refuse a folder whose files are not of one run, as when another has replaced it."""
+        summary = self.summary if self.location is None else read_summary(self.location)
+        if summary["fingerprint"] != self.model.fingerprint:
+            raise self._refusal(["its summary is that of another model"])
+
+    @property
+    def choices(self) -> PartialSummary:
+        """The record of the run's searches, which more trees do not repeat."""
+        recorded = dict(self.summary)
+        kept = {key: recorded[key] for key in recorded if key in Choices.__annotations__}
+        return cast(PartialSummary, kept)
+
+    def continued(self, options: TrainOptions, frames: Collection[str] = ()) -> TrainOptions:
+        """The options of the warm start: those that are given, and this run's for the others.
+
+        `frames` names the tables that are given as frames, and so have no location.
+        """
+        used = self._used_options()
+        given = {name: getattr(options, name) for name in options.model_fields_set}
+        given = {name: value for name, value in given.items() if not self._is_settled(name, value)}
+        given |= dict.fromkeys(frames)
+        if given.get("data", used.data) != used.data:  # A version is of one table.
+            given.setdefault("data_version", None)
+        continued = used.model_copy(update=given)
+
+        for name in ("tune", "select"):
+            if getattr(continued, name) and not getattr(used, name):
+                raise self._refusal([f"its trees were grown without {name}"])
+        self.check_origin(self.summary["origin"] | {"options": tree_options(continued)})
+        if len(self.model.trees) > continued.n_estimators:
+            raise InputError(
+                f"{self._name} has {len(self.model.trees)} trees. Raise n_estimators to add more."
+            )
+        return continued
+
+    def check_origin(self, origin: Origin) -> None:
+        """Refuse trees of another origin. Those of another engine can join, given the same bins."""
+        stored = self.summary["origin"].copy()
+        stored["engine"] = origin["engine"]
+        stored["options"] = tree_options(self._used_options())
+        if changed := differences(stored, origin):
+            raise self._refusal(changed)
+
+    def has_calibration_for(self, options: TrainOptions, validation: object) -> bool:
+        """Whether the run's calibration stands, since the votes and its rows are unchanged."""
+        used = self._used_options()
+        return (
+            "calibrated_on" in self.summary
+            and options.only(ModelOptions) == used.only(ModelOptions)
+            and isinstance(validation, str | None)
+            and validation == used.validation
         )
-    if len(forest.trees) > total:
-        raise InputError(
-            f"{folder.location} has {len(forest.trees)} trees. Raise n_estimators to add more."
+
+    def _used_options(self) -> TrainOptions:
+        """The stored options, with what the run chose in place of each that left it a choice."""
+        summary = self.summary
+        names = TrainOptions.shaping(Shapes.TREES, Shapes.FILES)
+        used = {name: summary["options"][name] for name in names} | self._chosen_options()
+        for table in ("data", "validation"):
+            if "***" in (used[table] or ""):  # Its credentials were not stored.
+                used[table] = None
+        return TrainOptions.parse(used)
+
+    def _chosen_options(self) -> dict[str, Any]:
+        summary = self.summary
+        chosen: dict[str, Any] = {
+            "target": summary["target"],
+            "task": summary["task"],
+            "event": summary["event"],
+        }
+        if "tuning" in summary:
+            chosen |= {"tune": True, **summary["tuned"]}
+        if "selection" in summary:
+            chosen |= {"select": True, "features": summary["selected"]}
+        if "pruning" in summary:
+            chosen["ccp_alpha"] = summary["pruning"]["alpha"]
+        return chosen
+
+    def _is_settled(self, name: str, value: Any) -> bool:
+        """Whether a given value only asks for a choice that this run has made already."""
+        if value == "auto" and name in TrainOptions.shaping(Shapes.TREES):
+            return True
+        chosen = self._chosen_options()
+        if name not in chosen:
+            return False
+        if name == "features":
+            return not value or set(chosen[name]) <= set(value)
+        asked = self.summary.get("origin_before_search", self.summary["origin"])["options"]
+        default = TrainOptions.model_fields[name].default
+        return value in (default, asked.get(name, default))
+
+    @property
+    def _name(self) -> str:
+        return "The fitted forest" if self.location is None else str(StoragePath(self.location))
+
+    def _refusal(self, causes: list[str]) -> InputError:
+        remedy = "Pass --overwrite in place of --warm-start"
+        if self.location is None:
+            remedy = "Set warm_start=False"
+        return InputError(
+            f"{self._name}: cannot add trees, because {'; '.join(causes)}. "
+            f"{remedy} to train afresh."
         )
-    monitor.note(f"Keeping the {len(forest.trees)} trees of the finished run.")
-    return forest.trees

@@ -3,7 +3,6 @@
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import partial
@@ -27,6 +26,7 @@ from daskforest.binning.roles import (
 from daskforest.binning.row_counts import check_rows, decide_target
 from daskforest.binning.sample import Rate, Sample, fix_inputs, merge_samples, take_sample
 from daskforest.binning.schema import CategoricalInput, Input, Schema, Target
+from daskforest.binning.stored_bins import with_stored_bins
 from daskforest.binning.used_rows import UsedRows
 from daskforest.cluster.memory import size_text
 from daskforest.cluster.pool import Local, Pool
@@ -45,7 +45,7 @@ from daskforest.resident.demand import useful_threads
 from daskforest.resident.holdout import hold_out, without_new_classes
 from daskforest.resident.prepared import ForestConfig, Prepared
 from daskforest.resident.source import PartitionedTable, Piece, is_partitioned, open_source
-from daskforest.runs.reading import read_summary
+from daskforest.runs.warm_start import EarlierRun
 from daskforest.sources.columns import Column, Kind
 from daskforest.sources.formats.sas_dates import as_sas_number
 from daskforest.sources.projection import table_columns
@@ -53,12 +53,21 @@ from daskforest.sources.source import Source
 
 
 def prepare(
-    pool: Pool, data: Any, validation: Any, options: TrainOptions, monitor: Monitor
+    pool: Pool,
+    data: Any,
+    validation: Any,
+    options: TrainOptions,
+    monitor: Monitor,
+    earlier: EarlierRun | None = None,
 ) -> tuple[Prepared, ForestConfig]:
-    training = _count_training(pool, data, options, monitor)
+    """The binned rows. A run that adds trees to an `earlier` one has its bins and its holdout."""
+    stored = earlier.model.schema if earlier else None
+    training = _count_training(pool, data, options, monitor, stored)
     other = None
     if options.holdout is not None:
-        training, other = hold_out(pool, training, options.holdout, monitor)
+        split = earlier.summary.get("holdout") if earlier else None
+        by = split["by"] if split else None
+        training, other = hold_out(pool, training, options.holdout, monitor, by)
 
     def count_validation(config: ForestConfig) -> CountedTable | None:
         rows = other
@@ -66,8 +75,8 @@ def prepare(
             rows = _count_validation(pool, validation, config, training, monitor)
         return rows and without_new_classes(pool, rows, config.schema.target, monitor)
 
-    prepared, config = _bin(pool, training, count_validation, options, monitor)
-    if not options.select:
+    prepared, config = _bin(pool, training, count_validation, options, monitor, stored)
+    if earlier or not options.select:
         release_frames(prepared, options)
     return prepared, config
 
@@ -102,8 +111,11 @@ def _bin(
     count_validation: Callable[[ForestConfig], CountedTable | None],
     options: TrainOptions,
     monitor: Monitor,
+    stored: Schema | None = None,
 ) -> tuple[Prepared, ForestConfig]:
-    schema, typical, deviation, collision_rate = _fix_schema(pool, training, options, monitor)
+    schema, typical, deviation, collision_rate = _fix_schema(
+        pool, training, options, monitor, stored
+    )
     check_names(options.id, prediction_fields(schema.target))
     growth = growth_settings(options, schema, training.roles, training.counts, deviation)
     config = ForestConfig(options, schema, growth, training.counts.mean, training.roles.spellings)
@@ -185,14 +197,16 @@ def _advise(prepared: Prepared, options: TrainOptions, monitor: Monitor) -> None
         monitor.warn_all(data_warnings.few_group_warnings(options.group, profile), Harm.FEW_GROUPS)
 
 
-def _count_training(pool: Pool, data: Any, options: TrainOptions, monitor: Monitor) -> CountedTable:
+def _count_training(
+    pool: Pool, data: Any, options: TrainOptions, monitor: Monitor, stored: Schema | None
+) -> CountedTable:
     monitor.progress(Progress("Reading", 0, "footers"))
     reading = options.only(ReadOptions)
     used, check = partial(is_used, options=options), partial(check_input_count, options)
     source = open_source(pool, data, reading, "The frame", used, check)
     if source.version is not None:
         monitor.note(f"Reading version {source.version} of the table.")
-    roles = assign_roles(_training_columns(source, options), options, monitor, source.name)
+    roles = assign_roles(_training_columns(source, options, stored), options, monitor, source.name)
     monitor.warn_all(data_warnings.reading_warnings(source.fragments, roles.columns))
     # Out-of-bag predictions read a Dask frame again, so it stays. A value takes about 8 bytes.
     kept = len(roles.columns + roles.ids) if options.oob_predictions and is_partitioned(data) else 0
@@ -207,15 +221,20 @@ def _count_training(pool: Pool, data: Any, options: TrainOptions, monitor: Monit
     return found
 
 
-def _training_columns(source: Source, options: TrainOptions) -> dict[str, Column]:
+def _training_columns(
+    source: Source, options: TrainOptions, stored: Schema | None
+) -> dict[str, Column]:
     """To take more trees, a model must get each column as the kind that it was trained on."""
-    as_text, numbers = list(options.categorical), set()
-    if options.warm_start and options.out is not None:
-        with suppress(InputError):
-            summary = read_summary(options.out)
-            as_text += [c["name"] for c in summary["inputs"] if "levels" in c]
-            numbers = {c["name"] for c in summary["inputs"] if c["kind"] == Kind.NUMBER}
-            numbers |= {summary["target"]} if summary["task"] == "regression" else set()
+    as_text = list(options.categorical)
+    numbers = set()
+    if stored is not None:
+        for column in stored.inputs:
+            if isinstance(column, CategoricalInput):
+                as_text.append(column.name)
+            elif column.kind == Kind.NUMBER:
+                numbers.add(column.name)
+        if stored.target.labels is None:
+            numbers.add(stored.target.name)
     columns = table_columns(source.fragments, as_text)
     for name in numbers & columns.keys():
         columns[name] = replace(as_sas_number(columns[name]), dictionary=False)
@@ -250,6 +269,7 @@ class _Sampling:
     rows_read: int
     rows_used: int
     max_bins: int
+    stored: Schema | None  # whose bins take the place of the sample's
 
     def chunk(self, pieces: Iterable[Piece]) -> Sample:
         ((partition, frame),) = pieces
@@ -261,6 +281,8 @@ class _Sampling:
     ) -> tuple[tuple[Input, ...], dict[str, Array], Fraction, float, list[str]]:
         sample, roles = merge_samples(samples), self.rows.roles
         inputs, typical = fix_inputs(sample, roles, self.rate, self.max_bins, self.mean is None)
+        if self.stored is not None:
+            inputs, typical = with_stored_bins(inputs, typical, sample, self.stored)
         collision_rate = estimate_collision_rate(
             (pa.concat_arrays(c.drawn) for c in sample.columns), self.rows_used
         )
@@ -274,7 +296,11 @@ class _Sampling:
 
 
 def _fix_schema(
-    pool: Pool, training: CountedTable, options: TrainOptions, monitor: Monitor
+    pool: Pool,
+    training: CountedTable,
+    options: TrainOptions,
+    monitor: Monitor,
+    stored: Schema | None,
 ) -> tuple[Schema, dict[str, Array], Fraction, float]:
     """What Prepared has from a sample of the rows."""
     table, roles, counts = training.table, training.roles, training.counts
@@ -290,6 +316,7 @@ def _fix_schema(
         counts.rows_read,
         counts.rows_used,
         options.max_bins,
+        stored,
     )
     filled = replace(table, partitions=[table.partitions[index] for index in counts.first_rows])
     progress = monitor.reporter("Reading", "choosing bins", 0, 0.4)

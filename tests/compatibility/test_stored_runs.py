@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 
 import daskforest
-from tests.compatibility.stored import FORMAT_1, FORMAT_2, INPUTS, ROWS
+from daskforest.runs.upgrade import OLD_OPTIONS
+from tests.compatibility.stored import FORMAT_1, FORMAT_2, ROWS
 
 NAMES = sorted(path.stem for path in (FORMAT_2 / "predictions").iterdir())
 FOLDERS = [FORMAT_2 / name for name in NAMES]
@@ -97,18 +98,34 @@ def test_a_format_1_model_scores_as_it_did(task, cli, scheduler, tmp_path):
     pd.testing.assert_frame_equal(pd.read_parquet(tmp_path), expected, rtol=0, atol=1e-12)
 
 
+def assert_continues(old, new):
+    """The new run is the old one with more trees."""
+    kept = len(old.forest.trees)
+    assert (new.summary["trees_kept"], len(new.forest.trees)) == (kept, 12)
+    assert [tree.data for tree in new.forest.trees][:kept] == [t.data for t in old.forest.trees]
+    for key in ("event", "inputs_tried", "rows_used", "validation_rows", "holdout", "tuning"):
+        assert new.summary.get(key) == old.summary.get(key), key
+    assert new.forest.inputs == old.forest.inputs
+    assert new.forest.decision.threshold == old.forest.decision.threshold
+    assert bool(new.forest.decision.calibration) == bool(old.forest.decision.calibration)
+    for name in OLD_OPTIONS.keys() - {"event"}:
+        assert new.summary["options"][name] == old.summary["options"][name], name
+
+
 @pytest.mark.filterwarnings("ignore:Column .* too many categories", "ignore:The rows have a time")
 @pytest.mark.filterwarnings("ignore:With balanced_bags")
-@pytest.mark.parametrize("name", sorted(set(NAMES) - {"searched", "pruned-auto"}))
+@pytest.mark.parametrize("name", NAMES)
 def test_a_format_2_run_takes_more_trees(name, tmp_path, monkeypatch):
-    monkeypatch.chdir(FORMAT_2)
+    monkeypatch.chdir(FORMAT_2)  # Its paths count from there.
     out = shutil.copytree(run_folder(FORMAT_2 / name), tmp_path / "run")
     old = daskforest.load_run(out)
-    options = {"n_estimators": 8, "out": out, "warm_start": True, "overwrite": False}
-    new = daskforest.train(**old.summary["options"] | options)
-    kept = len(old.forest.trees)
-    assert (new.summary["trees_kept"], len(new.forest.trees)) == (kept, 8)
-    assert new.forest.trees.digests[:kept] == old.forest.trees.digests
+    # With no more trees, as when a run is only to be logged, the model stays as it is.
+    same = daskforest.train(None, out=out, warm_start=True)
+    assert same.forest.fingerprint == old.forest.fingerprint
+    new = daskforest.train(None, out=out, warm_start=True, n_estimators=12)
+    assert_continues(old, new)
+    stored = {path.name for path in run_folder(FORMAT_2 / name).iterdir()}
+    assert stored <= {path.name for path in out.iterdir()}
 
 
 @pytest.mark.filterwarnings("ignore:Column .* too many categories", "ignore:The rows have a time")
@@ -116,8 +133,4 @@ def test_a_format_2_run_takes_more_trees(name, tmp_path, monkeypatch):
 def test_a_format_1_run_takes_more_trees(tmp_path):
     out = shutil.copytree(FORMAT_1 / "growing", tmp_path / "run")
     old = daskforest.load_run(out)
-    options = {"n_estimators": 6, "out": out, "warm_start": True, "data": ROWS}
-    new = daskforest.train(**old.summary["options"] | options)
-    assert (new.summary["trees_kept"], len(new.forest.trees)) == (2, 6)
-    assert new.forest.inputs == INPUTS
-    assert new.forest.trees.digests[:2] == old.forest.trees.digests
+    assert_continues(old, daskforest.train(ROWS, out=out, warm_start=True, n_estimators=12))

@@ -56,6 +56,32 @@ def test_the_server_has_a_task_for_each_stage_and_the_importance_table(api, as_f
     assert f"The full report is {Path.cwd()}/run/report.html" in api.log(flow)
 
 
+FROM_THE_FORM = """
+import sys
+from prefect import get_client
+from prefect.flow_engine import run_flow
+from daskforest.config import TrainOptions
+from daskforest.flows.pipelines import train_flow
+
+# The form sends every option, and those that nobody touched have their defaults.
+form = TrainOptions(out="run", warm_start=True, n_estimators=4, scheduler=sys.argv[1]).model_dump()
+deployment = train_flow.to_deployment("more trees").apply()
+with get_client(sync_client=True) as client:
+    run = client.create_flow_run_from_deployment(deployment, parameters={"options": form})
+run_flow(train_flow, flow_run=run, parameters=run.parameters)
+"""
+
+
+def test_a_warm_start_from_the_form_keeps_the_stored_options(api, scheduler, table, tmp_path):
+    options = {"n_estimators": 2, "max_depth": 3, "threshold": 0.3, "scheduler": scheduler}
+    daskforest.train("data.parquet", "y", out="run", **options)
+    done = run_python("-c", FROM_THE_FORM, scheduler, cwd=tmp_path, PREFECT_API_URL=api.url)
+    assert done.returncode == 0, done.stderr
+    summary = daskforest.load_run("run").summary
+    assert (summary["trees_kept"], summary["trees"]) == (2, 4)
+    assert (summary["options"]["max_depth"], summary["options"]["threshold"]) == (3, 0.3)
+
+
 def test_a_fault_in_a_flow_is_one_message(api, as_flow, table, tmp_path):
     daskforest.train(table, "y", n_estimators=1, out="run")
     table.drop(columns="x").to_parquet("other.parquet")

@@ -89,7 +89,7 @@ def test_an_interrupted_warm_start_resumes(job, tmp_path):
 
 
 REFUSALS = CHANGES | {
-    "ccp_alpha = auto": lambda frame: (frame, {"ccp_alpha": "auto"}),
+    "grown without tune": lambda frame: (frame, {"tune": True}),
     "has 6 trees": lambda frame: (frame, {"n_estimators": 5}),
 }
 

@@ -201,9 +201,10 @@ def test_the_unit_of_the_weights_does_not_matter():
 def test_a_warm_start_fits_the_calibration_anew(tmp_path):
     rows = claims(1000, 0)
     daskforest.train(rows, "y", out=tmp_path, calibrate=True, **SMALL | {"n_estimators": 4})
-    for options in ({"calibrate": True, "threshold": 0.2, "event": "fraud"}, {}):
+    decision = {"threshold": 0.2, "event": "fraud"}
+    fresh = daskforest.train(rows, "y", calibrate=True, **SMALL, **decision)
+    for options in (decision, {}):
         run = daskforest.train(rows, "y", out=tmp_path, warm_start=True, **SMALL, **options)
-        fresh = daskforest.train(rows, "y", **SMALL, **options)
         assert run.summary["trees_kept"] >= 4
         assert daskforest.load(tmp_path).fingerprint == fresh.forest.fingerprint
 

@@ -236,8 +236,6 @@ def test_one_of_two_copies_is_kept_and_there_are_no_p_values():
 @pytest.mark.parametrize(
     ("options", "names"),
     [
-        ({"tune": True, "warm_start": True}, "tune and warm_start"),
-        ({"select": True, "warm_start": True}, "select and warm_start"),
         ({"tune": True, "max_samples": 1}, "tune .* max_samples"),
         ({"select": True, "max_samples": 1, "holdout": 0.2}, "select .* max_samples"),
         ({"tune": True, "max_samples": 0.999999}, "tune .* max_samples"),
@@ -254,7 +252,7 @@ def test_a_tuned_run_takes_more_trees_by_its_chosen_options(frame, chosen, tmp_p
     options = chosen.summary["tuned"] | {"features": chosen.summary["selected"], "weight": "w"}
     run = daskforest.train(frame, "y", out=tmp_path, warm_start=True, n_estimators=12, **options)
     assert run.summary["trees_kept"] == 10
-    assert not (tmp_path / "tuning.csv").exists()
+    assert run.tuning.equals(chosen.tuning)
 
 
 def test_an_estimator_takes_all_columns_after_selection():
