@@ -21,7 +21,7 @@ from daskforest.sources.values import as_numbers, encode_labels, is_present
 
 # Squares of targets and of weights must stay finite.
 LARGEST = 1e100
-_SURELY_CLASSES = 20
+_SURELY_CLASSES = 10
 _SURELY_NUMBERS = 100
 _GROUP_ROWS = 1 << 15
 

@@ -51,7 +51,8 @@ class DataOptions(ReadOptions):
     target: str | None = Field(default=None, description="The column to predict.")
     task: Literal["classification", "regression"] | None = Field(
         default=None,
-        description="classification or regression; by default inferred from the target.",
+        description="classification or regression; by default inferred from the target. Needed for "
+        "one of 11 to 100 different whole numbers.",
     )
     features: Names = Field(default=[], description="Use only these columns as inputs.")
     drop: Names = Field(default=[], description="Leave these columns out.")

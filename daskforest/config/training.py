@@ -32,7 +32,7 @@ class ModelOptions(Options):
     )
     max_features: Annotated[Literal["sqrt", "all"] | Positive, _AS_GIVEN] = Field(
         default="sqrt",
-        description="Inputs tried at a node: sqrt, all, a count, or a fraction below 1.",
+        description="Inputs tried at a node: sqrt, all, a count, or a fraction: 1.0 is all.",
     )
     max_samples: Annotated[float, Field(gt=0, le=1)] | None = Field(
         default=None, description="A row's chance to be in a bag: 0.6, or 1.0 with bootstrap."
@@ -81,9 +81,10 @@ class ModelOptions(Options):
     def _count_or_fraction(cls, given: Any, check: Callable[[Any], str | float]) -> str | float:
         value = check(given)
         if isinstance(value, float) and value > 1 and not value.is_integer():
-            raise ValueError("should be a whole number or a fraction below 1")
-        # 1 stays apart from 1.0, which means all inputs to scikit-learn and so draws a warning.
-        return 1 if value == 1 and "." not in str(given) else value
+            raise ValueError("should be a whole number or a fraction up to 1.0")
+        if value == 1:  # As in scikit-learn, 1.0 is a fraction and 1 is a count.
+            return "all" if "." in str(given) else 1
+        return value
 
     @field_validator("max_depth", mode="before")
     @classmethod

@@ -16,6 +16,7 @@ from daskforest.config import TrainOptions
 from daskforest.errors import InputError
 from daskforest.estimators.dask_input import computed, is_lazy, join_columns, map_rows, sample_of
 from daskforest.estimators.saving import as_files, from_files
+from daskforest.evaluation.importance.tables import ranking_measure
 from daskforest.prediction.forest import Forest
 from daskforest.prediction.quantiles import checked_levels, intervals_of, quantile_names
 from daskforest.sources.frames import is_arrow_frame
@@ -40,7 +41,6 @@ _LONG_INTEGERS = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
 @dataclass(eq=False, repr=False)
 class _Estimator(BaseEstimator):  # type: ignore[misc]
     _task: ClassVar[str]
-    _impurity: ClassVar[str]
 
     n_estimators: int = _DEFAULTS.n_estimators
     _: KW_ONLY
@@ -112,7 +112,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             options = self._continuing(options)
         self.run_ = run_training(data, options, bool(self.verbose), earlier)
         self.importance_ = self.run_.importance
-        gains = self.importance_.set_index("Variable")[self._impurity].clip(lower=0)
+        measure = ranking_measure(self.importance_)
+        gains = self.importance_.set_index("Variable")[measure].clip(lower=0).fillna(0)
         gains = gains.reindex(names, fill_value=0)
         self.feature_importances_ = gains.to_numpy() / (gains.sum() or 1)
         self._finish(y, self.run_.summary["oob"] or {})
@@ -130,7 +131,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             if name not in _NO_OPTIONS and (value is not None or name == "max_depth")
         }
         tried = options.get("max_features")
-        if tried is None or (isinstance(tried, float) and tried == 1):
+        if tried is None:
             options["max_features"] = "all"
         elif tried == "log2":
             options["max_features"] = max(1, len(names).bit_length() - 1)
@@ -232,7 +233,7 @@ class ForestClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     full table) and `run_`. With `verbose`, it shows progress as `daskforest.train` does.
     """
 
-    _task, _impurity = "classification", "Gini"
+    _task = "classification"
 
     class_weight: str | Mapping[Any, float] | None = _DEFAULTS.class_weight
     event: str | float | None = _DEFAULTS.event
@@ -266,7 +267,7 @@ class ForestRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     `run_`. With `verbose`, it shows progress as `daskforest.train` does.
     """
 
-    _task, _impurity = "regression", "MSE"
+    _task = "regression"
 
     def predict_quantiles(self, X: Any, quantiles: Any) -> Any:
         """[rows, quantiles]: [0.05, 0.95] gives 90% prediction intervals. Lazy for Dask input."""

@@ -89,11 +89,6 @@ def check_options(options: ModelOptions, target: Target, inputs: int, monitor: M
                 f'Option class_weight names "{label}", which is no class of "{target.name}".'
                 + suggest(label, labels)
             )
-    if isinstance(options.max_features, float) and options.max_features == 1 < inputs:
-        monitor.warn(
-            f"Option max_features = 1.0 is a count, so each node tries one of the {inputs:,} "
-            'inputs. Write "all" for all of them, or 1 if one is meant.'
-        )
     if features_tried(options, inputs) > inputs:
         raise InputError(
             f"Option max_features = {options.max_features:g} is more than the {inputs} inputs."

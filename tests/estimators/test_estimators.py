@@ -91,6 +91,25 @@ def test_it_grows_the_forest_that_train_does(kind, classes):
     assert fingerprint(clone(model).fit(pl.from_pandas(X), y, weights)) == fingerprint(model)
 
 
+def test_feature_importances_put_a_weak_flag_above_noise_of_many_values():
+    random = np.random.default_rng(0)
+    X = np.column_stack([random.random(3000) < 0.5, random.normal(size=3000)])
+    model = ForestRegressor(30).fit(X, 0.4 * X[:, 0] + random.normal(size=3000))
+    in_bag = model.importance_.set_index("Variable")["MSE"]
+    assert in_bag["x1"] > in_bag["x0"]
+    assert model.feature_importances_[0] > 0.8
+    assert model.feature_importances_.sum() == pytest.approx(1)
+
+
+def test_counts_need_a_task_which_an_estimator_knows():
+    X = pd.DataFrame({"x": np.random.default_rng(0).normal(size=330)})
+    y = (X["x"] + np.resize([0, 1], 330)).rank().astype(int) % 331 // 31
+    with pytest.raises(daskforest.InputError, match="11 different whole numbers"):
+        daskforest.train(X.assign(y=y), "y")
+    assert len(ForestClassifier(3).fit(X, y).classes_) == 11
+    assert ForestRegressor(3).fit(X, y).run_.forest.classes is None
+
+
 def test_feature_importances_are_scikit_learns_for_one_exact_tree():
     random = np.random.default_rng(0)
     X = random.integers(30, size=(2000, 4))
