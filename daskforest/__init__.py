@@ -11,8 +11,7 @@ if TYPE_CHECKING:
     from daskforest.estimators.sklearn_api import ForestClassifier as ForestClassifier
     from daskforest.estimators.sklearn_api import ForestRegressor as ForestRegressor
     from daskforest.prediction.forest import Forest
-    from daskforest.report.loading import load_run
-    from daskforest.report.run import Run
+    from daskforest.report.run import Run, load_run
     from daskforest.runs.reading import load_forest as load
 
 # Without the estimators, since `import *` must work where scikit-learn is not installed.
@@ -26,7 +25,7 @@ _LAZY = {
     "Run": ("report.run", "Run"),
     "evaluate": ("api", "evaluate"),
     "load": ("runs.reading", "load_forest"),
-    "load_run": ("report.loading", "load_run"),
+    "load_run": ("report.run", "load_run"),
     "train": ("api", "train"),
 }
 

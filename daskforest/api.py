@@ -17,7 +17,7 @@ from daskforest.jobs.evaluate import EvaluateJob
 from daskforest.jobs.train import TrainJob
 from daskforest.monitor import Monitor, Progress, run_stages
 from daskforest.prediction.forest import Forest
-from daskforest.report.notebook import NotebookMonitor, in_notebook
+from daskforest.report.console import NotebookMonitor, in_notebook
 from daskforest.report.run import Run
 from daskforest.runs.warm_start import EarlierRun
 

@@ -11,7 +11,7 @@ from daskforest.errors import InputError
 from daskforest.kernels.routing.tiles import MAX_INPUTS
 from daskforest.monitor import Monitor
 from daskforest.sources.columns import INSTANTS, Column, Kind, find_column
-from daskforest.sources.formats.sas_dates import as_sas_number
+from daskforest.sources.formats.sas import as_sas_number
 from daskforest.sources.text.cell_format import Spelling
 from daskforest.sources.text.inference import (
     as_empty,

@@ -18,7 +18,7 @@ from daskforest.errors import InputError
 from daskforest.kernels.binning import add_hashes, bin_numbers
 from daskforest.kernels.layout import BINS, MISSING
 from daskforest.sources.columns import INSTANTS, Column, Kind
-from daskforest.sources.formats.sas_dates import as_sas_number
+from daskforest.sources.formats.sas import as_sas_number
 from daskforest.sources.text.inference import as_known_category, as_known_number
 from daskforest.sources.values import as_numbers, label_codes
 

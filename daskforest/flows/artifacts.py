@@ -12,31 +12,26 @@ from daskforest.evaluation.fit.curves import Measure
 from daskforest.flows.markdown import card, escaped, markdown_table, wrapped
 from daskforest.jobs.retrain import RetrainJob
 from daskforest.place import StoragePath
-from daskforest.report import decisions, intervals
-from daskforest.report.choices import to_paste
-from daskforest.report.drift import drift_note, drift_table, rounded
-from daskforest.report.drift_words import drift_summary, drift_verdict, drift_warnings
+from daskforest.report.drift import (
+    drift_note,
+    drift_summary,
+    drift_table,
+    drift_verdict,
+    drift_warnings,
+    rounded,
+)
 from daskforest.report.evaluated import Evaluated
+from daskforest.report.sections import Section, changes_section, run_sections
 from daskforest.report.tables import (
     HELD_OUT,
     MEASURES,
-    changed_fit,
-    changed_importance,
     evaluation_table,
-    headline_fit,
-    headline_rows,
-    model_information,
-    moves_note,
-    old_formula,
-    optimism,
-    some_tree_counts,
     verdicts,
 )
-from daskforest.report.terminal import unbiased_first
 from daskforest.runs.files import FIT_STATISTICS, IMPORTANCE, REPORT
 from daskforest.runs.history import PastRun
 from daskforest.runs.reading import read_file, read_summary
-from daskforest.runs.summary import Changes, Summary
+from daskforest.runs.summary import Changes
 from daskforest.text import listed
 
 _MOST_RUNS = 60
@@ -75,49 +70,43 @@ def run_artifacts(folder: str, verdict: str = "Completed", message: str = "") ->
         if held_out.get(key) is not None and key not in ("average_precision", "ks")
     ]
     rows = "on validation rows" if summary["validation"] else "out of bag"
-    cutoffs = decisions.leading_cutoffs(summary)
+    sections = run_sections(summary, importance, fit)
     return [
         _page(
             "run",
             card(verdict, *wrapped(message), *where),
             escaped(report_place(folder)),
             *warnings,
-            model_information(summary),
-            *_choices(summary),
+            *_parts(sections, "run"),
         ),
         _page(
             "importance",
             card(f"Most important: {leader}", *(f"then {name}" for name in others)),
             importance_chart(importance),
-            unbiased_first(importance),
-            escaped(old_formula(summary)),
+            *_parts(sections, "importance"),
         ),
         _page(
             "fit",
             card(*figures, rows) if figures else "Fit statistics",
             fit_chart(fit),
-            headline_fit(summary),
-            escaped(headline_rows(summary)),
-            escaped(optimism(summary)),
-            some_tree_counts(fit),
-            escaped(decisions.before_decision(summary)),
-            *([f"### Cutoffs, {cutoffs[0]}", cutoffs[1]] if cutoffs else []),
-            *_intervals(summary),
+            *_parts(sections, "fit"),
         ),
     ]
 
 
-def _intervals(summary: Summary) -> list[str | pd.DataFrame]:
-    if not (coverage := summary.get("intervals")):
-        return []
-    return [f"### {intervals.TITLE}", intervals.by_level(coverage), intervals.caveat(coverage)]
-
-
-def _choices(summary: Summary) -> list[str]:
-    if not (paste := to_paste(summary)):
-        return []
-    lead, lines = paste
-    return [escaped(lead), "\n".join(["```toml", *lines, "```"])]
+def _parts(sections: Sequence[Section], artifact: str) -> list[str | pd.DataFrame]:
+    """The tables of an artifact's sections. The first needs no heading, since the key names it."""
+    parts: list[str | pd.DataFrame] = []
+    for section in sections:
+        if section.artifact != artifact:
+            continue
+        for table in section.tables:
+            heading = f"### {escaped(table.title)}" if parts else ""
+            parts += [heading, table.in_panels() if len(table.frame) else "", escaped(table.note)]
+        if section.lines:
+            lead, lines = section.lines
+            parts += [escaped(lead), "\n".join(["```toml", *lines, "```"])]
+    return parts
 
 
 def retraining_artifacts(run: RetrainJob, measure: Measure) -> list[Artifact]:
@@ -142,14 +131,9 @@ def _changes(changes: Changes, options: dict[str, tuple[Any, Any]]) -> Artifact:
     return _page(
         "changes",
         card(*lines),
-        "### Rows and fit",
-        changed_fit(changes),
-        escaped(changes.get("fit_rows")),
+        *_parts([changes_section(changes)], "changes"),
         "### Options",
         pd.DataFrame(values, columns=["Option", "Before", "Now"]) if values else "None changed.",
-        "### Moves in Unbiased",
-        changed_importance(changes) if moved else "",
-        escaped(moves_note(changes)),
     )
 
 

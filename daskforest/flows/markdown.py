@@ -33,7 +33,8 @@ def wrapped(text: str) -> list[str]:
 def markdown_table(frame: pd.DataFrame) -> str:
     """A wide table goes on below, since the UI would print it over the text beside it."""
     first, *others = [
-        [escaped(cell) for cell in (name, *frame[name].head(_MOST_ROWS).tolist())] for name in frame
+        [escaped(cell) for cell in (name, *cells.head(_MOST_ROWS).tolist())]
+        for name, cells in frame.items()
     ]
     panels = []
     for start in range(0, len(others), _PANEL_COLUMNS):

@@ -27,7 +27,7 @@ from daskforest.model.record import Model
 from daskforest.monitor import Monitor, Stage
 from daskforest.prediction.quantiles import NO_INTERVALS
 from daskforest.report.decisions import cutoffs_by_model
-from daskforest.report.drift_words import drift_warnings
+from daskforest.report.drift import drift_warnings
 from daskforest.report.evaluated import Evaluated
 from daskforest.report.page import render_evaluation
 from daskforest.resident.source import is_in_memory, open_source

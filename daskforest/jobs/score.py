@@ -15,7 +15,7 @@ from daskforest.jobs.base import Job
 from daskforest.monitor import Monitor, Stage
 from daskforest.prediction.outputs import Output, Predictions, check_names
 from daskforest.prediction.quantiles import Quantiles
-from daskforest.report.drift_words import drift_summary, drift_warnings
+from daskforest.report.drift import drift_summary, drift_warnings
 from daskforest.resident.budget import Budget
 from daskforest.resident.demand import useful_threads
 from daskforest.resident.source import PartitionedTable, open_source

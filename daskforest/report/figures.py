@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from daskforest.evaluation.fit.curves import FitFigures, Measure
-from daskforest.report.labels import full_names, short_label, short_labels
 from daskforest.report.plotting import (
     BLUE,
     GREY,
@@ -17,10 +16,13 @@ from daskforest.report.plotting import (
     Figure,
     axis,
     colour,
+    full_names,
     line,
     named_axis,
     numbers,
     plain,
+    short_label,
+    short_labels,
     upright_height,
 )
 from daskforest.report.tables import HELD_OUT, INTERVAL_MEASURES, MEASURES

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import numpy as np
 import pandas as pd
 
 from daskforest.binning.profile import InputRecord
@@ -22,23 +23,28 @@ from daskforest.report import (
     choices,
     decisions,
     figures,
-    intervals,
-    markup,
     partial_dependence,
     tables,
 )
 from daskforest.report.drift import drift_section
 from daskforest.report.evaluated import Evaluated
 from daskforest.report.glossary import MEANINGS
-from daskforest.report.labels import short_labels
-from daskforest.report.plotting import HEIGHT
+from daskforest.report.plotting import HEIGHT, short_labels
+from daskforest.report.sections import Section, run_sections
 from daskforest.report.swarm import beeswarm
+from daskforest.report.tables import cell_text
 from daskforest.runs.summary import Summary, event_of
 from daskforest.version import __version__
 
 _ASSETS = Path(__file__).with_name("assets")
+_PLACES = {"changes": -4, "importance": -3, "effects": -2, "shap": -1, "inputs": 1, "model": 2}
 # Users' text is escaped, so only the template can hold this.
 _LIBRARY_PLACE = b"<!-- plotly.js -->"
+# In digits of the printed type, on A4 or Letter. assets/report.css keeps a name within these.
+_SHEET = 102
+_NAME = 20, 30
+_PADDING = 2
+_BOLD = 1.1
 
 
 def render_page(
@@ -74,11 +80,14 @@ def render_page(
     return _render(
         "report.html",
         summary=summary,
-        event_name=event_of(summary),
+        target=tables.cell_text(summary["target"]),
+        classes=classes,
+        guess="the training proportions" if classes else "the training mean",
+        event=tables.cell_text(f"{summary['target']} = {event_of(summary)}"),
         headline=cards.headline(summary),
         charts=charts,
         choices=choices,
-        intervals=intervals,
+        sections=_in_page_order(run_sections(summary, importance, fit), charts),
         series=series,
         matrices={rows: figures.confusion_cells(f["confusion"]) for rows, f in counted.items()},
         importance=importance,
@@ -88,6 +97,17 @@ def render_page(
         inputs=_inputs(summary["inputs"]),
         options=_options(summary["options"]),
     )
+
+
+def _in_page_order(sections: Sequence[Section], charts: Mapping[str, Any]) -> list[Section]:
+    """The sections with those that only a page can show. What a reader came for is first."""
+    shown = [section for section in sections if section.label]
+    shown.append(Section("inputs", "Inputs", "Inputs", "run"))
+    if charts["dependence"]:
+        shown.append(Section("effects", "Effects", "How the leading inputs act", "importance"))
+    if charts["swarm"]:
+        shown.append(Section("shap", "SHAP", "What pushes single rows", "importance"))
+    return sorted(shown, key=lambda section: _PLACES.get(section.id, 0))
 
 
 def render_evaluation(
@@ -137,8 +157,8 @@ def _environment() -> jinja2.Environment:
     environment.filters |= {
         "asset": _asset,
         "cell": tables.cell_text,
-        "panels": markup.panels,
-        "rows": markup.rows,
+        "panels": _panels,
+        "rows": _rows,
         "short_labels": short_labels,
     }
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
@@ -197,3 +217,27 @@ def _options(options: Mapping[str, Any]) -> pd.DataFrame:
         if (value := options.get(name)) not in (None, [])
     ]
     return pd.DataFrame(rows, columns=["Option", "Value"])
+
+
+def _rows(frame: pd.DataFrame, names: int) -> str:
+    """A table's rows as HTML, since a loop in the template is too slow for thousands."""
+    columns = []
+    for place, (_, cells) in enumerate(frame.items()):
+        tag = '<td class="name">' if place < names else "<td>"
+        columns.append([tag + html.escape(cell_text(value)) for value in cells.tolist()])
+    return "\n".join(f"<tr>{''.join(row)}</tr>" for row in zip(*columns, strict=True))
+
+
+def _panels(frame: pd.DataFrame, names: int) -> list[pd.DataFrame]:
+    """A table that is wider than a sheet goes on below, with its names again."""
+    widths = [
+        _PADDING + max([_BOLD * len(str(title)), *map(len, map(cell_text, cells.tolist()))])
+        for title, cells in frame.items()
+    ]
+    room = _SHEET - np.clip(widths[:names], *_NAME).sum()
+    parts: list[list[int]] = [[]]
+    for place in range(names, len(widths)):
+        if parts[-1] and sum(widths[p] for p in (*parts[-1], place)) > room:
+            parts.append([])
+        parts[-1].append(place)
+    return [frame.iloc[:, [*range(names), *part]] for part in parts]

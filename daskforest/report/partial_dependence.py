@@ -10,8 +10,14 @@ import numpy as np
 from daskforest.binning.schema import CategoricalInput, NumericInput, Schema, Target
 from daskforest.evaluation.importance.dependence import Dependence
 from daskforest.report import plotting
-from daskforest.report.labels import full_names, short_label, short_labels
-from daskforest.report.plotting import Figure, named_axis, plain
+from daskforest.report.plotting import (
+    Figure,
+    full_names,
+    named_axis,
+    plain,
+    short_label,
+    short_labels,
+)
 from daskforest.report.values import value_text
 from daskforest.sources.columns import INSTANTS, Kind
 

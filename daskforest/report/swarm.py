@@ -7,9 +7,16 @@ import numpy as np
 from daskforest.arrays import Array
 from daskforest.binning.schema import Input, NumericInput, Schema
 from daskforest.evaluation.importance.shap_sample import ShapSpread
-from daskforest.report.labels import full_names, short_label, short_labels
 from daskforest.report.partial_dependence import spelt
-from daskforest.report.plotting import GREY, Figure, named_axis, plain
+from daskforest.report.plotting import (
+    GREY,
+    Figure,
+    full_names,
+    named_axis,
+    plain,
+    short_label,
+    short_labels,
+)
 
 # The colours of the shap package.
 _LOW_TO_HIGH = [[0, "#008bfb"], [0.5, "#9b3fc4"], [1, "#ff0051"]]

@@ -9,89 +9,41 @@ from rich.table import Table
 from rich.text import Text
 
 from daskforest.evaluation.drift.measures import Drift
-from daskforest.report import choices, decisions, intervals, tables
-from daskforest.report.drift import drift_table, rounded
-from daskforest.report.drift_words import drift_summary
+from daskforest.report import decisions, sections, tables
+from daskforest.report.drift import drift_summary, drift_table, rounded
 from daskforest.report.evaluated import Evaluated
 from daskforest.report.tables import (
     cell_text,
-    headline_fit,
-    model_information,
-    some_tree_counts,
 )
-from daskforest.runs.summary import Summary, event_of
+from daskforest.runs.summary import Summary
 
-_MOST_INPUTS = 50
-_MOST_CLASSES = 10
-_MOST_MOVES = 10
+_MOST_DRIFTED = 10
 _MOST_WARNINGS = 5
 _MOST_LINES = 200
 
 
 def print_report(summary: Summary, importance: pd.DataFrame, fit: pd.DataFrame) -> None:
-    _print("Model information", model_information(summary), header=False)
-    notes = filter(None, [tables.headline_rows(summary), tables.optimism(summary)])
-    _print("Fit against the baseline", headline_fit(summary), " ".join(notes))
-    print_warnings(summary["warnings"])
-    if summary["classes"] and len(summary["classes"]) <= _MOST_CLASSES:
-        for rows, figures in tables.held_out(summary).items():
-            matrix = tables.confusion_matrix(summary["classes"], figures)
-            _print(f"Confusion matrix, {rows.lower()}", matrix)
-    if cutoffs := decisions.leading_cutoffs(summary):
-        event = cell_text(f"{summary['target']} = {event_of(summary)}")
-        _print(f"Cutoffs for {event}, {cutoffs[0]}", cutoffs[1], decisions.CUTOFFS)
-    if coverage := summary.get("intervals"):
-        _print(intervals.TITLE, intervals.by_level(coverage), intervals.caveat(coverage))
-    if "pruning" in summary:
-        _print("Pruning", tables.alpha_path(summary["pruning"]))
-    _print(
-        "Fit statistics", tables.aligned(some_tree_counts(fit)), decisions.before_decision(summary)
-    )
-    note = (
-        "Trust Unbiased: in-bag columns flatter inputs with many values, and OOB ones punish them."
-    )
-    if importance["Unbiased"].isna().all():
-        note = "No row was out of bag, so the OOB and Unbiased columns are empty."
-    if caveat := tables.old_formula(summary):
-        note += f"\n{caveat}"
-    if len(importance) > _MOST_INPUTS:
-        note += f"\nThese are the first {_MOST_INPUTS} of {len(importance):,}; see importance.csv."
-    top = tables.aligned(importance.head(_MOST_INPUTS))
-    # SAS's order, unless the table goes on below and would leave Unbiased for later.
+    for section in sections.run_sections(summary, importance, fit):
+        for table in section.tables:
+            _print_table(table)
+        if section.lines:
+            lead, lines = section.lines
+            text = Text.assemble((lead, "bold"), "\n".join(["", *lines, ""]))
+            Console(soft_wrap=True).print(text)
+    print_warnings(summary["warnings"])  # Last, so that the tables do not scroll them away.
+
+
+def _print_table(table: sections.Table) -> None:
+    lines = table.most_lines or len(table.frame)
+    frame = table.frame.head(lines)
+    note = cell_text(table.note)
+    if len(table.frame) > lines:
+        note += f"\nThese are the first {lines} of {len(table.frame):,}. The page has all."
     console = Console()
-    if console.is_terminal and sum(_widths(_texts(top))) > console.width:
-        top = unbiased_first(top)
-    _print("Loss reduction variable importance", top, note)
-    _print_choices(summary)
-    if changes := summary.get("changes"):
-        _print(
-            f"Changes since {cell_text(changes['previous'])}",
-            tables.changed_fit(changes),
-            cell_text(changes.get("fit_rows")),
-        )
-        if changes["importance"]:
-            moves = tables.changed_importance(changes).head(_MOST_MOVES)
-            _print(
-                "Largest moves in Unbiased",
-                moves,
-                tables.moves_note(changes) if "importance_rule" in changes else "",
-            )
-
-
-def _print_choices(summary: Summary) -> None:
-    if "selection" in summary:
-        _print("Selection", choices.selection_steps(summary["selection"]))
-    if "tuning" in summary:
-        note = f"These lead among the {len(summary['tuning']['candidates'])} in tuning.csv."
-        _print("Tuning", choices.leading_candidates(summary["tuning"]), note)
-    if paste := choices.to_paste(summary):
-        lead, lines = paste
-        Console(soft_wrap=True).print(Text.assemble((lead, "bold"), "\n".join(["", *lines, ""])))
-
-
-def unbiased_first(importance: pd.DataFrame) -> pd.DataFrame:
-    first = ["Variable", "Unbiased", "UnbiasedSE"] if importance["Unbiased"].notna().any() else []
-    return importance[list(dict.fromkeys([*first, *importance]))]
+    if console.is_terminal and sum(_widths(_texts(frame))) > console.width:
+        frame = table.in_panels().head(lines)
+    if len(frame):
+        _print(cell_text(table.title), frame, note, table.header)
 
 
 def print_evaluation(evaluated: Evaluated) -> None:
@@ -109,12 +61,12 @@ def print_drift(by_model: Mapping[str, Drift | None]) -> None:
     for name, drift in by_model.items():
         if drift is not None:
             table, note = drift_table(drift), cell_text(drift_summary(drift))
-            if len(table) > _MOST_MOVES:
+            if len(table) > _MOST_DRIFTED:
                 note += (
-                    f"\nThese are the first {_MOST_MOVES}: any that drifted, then by importance."
+                    f"\nThese are the first {_MOST_DRIFTED}: any that drifted, then by importance."
                 )
             title = f"Drift for {cell_text(name)}" if len(by_model) > 1 else "Drift"
-            _print(title, rounded(table.head(_MOST_MOVES)), note)
+            _print(title, rounded(table.head(_MOST_DRIFTED)), note)
 
 
 def print_warnings(warnings: Sequence[str]) -> None:

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from daskforest.sources.columns import Column, Kind, merge_columns
-from daskforest.sources.conditions import Condition
 from daskforest.sources.files import File
+from daskforest.sources.filters import Condition
 from daskforest.sources.fragments import Fragment, Segment, in_batches
 from daskforest.sources.frames import as_table
 from daskforest.sources.reading import frame_values

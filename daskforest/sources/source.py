@@ -10,9 +10,8 @@ from typing import Any, Protocol, TypeVar
 from daskforest.config import ReadOptions
 from daskforest.errors import InputError
 from daskforest.sources.columns import MAX_COLUMNS, Column, find_column, merge_columns
-from daskforest.sources.conditions import Condition
 from daskforest.sources.files import File, list_files
-from daskforest.sources.filters import Filter, parse_filter
+from daskforest.sources.filters import Condition, Filter, parse_filter
 from daskforest.sources.formats.decoding import check_encoding
 from daskforest.sources.formats.inspection import check_one_format, inspect_files, named_format
 from daskforest.sources.formats.parquet import ParquetFormatReader, mark_blanks

@@ -47,7 +47,7 @@ from daskforest.resident.prepared import ForestConfig, Prepared
 from daskforest.resident.source import PartitionedTable, Piece, is_partitioned, open_source
 from daskforest.runs.warm_start import EarlierRun
 from daskforest.sources.columns import Column, Kind
-from daskforest.sources.formats.sas_dates import as_sas_number
+from daskforest.sources.formats.sas import as_sas_number
 from daskforest.sources.projection import table_columns
 from daskforest.sources.source import Source
 

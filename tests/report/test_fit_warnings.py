@@ -48,16 +48,15 @@ def test_each_cause(classes):
     assert doubts(shuffled(frame)) == ["no skill"]
 
 
-def test_they_are_ranked_above_the_others_and_printed_beside_the_fit(cli, tmp_path):
+def test_they_are_ranked_above_the_others_and_printed_after_the_tables(cli, tmp_path):
     frame = strong(0, 2).assign(constant=1, day=pd.Timestamp(0))
     daskforest.train(pd.concat([frame] * 2), "y", n_estimators=5, out=tmp_path)
     printed = cli("report", tmp_path).out
     texts = [
-        "Fit against",
+        "Loss reduction",
         "--time day --holdout",
         "50% of the rows",
         "constant or",
-        "Fit statistics",
     ]
     assert sorted(texts, key=printed.index) == texts
 

@@ -8,8 +8,8 @@ from sklearn.metrics import r2_score, root_mean_squared_error
 
 import daskforest
 from daskforest.report import tables
-from daskforest.report.labels import short_labels
 from daskforest.report.page import render_page
+from daskforest.report.plotting import short_labels
 from daskforest.runs.reading import read_file, read_summary
 from tests.compatibility.stored import FORMAT_1
 from tests.helpers import make_table

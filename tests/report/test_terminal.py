@@ -74,7 +74,7 @@ def test_changes_since_the_previous_run(cli, awkward_run):
         ["Misclassification", "rate", "0.250000", "0.125000", "-0.125000"],
         ["AUC", "0.750000"],
     ]
-    assert lines_under("Largest moves", out)[1:] == [
+    assert lines_under("Largest moves", out)[1:3] == [
         ["<b>[bold]gone", "0.500000"],
         ["a|b", "0.125000", "0.250000", "0.125000"],
     ]

@@ -21,8 +21,13 @@ from daskforest.errors import InputError
 from daskforest.sources.columns import NO_HEADER, Column, Kind
 from daskforest.sources.files import File
 from daskforest.sources.formats.decoding import PASS_ENCODING, Text, open_text
-from daskforest.sources.formats.dialect import MAX_LINE_BYTES, Dialect, sniff
-from daskforest.sources.formats.footer import FOOTER_BYTES, footer_start
+from daskforest.sources.formats.dialect import (
+    FOOTER_BYTES,
+    MAX_LINE_BYTES,
+    Dialect,
+    footer_start,
+    sniff,
+)
 from daskforest.sources.fragments import FormatReader, Fragment, NameCheck, in_batches, rows_only
 from daskforest.sources.reading import chosen_markers
 from daskforest.sources.text.cell_format import MARKERS, is_among, read_cells

@@ -1,7 +1,7 @@
 """Streaming one Parquet file. Dataset readers are avoided: they misread drifting files silently."""
 
 import base64
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,11 +13,11 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from daskforest.errors import InputError
-from daskforest.sources.columns import Column, Kind, describe_schema
-from daskforest.sources.conditions import Condition
+from daskforest.sources.columns import INSTANTS, Column, Kind, describe, describe_schema
 from daskforest.sources.files import File, check_unchanged, portable_errors
-from daskforest.sources.formats.parquet_statistics import passing_groups
+from daskforest.sources.filters import Condition
 from daskforest.sources.fragments import BATCH_BYTES, FormatReader, Fragment, in_batches, rows_only
+from daskforest.sources.values import is_present
 
 # One read of a small file is quicker than one for each of its columns.
 _SMALL_BYTES = 1 << 18
@@ -25,6 +25,8 @@ _BUFFER_BYTES = 1 << 16
 _FETCHED_BYTES = 48 << 20
 _GLANCE = 256
 _YEARS_1_TO_9999 = range(-62_135_596_800_000, 253_402_300_800_000)  # in milliseconds
+# Those whose least and greatest values reach Python exactly.
+_ORDERED = frozenset({Kind.NUMBER, Kind.BOOLEAN, Kind.TEXT, *INSTANTS})
 
 
 @contextmanager
@@ -253,3 +255,37 @@ def mark_blanks(fragments: Sequence[Fragment], names: frozenset[str]) -> list[Fr
         replace(fragment, columns=tuple(marked(fragment, c) for c in fragment.columns))
         for fragment in fragments
     ]
+
+
+def passing_groups(
+    reader: pq.ParquetReader,
+    groups: Sequence[int],
+    conditions: Sequence[Condition],
+    leaves: Mapping[str, list[int]],
+) -> list[int]:
+    """Those of the groups in which some row may meet all conditions."""
+    for condition in (c for c in conditions if c.column.name in leaves):
+        name = condition.column.name
+        own_name = reader.column_paths[leaves[name][0]][0]  # A table may have renamed it.
+        stored = describe(name, reader.schema_arrow.field(own_name).type)
+        # A number that is read as text has another order, and float16 is compared as float32.
+        alike = {stored.kind, condition.column.kind} in ({stored.kind}, INSTANTS)
+        if alike and stored.kind in _ORDERED and stored.type != pa.float16():
+            chunks = {i: reader.metadata.row_group(i).column(leaves[name][0]) for i in groups}
+            groups = [i for i in groups if _may_pass(condition, chunks[i], stored.type)]
+    return list(groups)
+
+
+def _may_pass(condition: Condition, chunk: pq.ColumnChunkMetaData, type: pa.DataType) -> bool:
+    if (statistics := chunk.statistics) is None:
+        return True
+    if condition.filter.operator == "is null":
+        # NaN is missing too, and the statistics do not count it.
+        return bool(statistics.null_count != 0 or pa.types.is_floating(type))
+    if not statistics.has_min_max:
+        return bool(statistics.null_count != chunk.num_values)
+    try:
+        ends = pa.array([statistics.min, statistics.max], type)
+        return not is_present(ends).all() or condition.may_be_met(ends)
+    except (ValueError, OverflowError, pa.ArrowException):
+        return True  # Text may be cut short, or a year beyond Python's. The rows will tell.

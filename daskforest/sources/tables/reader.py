@@ -10,9 +10,8 @@ import pyarrow.parquet as pq
 
 from daskforest.errors import InputError
 from daskforest.sources.columns import Column, Kind, describe, describe_schema
-from daskforest.sources.conditions import Condition
 from daskforest.sources.files import File, portable_errors
-from daskforest.sources.filters import Filter
+from daskforest.sources.filters import Condition, Filter
 from daskforest.sources.formats.parquet import (
     Description,
     Footers,

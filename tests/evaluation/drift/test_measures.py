@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 from daskforest.evaluation.drift.measures import chance, likelihood_ratio
-from daskforest.report.drift_words import drift_warnings
+from daskforest.report.drift import drift_warnings
 from tests.fresh_samples import drifts, sample, trained
 
 RANDOM = np.random.default_rng(0)
