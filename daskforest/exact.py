@@ -48,6 +48,11 @@ def whole_scale(total: float | Fraction, bits: int = 52) -> float:
     return math.ldexp(1, bits - math.frexp(total)[1])
 
 
+def rounding_pivot(total: float) -> float:
+    """A number p such that all x + p − p add up exactly, while Σ |x| is within `total`."""
+    return math.ldexp(3, math.frexp(total)[1]) if total else 0.0
+
+
 def _partial_sums(values: Array) -> Iterator[float]:
     """Floats that add up to the exact sum, by the extraction of Rump, Ogita and Oishi.
 

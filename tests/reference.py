@@ -372,6 +372,23 @@ class Reference:
         y, weight = self.rows.y, self.rows.weight
         return self.errors(np.tile(self._predict(y, weight), (len(y), 1)), y, weight)
 
+    def whole_forest_errors(self, roots, trees):
+        """Each row's square error, were `trees` trees like its out-of-bag voters to vote on it.
+
+        A row with one voter takes the mean variance of the others. Also returns the voters.
+        """
+        left_out = np.array([self.out_of_bag(tree) for tree in range(len(roots))])
+        votes = np.ma.array(self.votes(roots, self.rows))
+        votes[~left_out] = np.ma.masked
+        outputs = votes.shape[2]
+        truth = np.eye(outputs)[self.rows.y.astype(int)] if outputs > 1 else self.rows.y[:, None]
+        voters = left_out.sum(axis=0)
+        variances = votes.var(axis=0, ddof=1).mean(axis=1).filled(np.nan)
+        errors = ((votes.mean(axis=0) - truth) ** 2).mean(axis=1).filled(np.nan)
+        several = voters > 1
+        variances[~several] = np.average(variances[several], weights=self.rows.weight[several])
+        return errors + variances * (1 / trees - 1 / np.maximum(voters, 1)), voters
+
     def fit_statistics(self, roots):
         left_out = np.array([self.out_of_bag(tree) for tree in range(len(roots))])
         sets = {"All": (self.rows, np.ones_like(left_out)), "Oob": (self.rows, left_out)}

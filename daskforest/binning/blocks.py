@@ -37,6 +37,11 @@ class Block:
         return self.bins, self.target, self.weight, self.keys
 
     @property
+    def weights(self) -> Array:
+        """Each row's weight, which is 1 if the table has none."""
+        return self.weight if len(self.weight) else np.ones(len(self))
+
+    @property
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self.arrays)
 

@@ -21,6 +21,7 @@ from daskforest.evaluation.fit.score_counts import CELL_BYTES, ScoreCounts
 from daskforest.evaluation.statistic import RoutedTree
 from daskforest.exact import whole_scale
 from daskforest.model.decision import MOST_KNOTS, Calibration
+from daskforest.model.ensemble import Ensemble, HeldOutVotes
 
 _CELLS = 1024
 _MOST_SEGMENTS = 24
@@ -35,6 +36,7 @@ _MOST_STEPS = 100
 class VoteCounts:
     """A statistic of all the trees: both classes' weights by the held-out vote for the second."""
 
+    ensemble: Ensemble
     counts: RowCounts  # of the same table
     all_lacking: bool = False  # Also the trees vote that lack a row because its class is thinned.
 
@@ -52,8 +54,8 @@ class VoteCounts:
     def nbytes(self, leaves: Sequence[int]) -> int:
         return 2 * _CELLS * CELL_BYTES
 
-    def chunk(self, block: Block) -> "_HeldOutVotes":
-        return _HeldOutVotes(block, self)
+    def chunk(self, block: Block) -> "_Counter":
+        return _Counter(block, self)
 
     def merge(self, parts: Sequence[ScoreCounts]) -> ScoreCounts:
         return ScoreCounts.merged(parts)
@@ -62,21 +64,26 @@ class VoteCounts:
         return total
 
 
-class _HeldOutVotes:
+class _Counter:
     def __init__(self, block: Block, statistic: VoteCounts) -> None:
-        self._block, self._scale, self._lacking = block, statistic.scale, statistic.all_lacking
-        self._votes, self._voters = np.zeros((2, len(block)))
+        self._block = block
+        self._statistic = statistic
+        self._votes = HeldOutVotes(statistic.ensemble, len(block))
 
     def add(self, routed: RoutedTree) -> None:
-        bags = routed.settings.bags if self._lacking else None
-        voting = (bags.counts(routed.number, routed.rows) if bags else routed.bags) == 0
-        self._votes += routed.values[:, 1].take(routed.leaves) * voting
-        self._voters += voting
+        bags = routed.settings.bags
+        if bags is not None and self._statistic.all_lacking:
+            rows = np.flatnonzero(bags.counts(routed.number, routed.rows) == 0)
+            self._votes.add_to(rows, routed.predictions, routed.leaves[rows])
+        else:
+            rows, leaves = routed.held_out
+            self._votes.add_to(rows, routed.predictions, leaves)
 
     def result(self) -> ScoreCounts:
-        block, votes = self._block, self._votes / np.maximum(self._voters, 1)
-        weights = np.minimum(self._voters, 1) * (block.weight if len(block.weight) else 1)
-        return ScoreCounts.of(votes, block.target == 1, np.ceil(weights * self._scale), most=_CELLS)
+        weights = self._block.weights * (self._votes.voters > 0)
+        votes = self._votes.result(without_voters=0)[:, 1]
+        whole_weights = np.ceil(weights * self._statistic.scale)
+        return ScoreCounts.of(votes, self._block.target == 1, whole_weights, most=_CELLS)
 
 
 def fit_calibration(counts: ScoreCounts, row_weight: float) -> Calibration:

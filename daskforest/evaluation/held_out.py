@@ -24,6 +24,15 @@ CALIBRATING = Use(rows=50, groups=30, events=5)
 # Rows out of bag are many more, so a choice that nobody asked for prefers them to a thin holdout.
 CHOOSING_A_DEFAULT = Use(rows=200, groups=20, events=20)
 
+# A vote of this many trees ranks and calibrates as one of any more does. The defaults give as many.
+_STEADY_VOTERS = 40
+_LEAST_VOTING_SHARE = 0.1  # that is made up for in full, since each voter costs its inverse
+
+
+def are_few(voters: float, trees: int) -> bool:
+    """Whether the vote of some trees scatters much more than that of the whole forest."""
+    return max(voters, 1) < 0.75 * min(trees, _STEADY_VOTERS)
+
 
 @dataclass(frozen=True)
 class HeldOutRows:
@@ -39,6 +48,13 @@ class HeldOutRows:
     def voters(self, trees: int) -> float:
         """The expected number of a forest's trees that vote on a row."""
         return trees * self.voting_share
+
+    def trees_for_voters(self, trees: int) -> int:
+        """How many trees must be grown for a row's vote to scatter as that of `trees` does."""
+        if not self.voting_share or not are_few(self.voters(trees), trees):
+            return trees
+        wanted = min(trees, _STEADY_VOTERS)
+        return max(trees, round(wanted / max(self.voting_share, _LEAST_VOTING_SHARE)))
 
     def shortfall(self, use: Use) -> str | None:
         """Why these rows are too few for a use, as a clause; None if they are enough."""

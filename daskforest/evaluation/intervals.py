@@ -10,11 +10,10 @@ import numpy as np
 
 from daskforest.arrays import Array
 from daskforest.binning.row_counts import RowCounts
-from daskforest.evaluation.statistic import RoutedTree
 from daskforest.exact import exact_sum
 from daskforest.kernels.binning import add_hashes
 from daskforest.kernels.layout import Rows
-from daskforest.kernels.trees import add_votes
+from daskforest.model.ensemble import HeldOutVotes
 from daskforest.model.intervals import (
     MOST_BANDS,
     Intervals,
@@ -109,39 +108,28 @@ def row_checksum(bins: Array, target: Array) -> int:
     return int((hashes.view(np.uint64) * (2 * bins[:, 0].astype(np.uint64) + 1)).sum())
 
 
-class HeldOutMoments:
-    """For each row of a block, the sum and the sum of squares of the trees that left it out."""
-
-    def __init__(self, grid: ResidualGrid, rows: int) -> None:
-        self._grid, self._sums = grid, np.zeros((rows, 2))
-
-    def add(self, routed: RoutedTree) -> None:
-        moments = np.empty((len(routed.values) + 1, 2))
-        moments[0] = 0  # where the rows of the bag are sent
-        np.subtract(routed.values[:, 0], self._grid.yardstick.origin, out=moments[1:, 0])
-        np.square(moments[1:, 0], out=moments[1:, 1])
-        places = routed.leaves + 1
-        places *= routed.bags == 0
-        add_votes(moments, places, self._sums)
-
-    def residuals(self, rows: Rows, voters: Array) -> Residuals:
-        grid, yardstick, (bands, bins) = self._grid, self._grid.yardstick, self._grid.shape
-        counts, measured = np.zeros(bands * bins, np.int64), np.zeros((2, bands))
-        squared_weights, judged = Fraction(0), 0
-        for start in range(0, len(voters), _SLICE):
-            own = start + np.flatnonzero(voters[start : start + _SLICE])
-            sums, squares = self._sums.take(own, axis=0).T
-            means, spreads = yardstick.measure(sums, squares, voters[own])
-            scaled = (rows.target[own] - yardstick.origin - means) / spreads
-            band = grid.edges.searchsorted(means)
-            weights = np.ones(len(own))
-            if len(rows.weight):
-                weights = np.ceil(rows.weight[own] / grid.mean_weight * _UNIT)
-            cells = band * bins + residual_edges()[1:-1].searchsorted(scaled)
-            np.add.at(counts, cells, weights.astype(np.int64))
-            measured += [np.bincount(band, weights * one, bands) for one in (means, spreads)]
-            squared_weights, judged = squared_weights + exact_sum(weights**2), judged + len(own)
-        return Residuals(counts.reshape(bands, bins), squared_weights, judged, measured)
+def count_residuals(grid: ResidualGrid, votes: HeldOutVotes, rows: Rows) -> Residuals:
+    """The residuals of a block. Its votes are summed about the origin of the grid."""
+    bands, bins = grid.shape
+    counts = np.zeros(bands * bins, np.int64)
+    measured = np.zeros((2, bands))
+    squared_weights = Fraction(0)
+    for start in range(0, len(votes.voters), _SLICE):
+        judged = start + np.flatnonzero(votes.voters[start : start + _SLICE])
+        means, spreads = grid.yardstick.measure(
+            votes.sums[judged, 0], votes.squares[judged], votes.voters[judged]
+        )
+        scaled = (rows.target[judged] - grid.yardstick.origin - means) / spreads
+        band = grid.edges.searchsorted(means)
+        weights = np.ones(len(judged))
+        if len(rows.weight):
+            weights = np.ceil(rows.weight[judged] / grid.mean_weight * _UNIT)
+        cells = band * bins + residual_edges()[1:-1].searchsorted(scaled)
+        np.add.at(counts, cells, weights.astype(np.int64))
+        measured += [np.bincount(band, weights * one, bands) for one in (means, spreads)]
+        squared_weights += exact_sum(weights**2)
+    judged_rows = int(np.count_nonzero(votes.voters))
+    return Residuals(counts.reshape(bands, bins), squared_weights, judged_rows, measured)
 
 
 def fit_intervals(

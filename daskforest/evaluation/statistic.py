@@ -13,9 +13,11 @@ import numpy as np
 from daskforest.arrays import Array
 from daskforest.bags import Bags
 from daskforest.binning.blocks import Block
+from daskforest.exact import rounding_pivot
 from daskforest.kernels.layout import Rows
 from daskforest.kernels.statistics.losses import tally_leaves
 from daskforest.kernels.trees import sum_upwards
+from daskforest.model.ensemble import Ensemble
 from daskforest.model.tree import SumScale, Tree
 
 P = TypeVar("P")
@@ -27,7 +29,7 @@ IN_BAG, HELD_OUT = 0, 1
 
 @dataclass(frozen=True, eq=False)
 class EvaluationSettings:
-    scale: SumScale
+    ensemble: Ensemble
     inputs: int
     mean: float  # of the training target
     class_weights: Array  # empty for a numeric target
@@ -35,10 +37,17 @@ class EvaluationSettings:
     # Balanced bags thin the classes. In importances and pruning, held-out rows make up for that by
     # these factors, which `class_weights` include, so that they have the mix that the trees saw.
     thinning: Array | None = None
+    # The rows' weight, with class weights, and Σ weight × |target − mean|. If they are given,
+    # out-of-bag tallies are exact, so that Unbiased can choose inputs whatever the partitions.
+    totals: tuple[float, float] = (0.0, 0.0)
+
+    @property
+    def scale(self) -> SumScale:
+        return self.ensemble.scale
 
     @property
     def outputs(self) -> int:
-        return self.scale.classes or 1
+        return self.ensemble.outputs
 
 
 @dataclass(frozen=True)
@@ -69,20 +78,23 @@ class RoutedTree:
         return rows, self.tree.route(self.rows.bins.take(rows, axis=0))
 
     @cached_property
-    def values(self) -> Array:
-        return self.tree.values(self.settings.scale)
+    def means(self) -> Array:
+        """[node, output]: the in-bag proportions, or the in-bag mean less the training mean."""
+        return self.tree.means(self.settings.scale, self.settings.mean)
 
     @cached_property
-    def centred_values(self) -> Array:
-        scale = self.settings.scale
-        return self.values if scale.classes else self.tree.centred_values(scale, self.settings.mean)
+    def predictions(self) -> Array:
+        """[node, output]: what the nodes predict, for numbers less the training mean."""
+        return self.settings.ensemble.node_values(self.tree, self.settings.mean)
 
     @cached_property
     def sums(self) -> Array:
         """[node, set, lane]: each class's weight, or the weight and the centred target."""
         tree, settings = self.tree, self.settings
         sums = np.zeros((len(tree.feature), 2, settings.scale.lanes))
-        tally_leaves(self.leaves, self.bags, self.rows, settings.class_weights, settings.mean, sums)
+        pivots = np.array([rounding_pivot(total) for total in settings.totals])
+        rows = self.leaves, self.bags, self.rows
+        tally_leaves(*rows, settings.class_weights, settings.mean, pivots, sums)
         if settings.thinning is not None:
             sums[:, IN_BAG] /= settings.thinning
         sum_upwards(tree.feature, tree.left, sums.reshape(len(sums), -1))

@@ -209,6 +209,7 @@ def _block_votes(outer: Graph, forest: Forest) -> Any:
     leaves = graph.add("Reshape", graph.add("GatherElements", table["leaf"], ends), shape)
     # A running sum adds the trees in our order, so near ties between classes fall as ours do.
     sums = graph.add("CumSum", graph.add("Gather", table["values"], leaves), 0)
+    # ONNX cannot call Ensemble.vote, so this line restates it.
     votes = graph.add("Div", graph.add("Gather", sums, trees - 1), float(trees))
     graph.output(votes, graph.name(), float, [None, outputs])
     return graph.proto("block")
@@ -254,7 +255,7 @@ def _node_tables(forest: Forest) -> tuple[dict[str, Array], int]:
             column.append(array.astype(np.int32))
         roots.append([nodes])
         masks.append(tree.subsets)
-        values.append(forest.scale.values(tree.leaf_sums.astype(np.int64)))
+        values.append(forest.ensemble.leaf_values(tree).take(tree.leaves, axis=0))
         nodes, leaves = nodes + len(rule), leaves + len(tree.leaves)
         subsets, depth = subsets + len(tree.subsets), max(depth, _depth(tree.splits))
         size += 4 * len(arrays) * len(rule) + tree.subsets.nbytes + values[-1].nbytes

@@ -63,7 +63,9 @@ class ScoreJob(Job[ScoreOptions]):
         self._outputs: list[Output] = [
             Quantiles.of(self._forest, options.quantiles)
             if options.quantiles
-            else Predictions(self._forest.schema.target, self._forest.scale, self._forest.decision)
+            else Predictions(
+                self._forest.schema.target, self._forest.ensemble, self._forest.decision
+            )
         ]
         self._explaining = None
         if options.explain or options.reasons:

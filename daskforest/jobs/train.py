@@ -31,8 +31,8 @@ from daskforest.stages.calibrate import calibrate, check_calibration_rows
 from daskforest.stages.grow import grow
 from daskforest.stages.prepare import prepare, prepare_selected, release_frames
 from daskforest.stages.prune import prune
-from daskforest.stages.select import select, with_selected
-from daskforest.stages.tune import open_options, tune
+from daskforest.stages.search import open_options, select, tune, with_selected
+from daskforest.stages.trials import with_stand_ins
 from daskforest.tracking.stage import STAGE, log_run
 
 
@@ -41,7 +41,7 @@ class TrainJob(Job[TrainOptions]):
 
     run: Run
     _prepared: Prepared
-    _setup: ForestConfig
+    _config: ForestConfig
 
     def __init__(
         self,
@@ -119,7 +119,7 @@ class TrainJob(Job[TrainOptions]):
     @property
     def origin(self) -> Origin:
         """Known after `prepare`. `select` and `tune` change it."""
-        return self._setup.origin(self._prepared.training)
+        return self._config.origin(self._prepared.training)
 
     @property
     def prepared(self) -> tuple[Pool, Prepared]:
@@ -141,7 +141,7 @@ class TrainJob(Job[TrainOptions]):
                 pool.attempt("compiling", partial(_compile_together, pool))
 
     def _prepare(self) -> None:
-        self._prepared, self._setup = prepare(
+        self._prepared, self._config = prepare(
             self._pool, self._data, self._validation, self._options, self._monitor, self._earlier
         )
         if self._earlier is not None:
@@ -153,7 +153,7 @@ class TrainJob(Job[TrainOptions]):
         if self._options.ccp_alpha == "auto":
             held_out.require(JUDGING, "ccp_alpha = auto")
         check_calibration_rows(self._prepared, self._options, self._monitor)
-        if self._searches("tune") and not open_options(self._prepared, self._setup):
+        if self._searches("tune") and not open_options(self._prepared, self._config):
             raise nothing_to_tune(self._options)
         if self._searches("tune") or self._searches("select"):
             self._findings["origin_before_search"] = self.origin
@@ -167,17 +167,17 @@ class TrainJob(Job[TrainOptions]):
 
     def _select(self) -> None:
         pool, monitor = self._pool, self._monitor
-        found = select(pool, self._prepared, self._setup, self._journal, monitor)
+        found = select(pool, self._prepared, self._config, self._journal, monitor)
         self._findings.update(found)
         options = with_selected(self._options, found["selected"], monitor)
-        self._setup = replace(self._setup, options=options)
+        self._config = replace(self._config, options=options)
         if found["selected"] != self._prepared.schema.names:
-            self._prepared, self._setup = prepare_selected(pool, self._prepared, options, monitor)
+            self._prepared, self._config = prepare_selected(pool, self._prepared, options, monitor)
         release_frames(self._prepared, options)
 
     def _tune(self) -> None:
-        self._setup, found = tune(
-            self._pool, self._prepared, self._setup, self._journal, self._monitor
+        self._config, found = tune(
+            self._pool, self._prepared, self._config, self._journal, self._monitor
         )
         self._findings.update(found)
 
@@ -190,26 +190,41 @@ class TrainJob(Job[TrainOptions]):
                 monitor.note(f"Resuming from the checkpoint, with {len(self._trees)} trees done.")
         self._findings["trees_kept"] = len(self._trees)
         self._findings["splits"] = grow(
-            self._pool, self._prepared, self._setup, self._trees, checkpoint, monitor
+            self._pool, self._prepared, self._config, self._trees, checkpoint, monitor
         )
 
     def _prune(self) -> None:
         self._trees, self._findings["pruning"] = prune(
-            self._pool, self._prepared, self._setup, self._trees, self._monitor
+            self._pool, self._prepared, self._config, self._trees, self._monitor
         )
+        # Any stand-ins must be pruned alike.
+        growth = replace(self._config.growth, alpha=self._findings["pruning"]["alpha"])
+        self._config = replace(self._config, growth=growth)
+
+    @cached_property
+    def _voting_trees(self) -> PackedTrees:
+        progress = self._monitor.reporter("Evaluating", "growing stand-ins", 0, 0)
+        return with_stand_ins(self._pool, self._prepared, self._config, self._trees, progress)
 
     def _calibrate(self) -> None:
         earlier = self._earlier
         if earlier and earlier.has_calibration_for(self._options, self._validation):
-            self._setup = replace(self._setup, calibration=earlier.model.decision.calibration)
+            self._config = replace(self._config, calibration=earlier.model.decision.calibration)
             self._findings["calibrated_on"] = earlier.summary["calibrated_on"]
             return
-        self._setup = calibrate(self._pool, self._prepared, self._setup, self._trees, self._monitor)
+        trees = self._voting_trees
+        self._config = calibrate(self._pool, self._prepared, self._config, trees, self._monitor)
         self._findings["calibrated_on"] = self._prepared.held_out(self._options).kind
 
     def _evaluate(self) -> None:
         self.run = assess(
-            self._pool, self._prepared, self._setup, self._trees, self._findings, self._monitor
+            self._pool,
+            self._prepared,
+            self._config,
+            self._trees,
+            self._voting_trees,
+            self._findings,
+            self._monitor,
         )
 
     def _publish(self) -> None:

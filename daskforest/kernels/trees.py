@@ -75,17 +75,32 @@ def mark_worth(feature: Array, left: Array, gains: Array, alpha: float, worth: A
 
 
 @kernel
-def add_pruned_votes(
-    values: Array, parent: Array, lifetime: Array, rows: Array, leaves: Array, votes: Array
+def fill_ends(feature: Array, is_kept: Array, ends: Array) -> None:
+    """For each node, the one at which its rows end if only the kept splits remain."""
+    ends[0] = 0
+    child = 1
+    for node in range(len(feature)):
+        if feature[node] != LEAF:
+            goes_on = is_kept[node] and ends[node] == node
+            ends[child] = child if goes_on else ends[node]
+            ends[child + 1] = child + 1 if goes_on else ends[node]
+            child += 2
+
+
+@kernel
+def add_held_out_votes(
+    values: Array, rows: Array, leaves: Array, votes: Array, squares: Array, voters: Array
 ) -> None:
-    """Add to votes[row, α, output]. A node is a split for the first `lifetime` values of α."""
+    """Add one tree's predictions, and their squares, to the sums of the listed rows."""
     for i in range(len(rows)):
-        node = leaves[i]
-        for step in range(votes.shape[1]):
-            while node and lifetime[parent[node]] <= step:
-                node = parent[node]
-            for column in range(values.shape[1]):
-                votes[u64(rows[i]), step, column] += values[node, column]
+        row = u64(rows[i])
+        square = 0.0
+        for column in range(values.shape[1]):
+            value = scalar(values[u64(leaves[i]), column])
+            votes[row, column] += value
+            square += value * value
+        squares[row] += square
+        voters[row] += 1
 
 
 @kernel

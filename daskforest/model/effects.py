@@ -4,7 +4,6 @@ A row's effects are summed in forest order and apart from other rows', so blocks
 """
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,11 +20,10 @@ from daskforest.kernels.statistics.shap import (
     add_shap,
     measure_paths,
 )
-from daskforest.kernels.trees import add_votes
+from daskforest.model.ensemble import Ensemble, Votes
 from daskforest.model.quadrature import gauss_legendre, points_for
 from daskforest.model.record import Model
-from daskforest.model.tree import SumScale, Tree, TreeStream
-from daskforest.model.voting import mean_votes
+from daskforest.model.tree import Tree, TreeStream
 
 _SLOT_BYTES = 4 << 20  # A tree that is too deep for this takes fewer rows at once.
 _TOP_BYTES = 1 << 20
@@ -44,7 +42,7 @@ class ExplainedTree:
 @dataclass(frozen=True)
 class Explainer:
     method: str  # a key of SUMS
-    scale: SumScale
+    ensemble: Ensemble
     inputs: int
     # The output that is explained: the event's, or 0 for a number. None for each row's own class.
     output: int | None
@@ -53,53 +51,44 @@ class Explainer:
     def of(cls, model: Model, method: str) -> "Explainer":
         labels, decision = model.schema.target.labels, model.decision
         output = decision.event if decision.event_among(labels) is not None else None
-        return cls(method, model.scale, len(model.schema.inputs), output if labels else 0)
+        return cls(method, model.ensemble, len(model.schema.inputs), output if labels else 0)
 
     def explain(self, trees: TreeStream, bins: Array) -> tuple[Array, Array, Array]:
         """The votes[rows, outputs], the effects[rows, inputs], and each row's base."""
-        # Routing is half of the work on a path, so votes share it unless they must come first.
-        together = self.output is not None
-        if together:
-            votes = np.zeros((len(bins), self.scale.classes or 1))
-            outputs = np.full(len(bins), self.output)
-        else:
-            votes = mean_votes(trees(), self.scale, bins)
+        ensemble = self.ensemble
+        if self.output is None:
+            votes = ensemble.votes(trees(), bins)
             outputs = votes.argmax(axis=1)
-        sums, roots = self.sums(bins, outputs), []
+            running = None
+        else:
+            outputs = np.full(len(bins), self.output)
+            # Routing is half of the work on a path, so the votes share it where they can.
+            running = Votes(ensemble, len(bins))
+        sums = self.sums(bins, outputs)
+        roots = []
         for tree in trees():
-            leaves = tree.route(bins) if together else None
-            if leaves is not None:
-                add_votes(tree.leaf_values(self.scale), leaves, votes)
+            leaves = None
+            if running is not None:
+                leaves = tree.route(bins)
+                running.add(ensemble.leaf_values(tree), leaves)
             sums.add(self.ready(tree), leaves)
-            roots.append(root_value(tree, self.scale))
+            roots.append(ensemble.root_value(tree))
             del tree  # A worker may have room for only one tree.
-        if together:
-            votes /= len(roots)
-        return votes, sums.mean(len(roots)), base_values(roots)[outputs]
+        if running is not None:
+            votes = running.result()
+        return votes, ensemble.vote(sums.total(), len(roots)), ensemble.base(roots)[outputs]
 
     def ready(self, tree: Tree) -> ExplainedTree:
-        values = tree.centred_values(self.scale, self.scale.centre)
-        if self.scale.classes == 2:
+        values = self.ensemble.node_values(tree, self.ensemble.scale.centre)
+        if self.ensemble.outputs == 2:
             values = values[:, self.output or 0, None].copy()
         climb = _climb(tree, values, self.inputs) if self.method == "path" else None
         return ExplainedTree(tree, values, climb)
 
     def sums(self, bins: Array, outputs: Array) -> "ShapSums | PathSums":
         """For these rows, each with the output that it is explained for."""
-        columns = outputs if self.scale.classes > 2 else np.zeros(len(bins))
+        columns = outputs if self.ensemble.outputs > 2 else np.zeros(len(bins))
         return SUMS[self.method](bins, self.inputs, columns.astype(np.uint16))
-
-
-def root_value(tree: Tree, scale: SumScale) -> Array:
-    value: Array = scale.values(tree.leaf_sums.sum(axis=0, dtype=np.int64, keepdims=True))[0]
-    return value
-
-
-def base_values(roots: Iterable[Array]) -> Array:
-    """float64[outputs]: the vote of a forest that knows no input."""
-    sums = np.cumsum(list(roots), axis=0)
-    mean: Array = sums[-1] / len(sums)
-    return mean
 
 
 def _zero_effects(shape: tuple[int, ...], inputs: int) -> Array:
@@ -126,8 +115,7 @@ class PathSums:
         assert tree.climb is not None
         add_path_effects(tree.climb, leaves, self._columns, self._effects)
 
-    def mean(self, trees: int) -> Array:
-        self._effects /= trees
+    def total(self) -> Array:
         return self._effects[:, : self._inputs]
 
 
@@ -169,10 +157,9 @@ class ShapSums:
         )
         add_shap(nodes, tree.values, rule, walk, self._tiles)
 
-    def mean(self, trees: int) -> Array:
+    def total(self) -> Array:
         tiled = self._tiles.effects.reshape(-1, self._inputs, TILE)
         effects: Array = tiled[self._places[0], :, self._places[1]]
-        effects /= trees
         return effects
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from daskforest.arrays import Array
+from daskforest.model.ensemble import Ensemble
 from daskforest.model.packed_counts import unpacked_counts
 
 MOST_BANDS = 10
@@ -87,20 +88,23 @@ class Intervals(_Record):
         found += self.yardstick.origin
         return found.clip(self.least, self.greatest, out=found)
 
-    def predict(self, votes: Iterable[Array], rows: int, levels: Sequence[float]) -> "Ranges":
+    def predict(
+        self, ensemble: Ensemble, by_tree: Iterable[Array], rows: int, levels: Sequence[float]
+    ) -> "Ranges":
         """From each tree's predictions, in forest order. Every way to quantiles is this one."""
-        (totals, sums, squares, own), trees = np.zeros((4, rows)), 0
-        for values in votes:
+        totals, sums, squares, centred = np.zeros((4, rows))
+        trees = 0
+        for values in by_tree:
             totals += values
-            sums += np.subtract(values, self.yardstick.origin, out=own)
-            squares += np.square(own, out=own)
+            sums += np.subtract(values, self.yardstick.origin, out=centred)
+            squares += np.square(centred, out=centred)
             trees += 1
-        measured = self.yardstick.measure(sums, squares, trees)
-        return Ranges((totals / trees)[:, None], self.quantiles(*measured, levels))
+        means, spreads = self.yardstick.measure(sums, squares, trees)
+        return Ranges(ensemble.vote(totals, trees)[:, None], self.quantiles(means, spreads, levels))
 
 
 class Ranges(NamedTuple):
-    votes: Array  # [rows, 1], with the bits of `mean_votes`
+    votes: Array  # [rows, 1], with the bits of `Ensemble.votes`
     quantiles: Array  # [rows, levels]
 
 

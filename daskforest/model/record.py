@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict
 from daskforest.binning.schema import NumericInput, Schema
 from daskforest.config import ReadOptions
 from daskforest.model.decision import BY_VOTE, Decision
+from daskforest.model.ensemble import Ensemble
 from daskforest.model.intervals import Intervals
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.model.training_counts import TrainingCounts
@@ -64,6 +65,10 @@ class Model:
     training_counts: TrainingCounts | None = None
     decision: Decision = BY_VOTE
     intervals: Intervals | None = None
+
+    @property
+    def ensemble(self) -> Ensemble:
+        return Ensemble(self.scale)
 
     @cached_property
     def fingerprint(self) -> str:

@@ -93,10 +93,6 @@ class Tree:
         fill_sums(self.feature, self.leaf_sums.astype(np.int64), sums)
         return sums
 
-    def centred_values(self, scale: SumScale, mean: float) -> Array:
-        """Means less the training `mean`, so that an offset costs their differences no digits."""
-        return self.values(scale) if scale.classes else scale.values(self.sums, mean)
-
     @cached_property
     def routes(self) -> Routes:
         nodes = np.empty(len(self.feature), np.int64)
@@ -119,16 +115,19 @@ class Tree:
     def nodes(self) -> Nodes:
         return Nodes(self.feature, self.rule, self.left, self.subsets, self.sums)
 
-    def values(self, scale: SumScale) -> Array:
-        """`scale.values` of every node, only faster. Loading a model uses that, and no kernel."""
+    def means(self, scale: SumScale, origin: float = 0.0) -> Array:
+        """Every node's in-bag proportions, or its in-bag mean less `origin`.
+
+        With an origin near the means, a large offset costs their differences no digits.
+        """
         if not scale.classes:
-            return scale.values(self.sums)
+            return scale.values(self.sums, origin)
         shares = np.empty(self.sums.shape)
         fill_shares(self.sums, np.arange(len(shares)), shares)
         return shares
 
-    def leaf_values(self, scale: SumScale) -> Array:
-        """As `values`, but with the rows of splits unset, which spares summing their cells."""
+    def leaf_means(self, scale: SumScale) -> Array:
+        """As `means`, but with the rows of splits unset, which spares summing their cells."""
         values, sums = np.empty((len(self.feature), scale.classes or 1)), self.leaf_sums
         if scale.classes:
             fill_shares(sums.astype(np.int64), self.leaves, values)

@@ -8,7 +8,7 @@ import numpy as np
 
 from daskforest.arrays import Array
 from daskforest.errors import InputError
-from daskforest.model.effects import SUMS, ExplainedTree, Explainer, base_values, root_value
+from daskforest.model.effects import SUMS, ExplainedTree, Explainer
 from daskforest.model.record import Model
 from daskforest.model.tree import Tree
 
@@ -62,7 +62,7 @@ def _fill(
             part[0].add(tree)
 
     def finish(part: Any) -> None:
-        part[1][...] = part[0].mean(len(model.trees))
+        part[1][...] = model.ensemble.vote(part[0].total(), len(model.trees))
 
     numbers = range(len(model.trees))
     for start in numbers[::threads]:
@@ -72,7 +72,7 @@ def _fill(
 
 
 def forest_base(model: Model) -> float | Array:
-    bases = base_values(root_value(tree, model.scale) for tree in model.trees.decoded())
+    bases = model.ensemble.base(map(model.ensemble.root_value, model.trees.decoded()))
     if model.scale.classes > 2:
         return bases
     return float(bases[model.decision.event if model.scale.classes else 0])

@@ -61,7 +61,7 @@ class Explanations:
         """Of equal effects, the earlier input's comes first."""
         rows, names, pushes = np.arange(len(effects)), pa.array(self.inputs), np.abs(effects)
         least = _ROUNDING * pushes.max(axis=1)
-        if self.explainer.scale.classes:
+        if self.explainer.ensemble.scale.classes:
             np.copyto(pushes, effects)
         columns = []
         for _ in range(self.reasons):

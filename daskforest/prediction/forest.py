@@ -104,7 +104,7 @@ class Forest(Model):
 
     @cached_property
     def _ready(self) -> ReadyTrees:
-        return ReadyTrees(self.trees, self.scale)
+        return ReadyTrees(self.trees, self.ensemble)
 
     @cached_property
     def _row_binner(self) -> RowBinner:
@@ -120,7 +120,8 @@ class Forest(Model):
 
     def _quantiles(self, data: Any, levels: tuple[float, ...]) -> Array:
         bins = self._bins(data)
-        return intervals_of(self).predict(self._ready.each_vote(bins), len(bins), levels).quantiles
+        by_tree = self._ready.tree_predictions(bins)
+        return intervals_of(self).predict(self.ensemble, by_tree, len(bins), levels).quantiles
 
     def _effects(self, data: Any, method: str) -> Array:
         from daskforest.prediction.explaining import forest_effects

@@ -13,9 +13,10 @@ from daskforest.bags import Bags
 from daskforest.binning.blocks import Block
 from daskforest.binning.schema import Target
 from daskforest.errors import InputError
+from daskforest.kernels.layout import Rows
 from daskforest.model.decision import Decision
-from daskforest.model.tree import SumScale, TreeStream
-from daskforest.model.voting import mean_votes
+from daskforest.model.ensemble import Ensemble, HeldOutVotes
+from daskforest.model.tree import TreeStream
 
 
 class Output(Protocol):
@@ -73,7 +74,7 @@ class Predictions:
     """The probabilities and the predicted class, or the number."""
 
     target: Target
-    scale: SumScale
+    ensemble: Ensemble
     decision: Decision
     bags: Bags | None = None  # if given, only the trees that left a row out vote on it
 
@@ -86,13 +87,20 @@ class Predictions:
         return 8 * (3 * self.target.outputs + 9)
 
     def columns(self, block: Block, trees: TreeStream) -> list[pa.Array]:
-        bags, rows = self.bags, block.rows()
-
-        def held_out(tree: int) -> Array | None:
-            return None if bags is None else np.flatnonzero(bags.oob_status(tree, rows) == 0)
-
-        votes = mean_votes(trees(), self.scale, block.bins, held_out)
+        if self.bags is None:
+            votes = self.ensemble.votes(trees(), block.bins)
+        else:
+            votes = self._out_of_bag_votes(block.rows(), trees, self.bags)
         return self.of_predicted(self.decision.probabilities(votes))
+
+    def _out_of_bag_votes(self, rows: Rows, trees: TreeStream, bags: Bags) -> Array:
+        votes = HeldOutVotes(self.ensemble, len(rows.bins))
+        for number, tree in enumerate(trees()):
+            left_out = np.flatnonzero(bags.oob_status(number, rows) == 0)
+            leaves = tree.route(rows.bins.take(left_out, axis=0))
+            votes.add_to(left_out, self.ensemble.leaf_values(tree), leaves)
+            del tree  # A worker may have room for only one tree.
+        return votes.result()
 
     def of_predicted(self, predicted: Array) -> list[pa.Array]:
         """From the probabilities, after any calibration, or the numbers."""

@@ -10,10 +10,10 @@ import pyarrow as pa
 from daskforest.binning.blocks import Block
 from daskforest.binning.schema import Target
 from daskforest.errors import InputError
+from daskforest.model.ensemble import Ensemble
 from daskforest.model.intervals import Intervals
 from daskforest.model.record import Model
-from daskforest.model.tree import SumScale, TreeStream
-from daskforest.model.voting import tree_votes
+from daskforest.model.tree import TreeStream
 from daskforest.prediction.outputs import prediction_fields
 
 NO_INTERVALS = (
@@ -57,14 +57,14 @@ class Quantiles:
     """The prediction and its quantiles, so that the rows go down the trees once for both."""
 
     target: Target
-    scale: SumScale
+    ensemble: Ensemble
     intervals: Intervals
     levels: tuple[float, ...]
 
     @classmethod
     def of(cls, model: Model, levels: Sequence[float]) -> "Quantiles":
         distinct = tuple(dict.fromkeys(levels))
-        return cls(model.schema.target, model.scale, intervals_of(model), distinct)
+        return cls(model.schema.target, model.ensemble, intervals_of(model), distinct)
 
     @property
     def fields(self) -> list[pa.Field]:
@@ -76,6 +76,6 @@ class Quantiles:
         return 8 * (2 * len(self.levels) + 16)
 
     def columns(self, block: Block, trees: TreeStream) -> list[pa.Array]:
-        votes = tree_votes(trees(), self.scale, block.bins)
-        found = self.intervals.predict(votes, len(block), self.levels)
+        by_tree = self.ensemble.tree_predictions(trees(), block.bins)
+        found = self.intervals.predict(self.ensemble, by_tree, len(block), self.levels)
         return [pa.array(column) for column in (*found.votes.T, *found.quantiles.T)]

@@ -46,7 +46,7 @@ class _Figures:
         self._schema, self._tree, self._weighted = forest.schema, tree, scale.weight_scale != 1
         self._labels = [cell_text(label) for label in forest.schema.target.labels or ()]
         self._sizes = tree.sums[:, 0] / scale.weight_scale
-        self._values = tree.values(scale)
+        self._values = tree.means(scale)
         if not scale.classes:
             self._gains = split_gains(tree, scale, entropy=False)[:, None] * self._sizes[0]
             # Means that differ only in their late digits, as with a large offset, need more.

@@ -8,7 +8,7 @@ import pandas as pd
 
 from daskforest.errors import counted
 from daskforest.evaluation.fit.curves import FitFigures, Measure
-from daskforest.evaluation.held_out import HeldOut
+from daskforest.evaluation.held_out import HeldOut, are_few
 from daskforest.evaluation.importance.unbiased import FORMULA
 from daskforest.report import decisions
 from daskforest.report.console import printable
@@ -205,13 +205,25 @@ def headline_rows(summary: Summary) -> str:
     return f"{_leading_rows(summary)} {decisions.calibration_caveat(summary)}".strip()
 
 
+def _few_voters(summary: Summary) -> str:
+    """What to make of out-of-bag figures on a table that is too large for stand-in trees."""
+    voters = summary.get("oob_voters")
+    if voters is None or not are_few(voters, summary["trees"]):
+        return ""
+    return (
+        f"Only about {voters:.0f} of the {summary['trees']:,} trees vote on a row. The square "
+        "error allows for that, and new rows will do better in the other figures."
+    )
+
+
 def _leading_rows(summary: Summary) -> str:
     group, count = summary["options"]["group"], summary.get("validation_rows", 0)
     if not (holdout := summary.get("holdout")):
         if summary["validation"]:
             return f"The leading figures are of {counted(count, 'validation row')}."
         new = f'new values of "{cell_text(group)}"' if group else "new rows like these"
-        return f"The figures are out of bag, and hold for {new}." if summary["oob"] else ""
+        sentences = f"The figures are out of bag, and hold for {new}. {_few_voters(summary)}"
+        return sentences.strip() if summary["oob"] else ""
     if holdout["by"] == "time":
         time = cell_text(summary["options"]["time"])
         which = f'the latest, with "{time}" from {holdout["first"]} to {holdout["last"]}'

@@ -48,7 +48,7 @@ class Results:
 
 
 @dataclass(frozen=True)
-class Evaluator:
+class Passes:
     pool: Pool
     table: BinnedTable
     trees: SharedTrees

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
+import numpy as np
+
 from daskforest.arrays import Array
 from daskforest.bags import bag_scheme
 from daskforest.binning.row_counts import RowCounts
@@ -18,6 +20,7 @@ from daskforest.evaluation.statistic import EvaluationSettings
 from daskforest.growth.settings import GrowthSettings, most_leaves
 from daskforest.model.decision import Calibration, Decision
 from daskforest.model.decision_options import decision_for
+from daskforest.model.ensemble import Ensemble
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.model.record import ColumnRoles, Model
 from daskforest.monitor import Monitor
@@ -25,7 +28,7 @@ from daskforest.prediction.forest import Forest
 from daskforest.resident.blocks import BinnedTable
 from daskforest.resident.budget import OUTGROWN, Budget, GrowthPlan, plan_growth
 from daskforest.resident.counting import CountedTable
-from daskforest.resident.passes import Evaluator
+from daskforest.resident.passes import Passes
 from daskforest.resident.source import PartitionedTable
 from daskforest.resident.trees import SharedTrees, shared_trees
 from daskforest.runs.identity import origin_of
@@ -109,6 +112,10 @@ class ForestConfig:
     calibration: Calibration | None = None  # once it is fitted
 
     @property
+    def ensemble(self) -> Ensemble:
+        return Ensemble(self.growth.scale)
+
+    @property
     def decision(self) -> Decision:
         return replace(decision_for(self.options, self.schema.target), calibration=self.calibration)
 
@@ -134,7 +141,7 @@ class ForestConfig:
     def evaluation(self, rows: HeldOutRows) -> EvaluationSettings:
         growth = self.growth
         return EvaluationSettings(
-            growth.scale,
+            self.ensemble,
             inputs=len(self.schema.inputs),
             mean=self.mean,
             class_weights=growth.kernel.fixed.class_weights * growth.thinning,
@@ -161,10 +168,22 @@ class SharedForest:
     config: ForestConfig
     trees: SharedTrees
 
-    def passes(self, rows: HeldOutRows) -> Evaluator:
+    def class_sizes(self, rows: HeldOutRows) -> Array:
+        """What each class of the rows weighs, as the trees weigh it. Numbers are one class."""
+        labels = self.config.schema.target.labels
+        if labels is None:
+            return np.array([float(rows.counts.weight)])
+        weights = [float((rows.counts.labels or {}).get(label, 0)) for label in labels]
+        sizes: Array = np.array(weights) * self.config.evaluation(rows).class_weights
+        return sizes
+
+    def passes(self, rows: HeldOutRows) -> Passes:
         table = self.prepared.table_of(rows)
         settings = self.config.evaluation(rows)
-        return Evaluator(self.pool, table, self.trees, self.prepared.budget, settings)
+        if rows.kind == "oob":
+            totals = float(self.class_sizes(rows).sum()), float(self.prepared.deviation)
+            settings = replace(settings, totals=totals)
+        return Passes(self.pool, table, self.trees, self.prepared.budget, settings)
 
 
 @contextmanager

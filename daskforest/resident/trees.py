@@ -1,5 +1,6 @@
 """A forest's trees on every worker."""
 
+import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -43,11 +44,13 @@ class SharedTrees:
     def __init__(self, model: Model, budget: Budget) -> None:
         self.trees, self._limit = model.trees, budget.tree_limit(sum(model.trees.sizes))
         self.groups: dict[Key, range] = {}
+        # Two models may share a fingerprint and still store their sums in other units.
+        kind = f"trees {uuid.uuid4().hex}"
         start = size = 0
         for stop, tree_bytes in enumerate(self.trees.sizes, 1):
             size += tree_bytes
             if size >= _GROUP_BYTES or stop == len(self.trees):
-                self.groups[f"trees {model.fingerprint}", start] = range(start, stop)
+                self.groups[kind, start] = range(start, stop)
                 start, size = stop, 0
 
     def broadcast(self, pool: Pool) -> list[Key]:

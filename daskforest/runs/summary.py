@@ -109,6 +109,7 @@ class PartialSummary(Choices, total=False):
     holdout: Holdout
     times: Times
     groups: int
+    oob_voters: float  # the trees that are expected to vote on a row, in the out-of-bag figures
     unbiased_formula: int
     trees_kept: int
     splits: dict[str, int]

@@ -35,12 +35,14 @@ def eliminate(inputs: int, options: ModelOptions, judge: Callable[[list[int]], S
     """
     fewest = 1 if isinstance(options.max_features, str) else max(1, int(options.max_features))
     steps = [judge(list(range(inputs)))]
-    while (size := len((last := steps[-1]).ranked)) > fewest:
+    while len(steps[-1].ranked) > fewest:
+        last = steps[-1]
+        size = len(last.ranked)
         least = max(fewest, min(size - 1, _ONE_BY_ONE))
         usual = max(least, size // 2 if size > _HALVED else 3 * size // 4)
-        bold = min(usual, max(least, last.clear))
-        step = judge(sorted(last.ranked[:bold]))
-        if bold < usual and smallest_good([*steps, step]) is not step:
+        without_noise = min(usual, max(least, last.clear))
+        step = judge(sorted(last.ranked[:without_noise]))
+        if without_noise < usual and smallest_good([*steps, step]) is not step:
             step = judge(sorted(last.ranked[:usual]))
         steps.append(step)
     return steps

@@ -27,6 +27,7 @@ DEPTHS = (20, 16, 12, 9, 6)
 _LEAVES = (2, 3, 5, 8, 12, 20, 30, 50, 80, 120, 200, 300, 500, 800, 1200, 2000)
 _LEVEL_ROWS = (None, 5, 10, 20, 50, 100, 200, 500, 1000)
 _BAGS = (0.1, 0.2, 0.4, 0.6, 0.8, 0.9)
+_FEWEST_VOTERS = 20
 _BOOTSTRAP_BAGS = (0.1, 0.25, 0.5, 1.0)
 # The trees of each round, from so many rows on. Many rows make up for few trees.
 _TREES = {
@@ -86,14 +87,23 @@ def trees_for(count: int, options: ModelOptions, out_of_bag: bool) -> int:
     return round(count * min(8, math.sqrt(0.4 / (1 - (options.max_samples or 0)))))
 
 
-def ladders(
-    options: ModelOptions, rows: int, inputs: int, classes: bool, many_levels: bool
+def option_grids(
+    options: ModelOptions,
+    rows: int,
+    inputs: int,
+    classes: bool,
+    many_levels: bool,
+    out_of_bag: bool,
 ) -> dict[str, OptionGrid]:
-    """For the options that are unset and have a choice on such a table."""
+    """The grids of the options that are unset and have a choice on such a table."""
     root = round(math.sqrt(inputs))
     counts = {max(1, min(inputs, round(root * math.sqrt(2**step)))) for step in range(-4, 7)}
     tried = ["sqrt" if count == root else count for count in sorted(counts)]
     bags = OptionGrid(_BOOTSTRAP_BAGS, 1.0) if options.bootstrap else OptionGrid(_BAGS, 0.6)
+    if out_of_bag and not options.bootstrap:
+        # A larger bag would leave too few trees to vote on a row, in the report and the gate.
+        most = max(bags.default, 1 - _FEWEST_VOTERS / options.n_estimators)
+        bags = OptionGrid([share for share in _BAGS if share <= most], bags.default)
     # Smaller leaves would change nothing, unless the classes' weights are uneven.
     even = not (options.class_weight or options.balanced_bags)
     bag = (options.max_samples or bags.default) * rows
@@ -104,20 +114,20 @@ def ladders(
         "max_features": OptionGrid(tried, "sqrt"),
         "min_samples_leaf": OptionGrid([1, *(n for n in _LEAVES if least < n <= rows / 20)], 1, 1),
         "max_depth": OptionGrid(["none", *DEPTHS] if bounded else DEPTHS, 20),
-        "criterion": OptionGrid(["gini", "entropy"][: 1 + classes], "gini"),
+        "criterion": OptionGrid(["gini", "entropy"] if classes else ["gini"], "gini"),
         "max_samples": bags,
         "min_level_rows": OptionGrid(_LEVEL_ROWS if many_levels else [None], None, 1),
     }
     return {
-        name: ladder
-        for name, ladder in found.items()
-        if name in unset(options) and len(ladder.values) > 1
+        name: option_grid
+        for name, option_grid in found.items()
+        if name in unset(options) and len(option_grid.values) > 1
     }
 
 
 @dataclass
 class Search:
-    ladders: dict[str, OptionGrid]
+    grids: dict[str, OptionGrid]
     judge: Judge
     trees: Sequence[int]  # by round
     # Whether one forest is judged at every depth. Otherwise each depth is grown.
@@ -127,8 +137,8 @@ class Search:
 
     def run(self) -> list[Candidate]:
         """All candidates, by the round that they reached and then by error. The first wins."""
-        grown = [name for name in self.ladders if name != "max_depth" or not self.cuts_depth]
-        best = defaults = {name: self.ladders[name].default for name in grown}
+        grown = [name for name in self.grids if name != "max_depth" or not self.cuts_depth]
+        best = defaults = {name: self.grids[name].default for name in grown}
         self._best(defaults, 1)
         for stride, name in itertools.product((2, 1), grown):
             if name != "max_samples":
@@ -147,15 +157,21 @@ class Search:
         return sorted(some, key=lambda options: self._best(options, number).rank)
 
     def _walk(self, start: dict[str, Any], name: str, stride: int, number: int) -> dict[str, Any]:
-        """Up the option's ladder while the error falls, or else down."""
-        ladder, best = self.ladders[name], start
-        top, patience = len(ladder.values) - 1, ladder.patience * (stride > 1)
+        """Step up the option's values while the error falls, or else down."""
+        values = self.grids[name].values
+        patience = self.grids[name].patience if stride > 1 else 0
+        best = start
         for step in (stride, -stride):
-            place, failed = ladder.values.index(start[name]), 0
-            while failed <= patience and place != (place := max(0, min(top, place + step))):
-                other = start | {name: ladder.values[place]}
+            place = values.index(start[name])
+            failures = 0
+            while failures <= patience:
+                next_place = max(0, min(len(values) - 1, place + step))
+                if next_place == place:
+                    break
+                place = next_place
+                other = start | {name: values[place]}
                 best = self._ranked([best, other], number)[0]
-                failed = 0 if best is other else failed + 1
+                failures = 0 if best is other else failures + 1
             if best is not start:
                 break
         return best
@@ -173,8 +189,10 @@ class Search:
         trees, estimates = self.judge(options, self.trees[number - 1], (start, self._done))
         found = []
         for estimate in estimates:
-            depth = {"max_depth": "none" if estimate.depth == NO_LIMIT else estimate.depth}
-            own = {name: (depth | options)[name] for name in self.ladders}
-            default = all(own[name] == ladder.default for name, ladder in self.ladders.items())
+            depth = {"max_depth": "none" if estimate.setting == NO_LIMIT else estimate.setting}
+            own = {name: (depth | options)[name] for name in self.grids}
+            default = all(
+                own[name] == option_grid.default for name, option_grid in self.grids.items()
+            )
             found.append(Candidate(own, default, number, trees, estimate))
         return found

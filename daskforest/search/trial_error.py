@@ -1,7 +1,7 @@
 """The held-out error of a whole forest, from a few of its trees. It chooses models, so it is exact.
 
-A row that k trees vote on carries their variance / k in its error, which punishes few trees and
-large bags alike. That is taken off, and the variance / the whole forest's trees is put back.
+Pruning, smoothing, tune and select all compare this one error. Only correctly rounded operations
+are used, so that every processor gives the same bits.
 """
 
 import math
@@ -14,35 +14,31 @@ import numpy as np
 
 from daskforest.arrays import Array
 from daskforest.binning.blocks import Block
+from daskforest.evaluation.fit.score_counts import CELL_BYTES, ScoreCounts
 from daskforest.evaluation.statistic import EvaluationSettings, RoutedTree
-from daskforest.exact import exact_sums
+from daskforest.exact import exact_sums, whole_scale
 from daskforest.kernels.binning import add_hashes
-from daskforest.kernels.trees import add_pruned_votes
-from daskforest.model.tree import Tree
-from daskforest.search.ranking_error import (
-    CELLS,
-    misordered_share,
-    sharpened_errors,
-    weights_by_vote,
-)
+from daskforest.model.ensemble import HeldOutVotes
+from daskforest.search.variants import Variants
 
 # For a standard error, the rows of all classes are summed in about this many buckets, by group.
 _CELLS = 2048
 _FEWEST_BUCKETS = 16
 _SUM_BYTES = 300
-# What is summed by class and bucket. The errors at each depth follow, then any sharpened ones.
-_WEIGHT, _JUDGED, _ERRORS = range(3)
+_VOTE_CELLS = 4096
 
-_Sums = list[list[Fraction]]
+_Sums = list[Fraction]  # by class and bucket
 
 
 @dataclass(frozen=True)
 class Estimate:
-    depth: int
+    setting: float  # of the variant
     error: Fraction
     standard_error: float
     leaves: int  # of the trees that were judged
-    ranking_error: Fraction | None = None  # of those trees too, with no allowance
+    # How badly the votes order the classes. The square error rewards bold votes, which more
+    # inputs a node give even where they rank worse. This has no allowance for few voters.
+    ranking_error: Fraction | None = None
 
     @property
     def loss(self) -> Fraction:
@@ -52,32 +48,38 @@ class Estimate:
     def as_json(self) -> list[Any]:
         ranking = None if self.ranking_error is None else self.ranking_error.as_integer_ratio()
         error = self.error.as_integer_ratio()
-        return [self.depth, error, self.standard_error, self.leaves, ranking]
+        return [self.setting, error, self.standard_error, self.leaves, ranking]
 
     @classmethod
     def from_json(cls, values: Sequence[Any]) -> "Estimate":
-        depth, error, standard_error, leaves, ranking = values
-        return cls(depth, Fraction(*error), standard_error, leaves, ranking and Fraction(*ranking))
+        setting, error, standard_error, leaves, ranking = values
+        ranking_error = ranking and Fraction(*ranking)
+        return cls(setting, Fraction(*error), standard_error, leaves, ranking_error)
 
 
 @dataclass(frozen=True)
 class _Partial:
-    sums: _Sums
+    judged: _Sums  # the weights of the rows that have enough voters
+    # These have an item for each variant.
+    errors: list[_Sums]
     leaves: list[int]
-    by_vote: list[Array]  # for each depth, if two classes are ranked
+    sharpened: list[_Sums]  # if over two classes are ranked
+    by_vote: list[ScoreCounts]  # if two classes are ranked
 
 
 @dataclass(frozen=True, eq=False)
-class ForestError:
-    """A statistic of all the trees. A tree cut at a depth is the one that this depth would grow.
+class TrialError:
+    """A statistic of all the trees. It gives an estimate for each variant, or none without rows.
 
     Each class's rows are averaged by themselves, so that it does not matter how many of a rare
-    class happen to be out of bag. There is no estimate if no row has two votes.
+    class happen to be out of bag, or in a sample.
     """
 
     settings: EvaluationSettings
+    variants: Variants
     trees: int  # of the whole forest
-    depths: Sequence[int]  # falling
+    # Classes weigh what they do in the trees, or the least error would come from undoing that.
+    class_sizes: Array
     with_standard_error: bool = False
     ranked_weight: float = 0  # of the whole table, if its classes get a ranking error too
 
@@ -87,111 +89,115 @@ class ForestError:
         return many if self.with_standard_error else 1
 
     @property
-    def outputs(self) -> range:
-        """The errors of two classes are the same, so one stands for both."""
-        return range(self.settings.outputs == 2, self.settings.outputs)
-
-    @property
     def row_bytes(self) -> int:
-        return 8 * (len(self.depths) * (len(self.outputs) + 1) + 20)
+        return 8 * ((len(self.variants.settings) + 2) * (self.settings.outputs + 2) + 20)
 
     def nbytes(self, leaves: Sequence[int]) -> int:
-        lane = _SUM_BYTES * self.buckets * self.settings.outputs
-        ranking = max(lane, 16 * CELLS) if self.ranked_weight else 0
-        return _ERRORS * lane + len(self.depths) * (lane + ranking)
+        sums = _SUM_BYTES * self.buckets * self.settings.outputs
+        ranking = max(sums, 2 * CELL_BYTES * _VOTE_CELLS) if self.ranked_weight else 0
+        return sums + len(self.variants.settings) * (sums + ranking)
 
-    def chunk(self, block: Block) -> "_Votes":
-        return _Votes(block, self)
+    def chunk(self, block: Block) -> "_RunningErrors":
+        return _RunningErrors(block, self)
 
     def merge(self, parts: Sequence[_Partial]) -> _Partial:
-        lanes = zip(*(part.sums for part in parts), strict=True)
-        sums = [[sum(rest, one) for one, *rest in zip(*lane, strict=True)] for lane in lanes]
-        by_vote = list(np.sum([part.by_vote for part in parts], axis=0))
-        return _Partial(sums, parts[0].leaves, by_vote)
+        return _Partial(
+            _added([part.judged for part in parts]),
+            list(map(_added, zip(*(part.errors for part in parts), strict=True))),
+            parts[0].leaves,
+            list(map(_added, zip(*(part.sharpened for part in parts), strict=True))),
+            list(map(ScoreCounts.merged, zip(*(part.by_vote for part in parts), strict=True))),
+        )
 
     def finish(self, total: _Partial) -> list[Estimate]:
-        if not any(total.sums[_JUDGED]):
+        if not any(total.judged):
             return []
-        count = len(self.depths)
-        means = [self._mean(total.sums, errors) for errors in total.sums[_ERRORS:]]
-        sharpened = [error for error, _ in means[count:]]
-        ranking = [*sharpened, *map(misordered_share, total.by_vote)] or [None] * count
-        return [
-            Estimate(depth, *means[place], total.leaves[place], ranking[place])
-            for place, depth in enumerate(self.depths)
-        ]
+        estimates = []
+        for place, setting in enumerate(self.variants.settings):
+            error, standard_error = self._mean(total.errors[place], total.judged)
+            ranking = None
+            if total.sharpened:
+                ranking, _ = self._mean(total.sharpened[place], total.judged)
+            elif total.by_vote and total.by_vote[place].has_both_classes:
+                ranking = 1 - total.by_vote[place].auc
+            estimates.append(Estimate(setting, error, standard_error, total.leaves[place], ranking))
+        return estimates
 
-    def _mean(self, sums: _Sums, errors: list[Fraction]) -> tuple[Fraction, float]:
-        total = weight = Fraction(0)
+    def _mean(self, errors: _Sums, judged: _Sums) -> tuple[Fraction, float]:
+        """The mean error, and its standard error."""
+        total = Fraction(0)
+        weight = Fraction(0)
         residuals = [0.0] * self.buckets
-        # Classes weigh what they do in the trees, or the least error would come from undoing that.
-        for label, class_weight in enumerate(self.settings.class_weights.tolist() or [1]):
-            own = slice(label * self.buckets, (label + 1) * self.buckets)
-            if not (judged := sum(sums[_JUDGED][own])):
+        for label, size in enumerate(map(Fraction, self.class_sizes.tolist())):
+            cells = slice(label * self.buckets, (label + 1) * self.buckets)
+            class_weight = sum(judged[cells])
+            if not class_weight:
                 continue
-            size = Fraction(class_weight) * sum(sums[_WEIGHT][own])
             # Rounded, or the denominators of many classes would multiply.
-            mean = Fraction(float(sum(errors[own]) / judged))
-            total, weight = total + size * mean, weight + size
-            for bucket, (error, rows) in enumerate(
-                zip(errors[own], sums[_JUDGED][own], strict=True)
-            ):
-                residuals[bucket] += float((error - mean * rows) / judged * size)
+            mean = Fraction(float(sum(errors[cells]) / class_weight))
+            total += size * mean
+            weight += size
+            for bucket, (error, rows) in enumerate(zip(errors[cells], judged[cells], strict=True)):
+                residuals[bucket] += float((error - mean * rows) / class_weight * size)
         return total / weight, math.hypot(*residuals) / weight
 
 
-class _Votes:
-    def __init__(self, block: Block, statistic: ForestError) -> None:
-        self._block, self._statistic = block, statistic
-        # The last column sums the squares of the others.
-        self._votes = np.zeros((len(block), len(statistic.depths), len(statistic.outputs) + 1))
-        self._voters, self._leaves = np.zeros(len(block)), [0] * len(statistic.depths)
+def _added(parts: Sequence[_Sums]) -> _Sums:
+    return [sum(others, first) for first, *others in zip(*parts, strict=True)]
+
+
+class _RunningErrors:
+    def __init__(self, block: Block, statistic: TrialError) -> None:
+        self._block = block
+        self._statistic = statistic
+        ensemble = statistic.settings.ensemble
+        self._votes = [HeldOutVotes(ensemble, len(block)) for _ in statistic.variants.settings]
+        self._leaves = [0] * len(self._votes)
 
     def add(self, routed: RoutedTree) -> None:
-        tree, outputs = routed.tree, self._statistic.outputs
-        values = np.zeros((len(tree.feature), len(outputs) + 1))
-        values[:, :-1] = routed.centred_values[:, outputs.start :]
-        for column in values.T[:-1]:
-            values[:, -1] += column**2
-        above, lifetime, leaves = _cut(tree, self._statistic.depths)
-        rows, reached = routed.held_out
-        add_pruned_votes(values, above, lifetime, rows, reached, self._votes)
-        self._voters[rows] += 1
-        self._leaves = [sum(pair) for pair in zip(self._leaves, leaves, strict=True)]
+        rows, _ = routed.held_out
+        for place, variant in enumerate(self._statistic.variants.of_tree(routed)):
+            self._votes[place].add_to(rows, variant.values, variant.ends)
+            self._leaves[place] += variant.leaves
 
     def result(self) -> _Partial:
-        block, statistic = self._block, self._statistic
-        weights = block.weight if len(block.weight) else np.ones(len(block))
-        judged = weights * (self._voters > 1)
-        cells, count = self._cells(), statistic.buckets * statistic.settings.outputs
-        sums = [exact_sums(lane, cells, count) for lane in (weights, judged)]
-        by_depth, by_vote = self._votes.swapaxes(0, 1), []
-        sums += [exact_sums(self._errors(votes) * judged, cells, count) for votes in by_depth]
-        if statistic.settings.scale.classes and (total := statistic.ranked_weight):
-            labels, voters = block.target.astype(np.int64), np.maximum(self._voters, 1)
-            for votes in by_depth:
-                if len(statistic.outputs) == 1:
-                    by_vote.append(weights_by_vote(votes[:, 0] / voters, labels, judged, total))
-                else:
-                    errors = sharpened_errors(votes[:, :-1], labels)
-                    sums.append(exact_sums(errors * judged, cells, count))
-        return _Partial(sums, self._leaves, by_vote)
+        statistic = self._statistic
+        classes = statistic.settings.scale.classes
+        # One voter shows no variance, so it counts only if the whole forest is one tree.
+        weights = self._block.weights * (self._votes[0].voters >= min(2, statistic.trees))
+        cells = self._cells()
 
-    def _errors(self, votes: Array) -> Array:
-        statistic, settings = self._statistic, self._statistic.settings
-        target, voters = self._block.rows().target, np.maximum(self._voters, 2)
-        squares, spread = np.zeros(len(target)), votes[:, -1].copy()
-        for column, output in enumerate(statistic.outputs):
-            mean = votes[:, column] / voters
+        def summed(by_row: Array | float) -> _Sums:
+            return exact_sums(by_row * weights, cells, statistic.buckets * (classes or 1))
+
+        sums = _Partial(summed(1.0), [], self._leaves, [], [])
+        labels = self._block.target.astype(np.int64) if classes else np.empty(0)
+        for votes in self._votes:
+            means = votes.result(without_voters=0)
+            squares = self._square_errors(means) + votes.allowances(statistic.trees)
+            sums.errors.append(summed(squares / statistic.settings.outputs))
+            if statistic.ranked_weight and classes == 2:
+                # Whole weights add up exactly.
+                units = np.rint(weights * whole_scale(statistic.ranked_weight))
+                sums.by_vote.append(
+                    ScoreCounts.of(means[:, 1], labels == 1, units, most=_VOTE_CELLS)
+                )
+            elif statistic.ranked_weight and classes:
+                sums.sharpened.append(summed(_sharpened_errors(means, labels)))
+        return sums
+
+    def _square_errors(self, means: Array) -> Array:
+        settings = self._statistic.settings
+        target = self._block.rows().target
+        squares = np.zeros(len(target))
+        for output, column in enumerate(means.T):
             truth = target == output if settings.scale.classes else target - settings.mean
-            squares += (mean - truth) ** 2
-            spread -= mean * votes[:, column]
-        allowance = spread / (voters - 1) * (1 / statistic.trees - 1 / voters)
-        errors: Array = (squares + allowance) / len(statistic.outputs)
-        return errors
+            squares += (column - truth) ** 2
+        return squares
 
     def _cells(self) -> Array:
-        block, buckets = self._block, self._statistic.buckets
+        block = self._block
+        buckets = self._statistic.buckets
         hashes = np.zeros(len(block), np.int64)
         if buckets > 1:
             keys = block.keys if len(block.keys) else block.first + np.arange(len(block))
@@ -200,22 +206,18 @@ class _Votes:
         return labels * buckets + hashes % buckets
 
 
-def _cut(tree: Tree, depths: Sequence[int]) -> tuple[Array, Array, list[int]]:
-    """For each node, its nearest ancestor at one of the depths, and under how many it is a split.
+def _sharpened_errors(votes: Array, labels: Array) -> Array:
+    """Each row's mean square error, with the classes' votes raised to the fourth power.
 
-    Also the leaves of the tree at each depth.
+    That is close to misclassification, with less of its noise.
     """
-    nodes = len(tree.feature)
-    above, lifetime = np.zeros(nodes, np.uint32), np.zeros(nodes, np.uint8)
-    leaves, first, stop, depth = [len(tree.splits) + 1] * len(depths), 0, 1, 0
-    while first < stop:
-        low, high = tree.splits.searchsorted([first, stop]).tolist()
-        lifetime[first:stop] = sum(depth < limit for limit in depths)
-        parents = tree.splits[low:high]
-        if depth in depths:
-            leaves[depths.index(depth)] = low + 1
-        # In level order, split k has its children at 2k + 1.
-        first, stop = 2 * low + 1, 2 * high + 1
-        above[first:stop] = (parents if depth in depths else above[parents]).repeat(2)
-        depth += 1
-    return above, lifetime, leaves
+    total = np.zeros(len(votes))
+    squares = np.zeros(len(votes))
+    for column in votes.T:
+        sharpened = np.square(np.square(column))
+        total += sharpened
+        squares += np.square(sharpened)
+    of_label = np.square(np.square(votes[np.arange(len(votes)), labels]))
+    total[total == 0] = 1  # a row on which no tree voted
+    errors: Array = ((squares / total - 2 * of_label) / total + 1) / votes.shape[1]
+    return errors

@@ -1,9 +1,10 @@
-"""The evaluate stage: the passes behind the report, and its tables and summary."""
+"""The stage that assesses a finished forest: the passes behind its report, and its summary."""
 
 import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,8 +14,16 @@ from daskforest.binning.profile import describe_inputs
 from daskforest.binning.repeats import SKETCH_SIZE
 from daskforest.cluster.pool import Pool
 from daskforest.config import TrainOptions
-from daskforest.evaluation.fit import sums as fit
-from daskforest.evaluation.held_out import JUDGING
+from daskforest.evaluation.coverage import describe_coverage
+from daskforest.evaluation.fit.sums import (
+    Fit,
+    FitSums,
+    baseline,
+    fit_statistics,
+    held_out_fit,
+    validation_baseline,
+)
+from daskforest.evaluation.held_out import JUDGING, HeldOutRows
 from daskforest.evaluation.importance.dependence import (
     Dependence,
     dependence_grid,
@@ -36,70 +45,97 @@ from daskforest.evaluation.importance.tables import (
     tree_importance,
 )
 from daskforest.evaluation.importance.unbiased import FORMULA, Unbiased
+from daskforest.evaluation.intervals import ResidualGrid, fit_intervals
 from daskforest.growth.settings import criterion_name
+from daskforest.model.intervals import Intervals
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.model.training_counts import TrainingCounts
 from daskforest.monitor import Harm, Monitor, Progress
 from daskforest.report import fit_warnings
 from daskforest.report.run import Run
 from daskforest.report.values import value_text
-from daskforest.resident.passes import Evaluator
-from daskforest.resident.prepared import ForestConfig, Prepared, shared_forest
-from daskforest.resident.trees import SharedTrees
+from daskforest.resident.passes import Passes
+from daskforest.resident.prepared import ForestConfig, Prepared, SharedForest, shared_forest
 from daskforest.runs.summary import PartialSummary, Summary
-from daskforest.stages.intervals import fitted_intervals, residual_grid
 from daskforest.stages.score import out_of_bag_predictions
 from daskforest.urls import redacted
 from daskforest.version import __version__
 
 
+class _OutOfBag(NamedTuple):
+    """What the passes over the training rows give."""
+
+    fit: FitSums
+    importances: list[InputSums]  # in the order of their columns
+    extra_importances: list[InputSums]
+    buckets: Array | None  # of the significance
+
+
 def assess(
     pool: Pool,
     prepared: Prepared,
-    setup: ForestConfig,
+    config: ForestConfig,
     trees: PackedTrees,
+    voting_trees: PackedTrees,
     findings: PartialSummary,
     monitor: Monitor,
 ) -> Run:
-    schema, options, forest = prepared.schema, setup.options, setup.forest(trees)
-    training, target = prepared.training, prepared.schema.target
+    """The finished run. `voting_trees` are the forest's trees, followed by any stand-ins."""
+    schema = prepared.schema
+    target = schema.target
+    options = config.options
+    training = prepared.training
+    out_of_bag = prepared.out_of_bag_rows(options)
     of_intervals = prepared.held_out_for(JUDGING, options)
-    grid = residual_grid(prepared, of_intervals, len(trees))
-    grids = {of_intervals.kind: grid} if of_intervals else {}
-    with shared_forest(pool, prepared, setup, trees) as on_workers:
-        shared = on_workers.trees
-        evaluator = on_workers.passes(prepared.out_of_bag_rows(options))
+    grid = _residual_grid(prepared, of_intervals, len(trees))
+
+    def fit_of(passes: Passes, rows: HeldOutRows) -> Fit:
+        gives_intervals = of_intervals is not None and of_intervals.kind == rows.kind
+        return Fit(passes.settings, config.decision, len(trees), grid if gives_intervals else None)
+
+    with shared_forest(pool, prepared, config, trees) as shared:
+        passes = shared.passes(out_of_bag)
         progress = monitor.reporter("Evaluating", "", 0, 0.9)
-        whole = fit.Fit(evaluator.settings, forest.decision, grids.get("oob"))
-        oob, sums, buckets = _out_of_bag(evaluator, options, whole, progress)
-        valid = None
+        oob = _out_of_bag(passes, options, fit_of(passes, out_of_bag), progress)
+        validation_fit = None
+        validation_losses = []
         if prepared.validation_rows is not None:
-            evaluator = on_workers.passes(prepared.validation_rows)
-            whole = fit.Fit(evaluator.settings, forest.decision, grids.get("validation"))
-            losses = LossReduction(evaluator.settings)
+            passes = shared.passes(prepared.validation_rows)
+            whole = fit_of(passes, prepared.validation_rows)
+            losses = LossReduction(passes.settings)
             progress = monitor.reporter("Evaluating", "validation rows", 0.9, 1)
-            turns = list(evaluator.in_turns(whole, [losses], progress))
-            valid = turns[0][whole]
-            sums.insert(2, [turn[losses] for turn in turns])  # after Unbiased
-        by_tree = tree_importance(schema.names, len(trees), [s for some in sums for s in some])
+            turns = list(passes.in_turns(whole, [losses], progress))
+            validation_fit = turns[0][whole]
+            validation_losses = [turn[losses] for turn in turns]
+        columns = oob.importances + validation_losses + oob.extra_importances
+        by_tree = tree_importance(schema.names, len(trees), columns)
         importance = forest_importance(by_tree)
-        if buckets is not None:
-            importance = with_significance(importance, schema.names, buckets)
-        dependence = _dependence(pool, prepared, setup, shared, importance)
+        if oob.buckets is not None:
+            importance = with_significance(importance, schema.names, oob.buckets)
+        dependence = _dependence(shared, importance)
+        forest = config.forest(trees)
         if "shap" in options.extra_importance:
             from daskforest.stages.explain import shap_importance
 
             importance, spread = shap_importance(
-                pool, prepared, forest, shared, importance, monitor
+                pool, prepared, forest, shared.trees, importance, monitor
             )
             findings = findings | PartialSummary(shap=spread)
-        spool = None
-        if options.oob_predictions:
-            spool = out_of_bag_predictions(pool, training, setup, shared, monitor)
+    oob_fit = oob.fit
+    spool = None
+    has_stand_ins = len(voting_trees) > len(trees)
+    if has_stand_ins or options.oob_predictions:
+        with shared_forest(pool, prepared, config, voting_trees) as shared:
+            if has_stand_ins:
+                passes = shared.passes(out_of_bag)
+                whole = Fit(passes.settings, config.decision, len(trees))
+                oob_fit = passes.measure({whole: range(len(voting_trees))}, None)[whole]
+            if options.oob_predictions:
+                spool = out_of_bag_predictions(pool, training, config, shared.trees, monitor)
     monitor.progress(Progress("Evaluating", 1))
-    ranked, means = importance["Variable"].tolist(), oob.predictions.means
-    kept = TrainingCounts.of(schema, training.profile.bin_counts, ranked, means)
-    intervals, coverage = fitted_intervals(grid, oob, valid)
+    ranked = importance["Variable"].tolist()
+    kept = TrainingCounts.of(schema, training.profile.bin_counts, ranked, oob.fit.predictions.means)
+    intervals, coverage = _intervals(grid, oob.fit, validation_fit)
     forest = replace(forest, training_counts=kept, intervals=intervals)
     counts = training.counted.counts
     summary: Summary = {
@@ -110,65 +146,100 @@ def assess(
         "classes": list(target.labels) if target.labels else None,
         "event": forest.decision.event_among(target.labels),
         "criterion": criterion_name(options, target),
-        "inputs_tried": setup.growth.kernel.max_features,
+        "inputs_tried": config.growth.kernel.max_features,
         "data_version": training.counted.table.source.version,
         "rows_read": counts.rows_read,
         "rows_used": counts.rows_used,
         "trees": len(trees),
         "leaves": sum(trees.leaves),
-        "baseline": fit.baseline(target, counts, training.profile.squares),
-        "validation_baseline": fit.validation_baseline(target, counts, valid) if valid else None,
-        "oob": fit.held_out_fit(target, oob),
-        "validation": fit.held_out_fit(target, valid) if valid else None,
+        "baseline": baseline(target, counts, training.profile.squares),
+        "validation_baseline": validation_baseline(target, counts, validation_fit)
+        if validation_fit
+        else None,
+        "oob": held_out_fit(target, oob_fit),
+        "oob_voters": out_of_bag.voters(len(voting_trees)),
+        "validation": held_out_fit(target, validation_fit) if validation_fit else None,
         "options": redacted(options.model_dump()) | {"cluster_class": options.cluster_class},
         **findings,
         **coverage,
         **_held_out_rows(prepared),
-        "origin": setup.origin(training),
+        "origin": config.origin(training),
         "inputs": describe_inputs(schema, training.profile),
         "partial_dependence": dependence,
     }
     monitor.warn_all(fit_warnings.worse_validation(summary), Harm.WORSE_VALIDATION)
     monitor.warn_all(fit_warnings.no_skill(summary), Harm.NO_SKILL)
     monitor.warn_all(fit_warnings.balanced_votes(summary), Harm.NO_SKILL)
-    statistics = fit.fit_statistics(target, trees.leaves, oob, valid)
+    statistics = fit_statistics(target, trees.leaves, oob.fit, validation_fit)
     return Run(forest, importance, statistics, by_tree, summary, spool)
 
 
 def _out_of_bag(
-    evaluator: Evaluator,
+    passes: Passes,
     options: TrainOptions,
-    whole: fit.Fit,
+    whole: Fit,
     progress: Callable[[float], None],
-) -> tuple[fit.FitSums, list[list[InputSums]], Array | None]:
-    """The fit, each importance's sums from every turn, and the buckets of the significance."""
-    settings, asked = evaluator.settings, options.extra_importance
-    trees, weighted = evaluator.trees.trees, evaluator.table.counted.roles.weight is not None
-    tree_bytes = sum(trees.sizes) / sum(trees.leaves)
-    unbiased = Unbiased(settings, "significance" in asked, weighted, tree_bytes)
-    importances: list[Importance] = [LossReduction(settings)]
-    if methods := [name for name in asked if name in METHODS]:
-        bin_counts = evaluator.table.profile.bin_counts
-        importances.append(LossRise(settings, methods, bin_counts, options.random_state))
+) -> _OutOfBag:
+    settings = passes.settings
+    trees = passes.trees.trees
+    unbiased = Unbiased(
+        settings,
+        keep_tallies="significance" in options.extra_importance,
+        weighted=options.weight is not None,
+        tree_bytes=sum(trees.sizes) / sum(trees.leaves),
+    )
+    losses = LossReduction(settings)
+    extras: list[Importance] = []
+    if methods := [name for name in options.extra_importance if name in METHODS]:
+        bin_counts = passes.table.profile.bin_counts
+        extras.append(LossRise(settings, methods, bin_counts, options.random_state))
     buckets = np.zeros((BUCKETS, settings.inputs)) if unbiased.keep_tallies else None
-    turns: list[list[InputSums]] = []
-    for turn in evaluator.in_turns(whole, [unbiased, *importances], progress):
-        if not turns:
-            fit_sums = turn[whole]
-        losses, *others = (turn[importance] for importance in importances)
-        turns.append([losses, turn[unbiased].sums, *others])
+    importances: list[InputSums] = []
+    extra_importances: list[InputSums] = []
+    for turn in passes.in_turns(whole, [unbiased, losses, *extras], progress):
+        if not importances:
+            fit = turn[whole]
+        importances += [turn[losses], turn[unbiased].sums]
+        extra_importances += [turn[extra] for extra in extras]
         if buckets is not None:
-            _add_buckets(evaluator, turn[unbiased].trees, buckets)
-    return fit_sums, [list(sums) for sums in zip(*turns, strict=True)], buckets
+            _add_buckets(passes, turn[unbiased].trees, buckets)
+    return _OutOfBag(fit, importances, extra_importances, buckets)
 
 
-def _add_buckets(evaluator: Evaluator, trees: dict[int, Array], buckets: Array) -> None:
+def _residual_grid(prepared: Prepared, rows: HeldOutRows | None, trees: int) -> ResidualGrid | None:
+    """The cells in which the residuals of these rows are counted, for a numeric target."""
+    if prepared.schema.target.labels is not None or rows is None:
+        return None
+    return ResidualGrid.of(
+        prepared.training.profile.probe_targets,
+        float(prepared.deviation / prepared.counts.weight),
+        rows.voters(trees),
+        rows.counts,
+    )
+
+
+def _intervals(
+    grid: ResidualGrid | None, oob: FitSums, validation: FitSums | None
+) -> tuple[Intervals | None, PartialSummary]:
+    """The table of prediction intervals, from whichever rows have counted their residuals."""
+    if oob.residuals is not None:
+        validation = None
+    residuals = (validation or oob).residuals
+    if grid is None or residuals is None or oob.targets is None or not residuals.rows:
+        return None, {}
+    intervals = fit_intervals(
+        grid, residuals, oob.targets, validation.targets if validation else None
+    )
+    return intervals, {"intervals": describe_coverage(intervals, residuals)}
+
+
+def _add_buckets(passes: Passes, trees: dict[int, Array], buckets: Array) -> None:
     """One more pass for these trees, or several if the buckets of all inputs would not fit."""
-    inputs, step = range(buckets.shape[1]), max(1, evaluator.room // INPUT_BYTES)
+    inputs, step = range(buckets.shape[1]), max(1, passes.room // INPUT_BYTES)
     numbers = range(min(trees), max(trees) + 1)
     for start in inputs[::step]:
         scores = BucketScores(trees, inputs[start : start + step])
-        buckets[:, start : start + step] += evaluator.measure({scores: numbers}, None)[scores]
+        buckets[:, start : start + step] += passes.measure({scores: numbers}, None)[scores]
 
 
 def _held_out_rows(prepared: Prepared) -> PartialSummary:
@@ -201,17 +272,16 @@ def _held_out_rows(prepared: Prepared) -> PartialSummary:
     return found
 
 
-def _dependence(
-    pool: Pool,
-    prepared: Prepared,
-    setup: ForestConfig,
-    shared: SharedTrees,
-    importance: pd.DataFrame,
-) -> list[Dependence]:
-    schema, typical, names = prepared.schema, prepared.typical, importance["Variable"].tolist()
-    grid = dependence_grid(schema, prepared.training.profile, typical, names)
-    by_example, add = setup.calibration is not None, partial(np.sum, axis=0)
-    chunk = partial(sum_dependence, scale=setup.growth.scale, grid=grid, by_example=by_example)
-    summed = pool.map_reduce("evaluating", shared, chunk, add, add)
-    means = [setup.decision.probabilities(own / len(shared.trees)).mean(axis=0) for own in summed]
+def _dependence(forest: SharedForest, importance: pd.DataFrame) -> list[Dependence]:
+    config = forest.config
+    schema = config.schema
+    typical = forest.prepared.typical
+    names = importance["Variable"].tolist()
+    grid = dependence_grid(schema, forest.prepared.training.profile, typical, names)
+    by_example = config.calibration is not None
+    chunk = partial(sum_dependence, ensemble=config.ensemble, grid=grid, by_example=by_example)
+    add = partial(np.sum, axis=0)
+    summed = forest.pool.map_reduce("evaluating", forest.trees, chunk, add, add)
+    votes = config.ensemble.vote(summed, len(forest.trees.trees))
+    means = [config.decision.probabilities(at_point).mean(axis=0) for at_point in votes]
     return describe_dependence(schema, typical, grid, np.array(means))

@@ -43,13 +43,13 @@ def check_calibration_rows(prepared: Prepared, options: TrainOptions, monitor: M
 
 
 def calibrate(
-    pool: Pool, prepared: Prepared, setup: ForestConfig, trees: PackedTrees, monitor: Monitor
+    pool: Pool, prepared: Prepared, config: ForestConfig, trees: PackedTrees, monitor: Monitor
 ) -> ForestConfig:
-    held_out = prepared.held_out(setup.options)
-    votes = VoteCounts(held_out.counts)
-    thinned = setup.options.balanced_bags and held_out.kind == "oob"
+    held_out = prepared.held_out(config.options)
+    votes = VoteCounts(config.ensemble, held_out.counts)
+    thinned = config.options.balanced_bags and held_out.kind == "oob"
     fuller = [replace(votes, all_lacking=True)] if thinned else []
-    with shared_forest(pool, prepared, setup, trees) as forest:
+    with shared_forest(pool, prepared, config, trees) as forest:
         found = forest.passes(held_out).measure(
             dict.fromkeys([votes, *fuller], range(len(trees))), monitor.reporter("Calibrating")
         )
@@ -61,4 +61,4 @@ def calibrate(
     line = fit_calibration(found[votes], votes.row_weight)
     if fuller:
         line = levelled(line, found[fuller[0]], found[votes].event_share)
-    return replace(setup, calibration=line)
+    return replace(config, calibration=line)

@@ -36,10 +36,9 @@ from daskforest.evaluation.fit.comparison import (
 from daskforest.evaluation.fit.segments import check_segments, segments_of
 from daskforest.evaluation.intervals import row_checksum
 from daskforest.model.decision import Decision
+from daskforest.model.ensemble import Ensemble
 from daskforest.model.intervals import Intervals
 from daskforest.model.record import Model
-from daskforest.model.tree import SumScale
-from daskforest.model.voting import mean_votes, tree_votes
 from daskforest.resident.budget import Budget
 from daskforest.resident.demand import useful_threads
 from daskforest.resident.source import PartitionedTable, Piece
@@ -133,7 +132,7 @@ def compare(
 @dataclass(frozen=True)
 class _Voter:
     inputs: slice  # of the bins of all models
-    scale: SumScale
+    ensemble: Ensemble
     decision: Decision
     classes: Array  # its own index of each class of any model; beyond its own if it lacks one
     groups: BinGroups | None
@@ -166,7 +165,7 @@ class _Comparing:
             classes = [own.index(c) if c in own else len(own) for c in target.labels or ()]
             span = slice(start, len(inputs))
             parts = np.array(classes), BinGroups.from_model(model), model.intervals
-            voters.append(_Voter(span, model.scale, model.decision, *parts))
+            voters.append(_Voter(span, model.ensemble, model.decision, *parts))
         roles = Roles(columns.target, columns.weight, (), (), (), BagScheme())
         always = {column.name: column for column in roles.outcome}
         always |= {name: c for name, c in ((_BY, columns.by), (_GROUP, columns.group)) if c}
@@ -241,10 +240,12 @@ class _Comparing:
         for number, (voter, own) in enumerate(zip(self.voters, trees, strict=True)):
             bins = np.ascontiguousarray(block.bins[:, voter.inputs])
             if voter.intervals is None:
-                votes = voter.decision.probabilities(mean_votes(own(), voter.scale, bins))
+                votes = voter.decision.probabilities(voter.ensemble.votes(own(), bins))
             else:
-                each = tree_votes(own(), voter.scale, bins)
-                votes, bounds = voter.intervals.predict(each, len(bins), ends(USUAL))
+                each = voter.ensemble.tree_predictions(own(), bins)
+                votes, bounds = voter.intervals.predict(
+                    voter.ensemble, each, len(bins), ends(USUAL)
+                )
                 covered[:, number] = row_coverage(bounds, target)
                 found.checksums[number] += row_checksum(bins, target)
             if voter.groups is not None:
@@ -254,8 +255,9 @@ class _Comparing:
             if classes == 2:
                 scores.append(votes[:, voter.classes[[self.event]]])
         return RowErrors(
-            target - self.voters[0].scale.centre,  # Squares keep their digits near the mean.
-            block.weight if len(block.weight) else np.ones(len(block)),
+            target
+            - self.voters[0].ensemble.scale.centre,  # Squares keep their digits near the mean.
+            block.weights,
             np.stack(losses, axis=1),
             covered,
             np.hstack(scores),

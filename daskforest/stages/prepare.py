@@ -242,11 +242,11 @@ def _training_columns(
 
 
 def _count_validation(
-    pool: Pool, data: Any, setup: ForestConfig, training: CountedTable, monitor: Monitor
+    pool: Pool, data: Any, config: ForestConfig, training: CountedTable, monitor: Monitor
 ) -> CountedTable:
-    options, schema = setup.options, setup.schema
+    options, schema = config.options, config.schema
     # Filters choose the training rows. Validation rows are usually those that they leave out.
-    reading = setup.remembered.reading(options).model_copy(update={"filters": []})
+    reading = config.remembered.reading(options).model_copy(update={"filters": []})
     used = {column.name for column in training.roles.outcome + training.roles.inputs}
     source = open_source(pool, data, reading, "The validation frame", used.__contains__)
     columns = table_columns(source.fragments, options.categorical)

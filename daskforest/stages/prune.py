@@ -5,8 +5,6 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 
 from daskforest.cluster.pool import Pool
-from daskforest.errors import InputError
-from daskforest.evaluation.fit.alpha import PrunedError
 from daskforest.growth.settings import GrowthSettings
 from daskforest.model import pruning
 from daskforest.model.packed_trees import PackedTrees
@@ -14,39 +12,39 @@ from daskforest.model.tree import PackedTree, Tree
 from daskforest.monitor import Monitor
 from daskforest.resident.prepared import ForestConfig, Prepared, shared_forest
 from daskforest.runs.summary import Pruning
+from daskforest.search.variants import Alphas
+from daskforest.stages.trials import estimate_errors, too_few_out_of_bag
 
 _Ranges = list[tuple[float, float] | None]
 
 
 def prune(
-    pool: Pool, prepared: Prepared, setup: ForestConfig, trees: PackedTrees, monitor: Monitor
+    pool: Pool, prepared: Prepared, config: ForestConfig, trees: PackedTrees, monitor: Monitor
 ) -> tuple[PackedTrees, Pruning]:
-    growth = setup.growth
-    held_out = prepared.held_out(setup.options)
-    with shared_forest(pool, prepared, setup, trees) as forest:
+    """The pruned trees, and the record of the choice."""
+    growth = config.growth
+    held_out = prepared.held_out(config.options)
+    with shared_forest(pool, prepared, config, trees) as forest:
         ranges = pool.map_reduce(
             "pruning", forest.trees, partial(_ranges, growth), _joined, _joined
         )
-        passes = forest.passes(held_out)
-        error = PrunedError(passes.settings, pruning.alpha_grid(ranges), growth.entropy)
-        path = passes.measure(
-            {error: range(len(trees))}, monitor.reporter("Pruning"), error.row_bytes
-        )[error]
-    if not path.weight:
-        raise InputError(
-            "Option ccp_alpha = auto needs rows that trees did not see, and none was out of "
-            "bag. Pass --validation, or lower max_samples."
-        )
-    alpha, pruned, waiting = float(error.grid[path.best]), PackedTrees(), iter(trees)
+        alphas = Alphas(pruning.alpha_grid(ranges).tolist(), growth.entropy)
+        path = estimate_errors(forest, held_out, alphas, len(trees), monitor.reporter("Pruning"))
+    if not path:
+        raise too_few_out_of_bag("ccp_alpha = auto")
+    # A tie takes the larger α.
+    alpha = min(reversed(path), key=lambda estimate: estimate.error).setting
+    pruned = PackedTrees()
+    waiting = iter(trees)
     while some := list(itertools.islice(waiting, 4 * len(pool.threads))):
         pruned.extend(pool.map("pruning", partial(_pruned, growth, alpha), some))
     return pruned, {
         "alpha": alpha,
         "chosen_on": held_out.kind,
         "path": {
-            "alpha": error.grid.tolist(),
-            "leaves": path.leaves.tolist(),
-            "average_square_error": [float(squares / path.weight) for squares in path.errors],
+            "alpha": [estimate.setting for estimate in path],
+            "leaves": [estimate.leaves for estimate in path],
+            "average_square_error": [float(estimate.error) for estimate in path],
         },
     }
 

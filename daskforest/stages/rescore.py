@@ -16,7 +16,7 @@ from daskforest.model.record import Model
 from daskforest.resident.blocks import BinnedTable
 from daskforest.resident.budget import Budget
 from daskforest.resident.counting import CountedTable
-from daskforest.resident.passes import Evaluator
+from daskforest.resident.passes import Passes
 from daskforest.resident.trees import shared_trees
 from daskforest.sources.projection import table_columns
 
@@ -32,10 +32,10 @@ def rescore(
     budget = replace(budget, row_bytes=max(budget.row_bytes, row_bytes(len(inputs), numbers=2)))
     table = BinnedTable(pool, rows, schema, budget, validation=True)
     weights = np.ones(model.scale.classes)
-    settings = EvaluationSettings(model.scale, len(inputs), rows.counts.mean, weights, None)
-    fit = Fit(settings, model.decision)
+    settings = EvaluationSettings(model.ensemble, len(inputs), rows.counts.mean, weights, None)
+    fit = Fit(settings, model.decision, len(model.trees))
     with shared_trees(pool, model, budget) as trees:
-        evaluator = Evaluator(pool, table, trees, budget, fit.settings)
-        sums = evaluator.measure({fit: range(len(model.trees))}, None)[fit]
+        passes = Passes(pool, table, trees, budget, fit.settings)
+        sums = passes.measure({fit: range(len(model.trees))}, None)[fit]
     pool.drop("evaluating", table.keys)
     return held_out_fit(schema.target, sums) or {}, table.profile.repeats.rows

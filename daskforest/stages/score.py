@@ -120,11 +120,11 @@ def score(
 
 
 def out_of_bag_predictions(
-    pool: Pool, training: BinnedTable, setup: ForestConfig, trees: SharedTrees, monitor: Monitor
+    pool: Pool, training: BinnedTable, config: ForestConfig, trees: SharedTrees, monitor: Monitor
 ) -> Spool:
-    counted, schema, growth = training.counted, setup.schema, setup.growth
+    counted, schema, growth = training.counted, config.schema, config.growth
     copied = tuple({c.name: c for c in counted.roles.ids + counted.roles.outcome}.values())
-    outputs = [Predictions(schema.target, growth.scale, setup.decision, growth.bags)]
+    outputs = [Predictions(schema.target, config.ensemble, config.decision, growth.bags)]
     rows = counted.used_rows(copied)
     scoring = Scoring(rows, schema, copied, outputs, training.block_rows, training.checksums)
     progress = monitor.reporter("Predicting out of bag")

@@ -1,101 +1,112 @@
 """Forests that are grown only to be judged, on rows that are binned already."""
 
 from collections import Counter
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from daskforest.arrays import Array
 from daskforest.bags import bag_scheme
-from daskforest.cluster.pool import Pool
+from daskforest.cluster.pool import Pool, Reporter
 from daskforest.config import TrainOptions
 from daskforest.errors import InputError
 from daskforest.evaluation.held_out import HeldOutRows
-from daskforest.evaluation.importance.exact_unbiased import ExactUnbiased, add_trees
+from daskforest.evaluation.importance.unbiased import Unbiased, add_trees
 from daskforest.evaluation.statistic import turns
 from daskforest.growth.settings import growth_settings
 from daskforest.model.packed_trees import PackedTrees
-from daskforest.resident.passes import Evaluator
 from daskforest.resident.prepared import ForestConfig, Prepared, SharedForest
-from daskforest.resident.trees import SharedTrees, shared_trees
-from daskforest.search.grid import DEPTHS
-from daskforest.search.trial_error import Estimate, ForestError
+from daskforest.search.trial_error import Estimate, TrialError
+from daskforest.search.variants import Variants
 from daskforest.stages.grow import Grower
 
-_GROWING = 0.8  # of a trial's progress
+# Rows × trees that are spent on the report's figures alone, if the model does not rest on them.
+_STAND_IN_WORK = 5_000_000
 
 
-def setup_for(options: TrainOptions, prepared: Prepared, setup: ForestConfig) -> ForestConfig:
+def config_for(options: TrainOptions, prepared: Prepared, config: ForestConfig) -> ForestConfig:
     """How a forest with other model options grows on these rows."""
-    counted, schema = prepared.training.counted, prepared.schema
-    roles = replace(counted.roles, bags=bag_scheme(options))
-    growth = growth_settings(options, schema, roles, counted.counts, prepared.deviation)
-    return replace(setup, options=options, schema=schema, growth=growth)
+    roles = replace(prepared.training.counted.roles, bags=bag_scheme(options))
+    growth = growth_settings(options, prepared.schema, roles, prepared.counts, prepared.deviation)
+    return replace(config, options=options, schema=prepared.schema, growth=growth)
 
 
-@dataclass(frozen=True)
-class Trial:
-    """The first trees of the forest that `setup` describes."""
+def grow_trial(
+    pool: Pool,
+    prepared: Prepared,
+    config: ForestConfig,
+    trees: PackedTrees,
+    count: int,
+    progress: Reporter = None,
+) -> PackedTrees:
+    """Extend `trees` to the first `count` of the forest that `config` describes."""
+    options = config.options.model_copy(update={"n_estimators": count})
+    grower = Grower(pool, prepared, replace(config, options=options), Counter())
+    while len(trees) < count:
+        batch = range(len(trees), min(count, len(trees) + grower.plan.batch_trees))
 
-    pool: Pool
-    prepared: Prepared
-    setup: ForestConfig
-    trees: PackedTrees
+        def report(done: float, _: str, batch: range = batch) -> None:
+            if progress is not None:
+                progress((batch.start + done * len(batch)) / count)
 
-    def grow(self, count: int, progress: Callable[[float], None]) -> None:
-        """Until there are so many."""
-        options = self.setup.options.model_copy(update={"n_estimators": count})
-        grower = Grower(self.pool, self.prepared, replace(self.setup, options=options), Counter())
-        while len(self.trees) < count:
-            batch = range(len(self.trees), min(count, len(self.trees) + grower.plan.batch_trees))
+        trees.extend(grower.grow(batch, report))
+    return trees
 
-            def report(done: float, _: str, batch: range = batch) -> None:
-                progress(_GROWING * (batch.start + done * len(batch)) / count)
 
-            self.trees.extend(grower.grow(batch, report))
+def with_stand_ins(
+    pool: Pool, prepared: Prepared, config: ForestConfig, trees: PackedTrees, progress: Reporter
+) -> PackedTrees:
+    """The trees that judge a forest out of bag: its own, and more like them if those are few.
 
-    def estimates(self, lesser_depths: bool, ranked: bool) -> list[Estimate]:
-        with self._shared() as shared:
-            return self._estimates(shared, lesser_depths, with_standard_error=False, ranked=ranked)
+    The vote of a few trees scatters, which spoils rankings, cutoffs and calibrations. No formula
+    takes that off, but further trees give each row as many voters as a new row will have.
+    """
+    options = config.options
+    count = prepared.held_out(options).trees_for_voters(len(trees))
+    work = (count - len(trees)) * prepared.counts.rows_used
+    decides = options.calibrate or options.threshold is not None
+    if not work or (work > _STAND_IN_WORK and not decides):
+        return trees
+    return grow_trial(pool, prepared, config, PackedTrees(trees), count, progress)
 
-    def estimates_and_unbiased(self, lesser_depths: bool) -> tuple[list[Estimate], Array]:
-        with self._shared() as shared:
-            found = self._estimates(shared, lesser_depths, with_standard_error=True, ranked=False)
-            return found, self._unbiased(shared)
 
-    def _shared(self) -> AbstractContextManager[SharedTrees]:
-        return shared_trees(self.pool, self.setup.forest(self.trees), self.prepared.budget)
+def estimate_errors(
+    forest: SharedForest,
+    rows: HeldOutRows,
+    variants: Variants,
+    trees: int,
+    progress: Reporter = None,
+    with_standard_error: bool = False,
+    ranked: bool = False,
+) -> list[Estimate]:
+    """The error of each variant with `trees` trees; none if no row has two voters."""
+    passes = forest.passes(rows)
+    error = TrialError(
+        passes.settings,
+        variants,
+        trees,
+        forest.class_sizes(rows),
+        with_standard_error,
+        ranked_weight=float(rows.counts.weight) if ranked else 0,
+    )
+    every_tree = range(len(forest.trees.trees))
+    return passes.measure({error: every_tree}, progress, error.row_bytes)[error]
 
-    def _evaluator(self, shared: SharedTrees, rows: HeldOutRows) -> Evaluator:
-        return SharedForest(self.pool, self.prepared, self.setup, shared).passes(rows)
 
-    def _estimates(
-        self, shared: SharedTrees, lesser_depths: bool, with_standard_error: bool, ranked: bool
-    ) -> list[Estimate]:
-        held_out = self.prepared.held_out(self.setup.options)
-        evaluator = self._evaluator(shared, held_out)
-        counts = held_out.counts
-        whole, deepest = self.setup.options.n_estimators, self.setup.growth.kernel.max_depth
-        depths = [deepest, *(depth for depth in DEPTHS if lesser_depths and depth < deepest)]
-        weight = float(counts.weight) if ranked else 0
-        error = ForestError(evaluator.settings, whole, depths, with_standard_error, weight)
-        found = evaluator.measure({error: range(len(self.trees))}, None, error.row_bytes)[error]
-        if not found:
-            raise InputError(
-                f"Option {'select' if with_standard_error else 'tune'} needs rows that the trees "
-                "do not see, and too few were out of bag. Pass --validation, or lower max_samples."
-            )
-        return found
+def too_few_out_of_bag(option: str) -> InputError:
+    return InputError(
+        f"Option {option} needs rows that the trees do not see, and too few were out of bag. "
+        "Pass --validation, raise n_estimators, or lower max_samples."
+    )
 
-    def _unbiased(self, shared: SharedTrees) -> Array:
-        trees = self.trees
-        evaluator = self._evaluator(shared, self.prepared.out_of_bag_rows(self.setup.options))
-        totals = float(self.prepared.training.counted.counts.weight), float(self.prepared.deviation)
-        tree_bytes = sum(trees.sizes) / sum(trees.leaves)
-        unbiased = ExactUnbiased(evaluator.settings, False, True, tree_bytes, *totals)
-        total = np.zeros(evaluator.settings.inputs)
-        for own in turns([unbiased], trees.leaves, evaluator.room):
-            add_trees(total, evaluator.measure({unbiased: own}, None)[unbiased].sums)
-        return total / len(trees)
+
+def measure_unbiased(forest: SharedForest) -> Array:
+    """Each input's Unbiased, with the same bits whatever the partitions."""
+    passes = forest.passes(forest.prepared.out_of_bag_rows(forest.config.options))
+    trees = forest.trees.trees
+    tree_bytes = sum(trees.sizes) / sum(trees.leaves)
+    unbiased = Unbiased(passes.settings, keep_tallies=False, weighted=True, tree_bytes=tree_bytes)
+    total = np.zeros(passes.settings.inputs)
+    for turn in turns([unbiased], trees.leaves, passes.room):
+        add_trees(total, passes.measure({unbiased: turn}, None)[unbiased].sums)
+    return total / len(trees)

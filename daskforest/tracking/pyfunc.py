@@ -23,7 +23,7 @@ class ServedForest:
 
     def __init__(self, forest: Forest) -> None:
         self._forest = forest
-        self._output = Predictions(forest.schema.target, forest.scale, forest.decision)
+        self._output = Predictions(forest.schema.target, forest.ensemble, forest.decision)
         self._durations = {
             column.name
             for column in forest.schema.inputs

@@ -30,7 +30,7 @@ def as_booster(forest):
     records = model["learner"]["gradient_booster"]["model"]["trees"]
     for record, tree in zip(records, trees, strict=True):
         leaf, nodes = tree.feature == LEAF, len(tree.feature)
-        values = tree.values(forest.scale)[:, -1] / len(trees)
+        values = forest.ensemble.node_values(tree)[:, -1] / len(trees)
         arrays = {
             "left_children": np.where(leaf, -1, tree.left),
             "right_children": np.where(leaf, -1, tree.left + 1),

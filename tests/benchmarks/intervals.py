@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 import daskforest
-from daskforest.evaluation.intervals import HeldOutMoments, Residuals, Targets
+from daskforest.evaluation.fit import sums
+from daskforest.evaluation.intervals import Residuals, Targets
 from daskforest.stages import assess
 from tests.benchmarks import tables
 from tests.benchmarks.measure import heading, row
@@ -18,10 +19,10 @@ SPLITS = 3
 CALIFORNIA = tables.PUBLIC / "california_housing.parquet"
 # All that a run does for its intervals.
 WORK = {
-    HeldOutMoments: ["add", "residuals"],
+    sums: ["count_residuals"],
     Residuals: ["__add__"],
     Targets: ["of"],
-    assess: ["residual_grid", "fitted_intervals"],
+    assess: ["_residual_grid", "_intervals"],
 }
 
 

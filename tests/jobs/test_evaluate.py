@@ -190,3 +190,14 @@ def test_the_roles_travel_in_the_model_file(tmp_path):
 def test_bad_arguments(change, cause):
     with pytest.raises(daskforest.InputError, match=cause):
         daskforest.evaluate(**change({"model_or_models": two_models(2), "data": table(2, 1)}))
+
+
+def test_models_with_one_fingerprint_keep_their_own_scales():
+    frame = make_table(400, 0)[["x", "count", "y"]].assign(w=1.0)
+    plain = daskforest.train(frame, "y", n_estimators=5, drop="w")
+    weighted = daskforest.train(frame, "y", n_estimators=5, weight="w")
+    assert plain.forest.fingerprint == weighted.forest.fingerprint
+    new = frame.assign(x=frame["x"] + 1)
+    expected = ((plain.forest.predict(new) - new["y"]) ** 2).mean() ** 0.5
+    for models in ([plain, weighted], [weighted, plain]):
+        assert daskforest.evaluate(models, new)["rmse"].tolist() == pytest.approx([expected] * 2)

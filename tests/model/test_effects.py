@@ -7,6 +7,7 @@ import pytest
 
 from daskforest.kernels.layout import LEAF, MISSING, MISSING_LEFT, SUBSET_BYTES
 from daskforest.model.effects import Explainer
+from daskforest.model.ensemble import Ensemble
 from daskforest.model.tree import SumScale, Tree
 from tests.random_trees import TWO_CLASSES, random_bins, random_tree
 from tests.reference_effects import PlainTree, shap_of_a_chain_end
@@ -17,7 +18,7 @@ METHODS = ["shap", "path"]
 
 def explained(trees, scale, bins, inputs, method="shap"):
     output = {0: 0, 2: 1}.get(scale.classes)
-    return Explainer(method, scale, inputs, output).explain(lambda: trees, bins)
+    return Explainer(method, Ensemble(scale), inputs, output).explain(lambda: trees, bins)
 
 
 def chain(features, side_weight, end_weight):

@@ -79,6 +79,16 @@ def test_a_split_that_only_breaks_even_goes():
     assert daskforest.train(frame, "y", ccp_alpha=0.5, **CART).summary["leaves"] == 1
 
 
+def out_of_bag_error(reference, roots, classes):
+    """Each class has the mean of its rows with two voters, and the weight of all its rows."""
+    errors, voters = reference.whole_forest_errors(roots, len(roots))
+    rows = pd.DataFrame({"w": reference.rows.weight, "y": reference.rows.y if classes else 0})
+    judged = rows[voters > 1]
+    means = (judged["w"] * errors[voters > 1]).groupby(judged["y"]).sum()
+    means /= judged.groupby("y")["w"].sum()
+    return np.average(means, weights=rows.groupby("y")["w"].sum())
+
+
 @pytest.mark.parametrize("classes", [0, 3])
 @pytest.mark.parametrize(("rows", "column"), [("oob", "PredOob"), ("validation", "PredValid")])
 def test_auto_takes_the_least_error_of_the_path(classes, rows, column):
@@ -92,6 +102,8 @@ def test_auto_takes_the_least_error_of_the_path(classes, rows, column):
     path = pruning["path"]
     forests = [[best_subtree(ways, alpha) for ways in candidates] for alpha in path["alpha"]]
     expected = pd.DataFrame([reference.fit_statistics(roots).iloc[-1] for roots in forests])
+    if rows == "oob":
+        expected[column] = [out_of_bag_error(reference, roots, classes) for roots in forests]
     assert path["leaves"] == expected["NLeaves"].tolist()
     assert (path["leaves"][0], path["leaves"][-1]) == (whole.summary["leaves"], 3)
     np.testing.assert_allclose(path["average_square_error"], expected[column], atol=1e-12)

@@ -7,6 +7,7 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 
+from daskforest.model.ensemble import Ensemble
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.model.ready_trees import ReadyTrees
 from daskforest.model.tree import PackedTree, SumScale, Tree
@@ -34,10 +35,10 @@ def plain_votes(trees, scale, bins):
 @pytest.mark.parametrize("classes", [0, 2, 5])
 def test_every_way_gives_the_same_bits(classes, largest, kept, monkeypatch):
     monkeypatch.setattr("daskforest.model.ready_trees._KEPT_BYTES", kept)
-    monkeypatch.setattr("daskforest.model.compact._MAPPED_BYTES", 20_000)
+    monkeypatch.setattr("daskforest.model.ready_trees._MAPPED_BYTES", 20_000)
     trees, packed, scale = forest(classes, largest)
     bins = random_bins(np.random.default_rng(1), 400, 11)
-    ready, expected = ReadyTrees(packed, scale), plain_votes(trees, scale, bins)
+    ready, expected = ReadyTrees(packed, Ensemble(scale)), plain_votes(trees, scale, bins)
     for rows in (400, 1, 0, 29, 400):
         np.testing.assert_array_equal(ready.votes(bins[:rows]), expected[:rows], strict=True)
     with ThreadPoolExecutor(4) as threads:
@@ -47,7 +48,10 @@ def test_every_way_gives_the_same_bits(classes, largest, kept, monkeypatch):
 @pytest.mark.parametrize("rows", [1, 400])
 def test_only_the_first_call_decodes(rows):
     trees, packed, scale = forest(2)
-    ready, bins = ReadyTrees(packed, scale), random_bins(np.random.default_rng(1), rows, 11)
+    ready, bins = (
+        ReadyTrees(packed, Ensemble(scale)),
+        random_bins(np.random.default_rng(1), rows, 11),
+    )
     with patch.object(Tree, "decode", wraps=Tree.decode) as decode:
         for _ in range(3):
             ready.votes(bins)
@@ -57,7 +61,7 @@ def test_only_the_first_call_decodes(rows):
 def test_one_row_decodes_nothing_again_of_a_model_that_does_not_fit(monkeypatch):
     monkeypatch.setattr("daskforest.model.ready_trees._KEPT_BYTES", 30_000)
     _, packed, scale = forest(2)
-    ready, bins = ReadyTrees(packed, scale), random_bins(np.random.default_rng(1), 1, 11)
+    ready, bins = ReadyTrees(packed, Ensemble(scale)), random_bins(np.random.default_rng(1), 1, 11)
     first = ready.votes(bins)
     with patch.object(Tree, "decode", side_effect=AssertionError):
         np.testing.assert_array_equal(ready.votes(bins), first)
@@ -68,7 +72,7 @@ def test_without_a_temporary_folder_the_trees_are_decoded_again(monkeypatch, tmp
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "absent"))
     trees, packed, scale = forest(2)
     bins = random_bins(np.random.default_rng(1), 1, 11)
-    found = ReadyTrees(packed, scale).votes(bins)
+    found = ReadyTrees(packed, Ensemble(scale)).votes(bins)
     np.testing.assert_array_equal(found, plain_votes(trees, scale, bins))
 
 
@@ -78,10 +82,10 @@ def test_what_is_kept_stays_within_its_bound(count, monkeypatch):
     _, packed, scale = forest(2, count=count, depth=12)
     bins = random_bins(np.random.default_rng(1), 3000, 11)
     for rows in (1, 3000):
-        ReadyTrees(packed, scale).votes(bins[:rows])  # Loads the kernels.
+        ReadyTrees(packed, Ensemble(scale)).votes(bins[:rows])  # Loads the kernels.
     tracemalloc.start()
     try:
-        ready = ReadyTrees(packed, scale)
+        ready = ReadyTrees(packed, Ensemble(scale))
         for rows in (3000, 1, 3000):
             ready.votes(bins[:rows])
             assert bound / 3 < tracemalloc.get_traced_memory()[0] < 1.2 * bound

@@ -10,7 +10,7 @@ import daskforest
 from daskforest.cluster import memory, store
 from daskforest.evaluation.importance import dependence
 from daskforest.resident import budget
-from daskforest.resident.passes import Evaluator
+from daskforest.resident.passes import Passes
 from daskforest.sources import source
 from tests.helpers import assert_same_table, make_table, write_parts
 
@@ -146,8 +146,8 @@ def test_a_tree_that_no_worker_can_hold_is_refused_with_its_size(
 def test_importances_that_outgrow_their_room_take_the_trees_in_turns(monkeypatch):
     frame = make_table(600)
     options = {"n_estimators": 5, "extra_importance": "rba", "validation": frame[:200]}
-    expected, passes, measure = daskforest.train(frame, "y", **options), [], Evaluator.measure
-    monkeypatch.setattr(Evaluator, "room", 1)
-    monkeypatch.setattr(Evaluator, "measure", lambda *a: passes.append(a) or measure(*a))
+    expected, passes, measure = daskforest.train(frame, "y", **options), [], Passes.measure
+    monkeypatch.setattr(Passes, "room", 1)
+    monkeypatch.setattr(Passes, "measure", lambda *a: passes.append(a) or measure(*a))
     assert_same_run(daskforest.train(frame, "y", **options), expected)
     assert len(passes) == 2 * 5

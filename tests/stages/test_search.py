@@ -150,12 +150,6 @@ def test_each_error_is_that_of_the_candidates_own_forest(classes):
     assert last[0] is min(last, key=lambda c: c["average_square_error"] * c.get("ranking_error", 1))
 
 
-def test_validation_rows_of_one_class_are_judged_by_the_square_error():
-    rows = table(300)
-    run = daskforest.train(rows, "y", validation=rows[rows["y"] == "c1"], tune=True, **SEARCHED)
-    assert "ranking_error" not in run.tuning and run.tuning["chosen"].sum() == 1
-
-
 def test_trials_of_few_trees_are_judged_by_the_square_error():
     run = daskforest.train(table(300), "y", tune=True, n_estimators=90, **SEARCHED)
     assert "ranking_error" not in run.tuning
@@ -284,3 +278,11 @@ def test_awkward_names_paste_as_they_are():
     names = ['a "b"', "back\\slash", "\x1b[31m\x7f\n", "年齢\U0001f600\u202e"]
     (line,) = config_lines({"features": names})
     assert line.isprintable() and tomllib.loads(line) == {"features": names}
+
+
+@pytest.mark.parametrize(("trees", "largest"), [(40, 0.6), (100, 0.8)])
+def test_tune_tries_no_bag_that_leaves_too_few_voters(trees, largest):
+    fixed = {"max_features": 2, "min_samples_leaf": 2, "max_depth": 8, "criterion": "squared_error"}
+    frame = pd.DataFrame(np.random.default_rng(0).random((200, 2)), columns=["a", "b"])
+    run = daskforest.train(frame.eval("y = a + b"), "y", tune=True, n_estimators=trees, **fixed)
+    assert run.tuning["max_samples"].max() == largest

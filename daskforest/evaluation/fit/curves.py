@@ -80,7 +80,7 @@ def ranking_figures(counts: ScoreCounts) -> FitFigures:
     others, events = counts.others[::-1], counts.events[::-1]
     false, true = _passed(others), _passed(events)
     return {
-        "auc": float(np.diff(false) @ (true[1:] + true[:-1]) / 2),
+        "auc": min(float(counts.auc), 1.0),
         "average_precision": float(np.diff(true) @ _precision(others, events)),
         "ks": float(np.abs(true - false).max()),
     }

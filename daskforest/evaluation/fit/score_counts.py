@@ -7,11 +7,13 @@ depends on the scores alone, and not on the blocks or their order.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cache
 
 import numpy as np
 
 from daskforest.arrays import Array
+from daskforest.exact import exact_sum
 
 MOST_CELLS = 1 << 15
 CELL_BYTES = 48
@@ -66,6 +68,13 @@ class ScoreCounts:
     @property
     def event_share(self) -> float:
         return float(self.events.sum() / (self.events.sum() + self.others.sum()))
+
+    @property
+    def auc(self) -> Fraction:
+        """The chance that an event scores above another row. Whole weights give the same bits."""
+        others_below = self.others.cumsum() - self.others / 2
+        ordered_pairs = exact_sum(self.events * others_below)
+        return ordered_pairs / (exact_sum(self.events) * exact_sum(self.others))
 
     @property
     def has_both_classes(self) -> bool:

@@ -24,7 +24,7 @@ from daskforest.evaluation.fit.curves import (
 )
 from daskforest.evaluation.fit.mean_prediction import PredictionSums
 from daskforest.evaluation.fit.score_counts import CELL_BYTES, MOST_CELLS, ScoreCounts
-from daskforest.evaluation.intervals import HeldOutMoments, ResidualGrid, Residuals, Targets
+from daskforest.evaluation.intervals import ResidualGrid, Residuals, Targets, count_residuals
 from daskforest.evaluation.statistic import HELD_OUT, EvaluationSettings, RoutedTree
 from daskforest.kernels.statistics.fit import (
     LOG_LOSS,
@@ -35,6 +35,7 @@ from daskforest.kernels.statistics.fit import (
     add_tree_to_fit,
 )
 from daskforest.model.decision import Decision
+from daskforest.model.ensemble import HeldOutVotes, Votes
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class FitSums:
     by_trees: Array  # [trees, all or held out, kernels.fit.WEIGHT…]
     # Of the held-out predictions, after any calibration and threshold:
     losses: Array  # [kernels.fit.WEIGHT…]
+    scatter: Array  # see _scatter
     outcomes: Array  # see curves.count_numbers and count_classes
     scores: ScoreCounts | None  # for two classes
     predictions: PredictionSums  # held out, or of all trees for a row that none left out
@@ -56,14 +58,15 @@ class Fit:
 
     settings: EvaluationSettings
     decision: Decision
+    trees: int  # of the forest that the figures describe
     grid: ResidualGrid | None = None  # in which residuals are counted
 
     def nbytes(self, leaves: Sequence[int]) -> int:
         scores = MOST_CELLS * CELL_BYTES if self.settings.outputs == 2 else 0
         return 64 * len(leaves) + scores + (self.grid.nbytes if self.grid else 0)
 
-    def chunk(self, block: Block) -> "_Votes":
-        return _Votes(block, self)
+    def chunk(self, block: Block) -> "_RunningFit":
+        return _RunningFit(block, self)
 
     def merge(self, parts: Sequence[FitSums]) -> FitSums:
         scores = [part.scores for part in parts if part.scores]
@@ -72,6 +75,7 @@ class Fit:
         return FitSums(
             np.sum([part.by_trees for part in parts], axis=0),
             np.sum([part.losses for part in parts], axis=0),
+            np.sum([part.scatter for part in parts], axis=0),
             np.sum([part.outcomes for part in parts], axis=0),
             ScoreCounts.merged(scores) if scores else None,
             sum((part.predictions for part in parts), PredictionSums()),
@@ -83,35 +87,57 @@ class Fit:
         return total
 
 
-class _Votes:
+class _RunningFit:
     def __init__(self, block: Block, fit: Fit) -> None:
-        settings = fit.settings
-        self._block, self._mean, self._decision = block, settings.mean, fit.decision
-        self._moments = HeldOutMoments(fit.grid, len(block)) if fit.grid else None
-        self._votes = np.zeros((2, settings.outputs, len(block)))
-        self._voters = np.zeros(len(block))
+        self._block = block
+        self._fit = fit
+        self._all = Votes(fit.settings.ensemble, len(block), by_output=True)
+        self._held_out = HeldOutVotes(fit.settings.ensemble, len(block), by_output=True)
         self._by_trees: list[Array] = []
+        # Numbers are summed about an origin, so that an offset costs their squares no digits.
+        self._origin = 0.0
+        if not fit.settings.scale.classes:
+            self._origin = fit.grid.yardstick.origin if fit.grid else fit.settings.mean
+        rows = block.rows()
+        self._centred = rows._replace(target=rows.target - self._origin)
 
     def add(self, routed: RoutedTree) -> None:
-        self._by_trees.append(sums := np.zeros((2, 4)))
-        tree = routed.values, routed.leaves, routed.bags
-        add_tree_to_fit(*tree, routed.rows, routed.number + 1, self._votes, self._voters, sums)
-        if self._moments:
-            self._moments.add(routed)
+        held_out = self._held_out
+        self._all.trees += 1
+        self._by_trees.append(np.zeros((2, 4)))
+        add_tree_to_fit(
+            held_out.ensemble.node_values(routed.tree, self._origin),
+            routed.leaves,
+            routed.bags,
+            self._centred,
+            self._all.trees,
+            self._all.sums.T,
+            held_out.sums.T,
+            held_out.squares,
+            held_out.voters,
+            self._by_trees[-1],
+        )
 
     def result(self) -> FitSums:
-        rows, votes = self._block.rows(), self._votes[HELD_OUT]
-        weights = np.minimum(self._voters, 1) * (rows.weight if len(rows.weight) else 1)
-        votes /= np.maximum(self._voters, 1)
-        in_every_bag = np.flatnonzero(self._voters == 0)
-        votes[:, in_every_bag] = self._votes[0][:, in_every_bag] / len(self._by_trees)
-        by_trees, decision, classes = np.array(self._by_trees), self._decision, len(votes)
-        losses, scores, predicted = by_trees[-1, HELD_OUT], None, decision.probabilities(votes.T)
-        if classes == 1:
-            outcomes = count_numbers(rows.target, weights, self._mean)
-        else:
-            labels, chosen = rows.target.astype(np.int64), decision.choose(predicted)
+        fit = self._fit
+        decision = fit.decision
+        classes = fit.settings.scale.classes
+        rows = self._block.rows()
+        judged = self._held_out.voters > 0
+        weights = self._block.weights * judged
+        votes = self._held_out.result()
+        votes[~judged] = self._all.result()[~judged]
+        votes += self._origin
+        predicted = decision.probabilities(votes)
+        by_trees = np.array(self._by_trees)
+        losses = by_trees[-1, HELD_OUT]
+        scores = None
+        if classes:
+            labels = rows.target.astype(np.int64)
+            chosen = decision.choose(predicted)
             outcomes = count_classes(labels, chosen, weights, classes)
+        else:
+            outcomes = count_numbers(rows.target, weights, fit.settings.mean)
         if decision.changes_predictions:
             # The kernel sums the squares over the classes, where row_losses takes their mean.
             summed = weights @ row_losses(predicted, chosen, labels, classes) * (classes, 1, 1)
@@ -124,17 +150,37 @@ class _Votes:
         return FitSums(
             by_trees,
             losses,
+            self._scatter(weights),
             outcomes,
             scores,
             PredictionSums.of(predicted.T),
-            Targets.of(rows) if classes == 1 else None,
-            self._moments.residuals(rows, self._voters) if self._moments else None,
+            None if classes else Targets.of(rows),
+            count_residuals(fit.grid, self._held_out, rows) if fit.grid else None,
         )
+
+    def _scatter(self, weights: Array) -> Array:
+        """The weighted sums behind the allowance for few voters: see `_allowance`."""
+        votes = self._held_out
+        if self._fit.decision.calibration is not None:
+            return np.zeros(4)  # The trees' variance is of votes, and not of probabilities.
+        lone = weights[votes.voters == 1].sum() * (1 / self._fit.trees - 1)
+        several = weights[votes.voters > 1].sum()
+        allowances = votes.allowances(self._fit.trees)
+        return np.array([weights @ allowances, lone, weights @ votes.variances(), several])
+
+
+def _allowance(scatter: Array) -> float:
+    """What the sum of square errors gains when the whole forest votes on each row.
+
+    A row with one voter shows no variance, so it takes the mean of the other rows.
+    """
+    allowances, lone, variances, several = scatter
+    return float(allowances + lone * variances / several) if several else 0.0
 
 
 def row_memory(outputs: int) -> int:
     """Bytes that evaluation needs for each row of a block."""
-    return 8 * (3 * outputs + 9 if outputs > 1 else 14)
+    return 8 * (3 * outputs + 12)
 
 
 def fit_statistics(
@@ -161,6 +207,7 @@ def held_out_fit(target: Target, fit: FitSums) -> FitFigures | None:
     if not sums[WEIGHT]:
         return None
     means = (sums / sums[WEIGHT]).tolist()
+    means[SQUARES] = max(0.0, means[SQUARES] + _allowance(fit.scatter) / float(sums[WEIGHT]))
     figures = FitFigures(average_square_error=means[SQUARES] / target.outputs)
     if target.labels is not None:
         figures["misclassification"], figures["log_loss"] = means[MISTAKES], means[LOG_LOSS]

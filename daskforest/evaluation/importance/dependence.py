@@ -12,7 +12,8 @@ from daskforest.binning.profile import Profile
 from daskforest.binning.schema import CategoricalInput, Input, Schema
 from daskforest.kernels.layout import MISSING
 from daskforest.kernels.trees import add_votes
-from daskforest.model.tree import SumScale, Tree
+from daskforest.model.ensemble import Ensemble
+from daskforest.model.tree import Tree
 
 INPUTS = 6
 _POINTS = 16
@@ -56,16 +57,16 @@ def _bins_to_try(counts: Array, numbers: Array | None) -> Array:
 
 
 def sum_dependence(
-    trees: Iterable[Tree], scale: SumScale, grid: DependenceGrid, by_example: bool
+    trees: Iterable[Tree], ensemble: Ensemble, grid: DependenceGrid, by_example: bool
 ) -> Array:
     """[point, example or only their mean, output]: the predictions, summed over trees."""
     examples, bins = grid.examples, np.concatenate(grid.bins)
     features = np.repeat(grid.features, [len(tried) for tried in grid.bins])
     at_once = min(len(bins), max(1, _COPIES_BYTES // examples.nbytes))
     copies = np.tile(examples, (at_once, 1, 1))
-    votes = np.zeros((len(bins), len(examples), scale.classes or 1))
+    votes = np.zeros((len(bins), len(examples), ensemble.outputs))
     for tree in trees:
-        values = tree.values(scale)
+        values = ensemble.leaf_values(tree)
         for start in range(0, len(bins), at_once):
             some = slice(start, start + at_once)
             changed = features[some]

@@ -40,9 +40,9 @@ class LossReduction(Importance):
         tree, scale, mean = routed.tree, self.settings.scale, self.settings.mean
         losses = np.empty((len(tree.feature), 2, 2))
         if scale.classes:
-            class_losses(routed.sums, routed.values, losses)
+            class_losses(routed.sums, routed.means, losses)
         else:
-            nodes = tree.feature, tree.left, routed.centred_values.ravel(), routed.sums
+            nodes = tree.feature, tree.left, routed.means.ravel(), routed.sums
             buffers = ordering(len(losses), len(routed.leaves))
             number_losses(*nodes, routed.leaves, routed.bags, routed.rows, mean, buffers, losses)
         return losses

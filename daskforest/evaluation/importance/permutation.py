@@ -68,7 +68,7 @@ class LossRise(Importance):
     def of_tree(self, routed: RoutedTree) -> tuple[Array, Array]:
         assert len(routed.bags) <= MAX_BLOCK_ROWS
         tree, inputs = routed.tree, self.settings.inputs
-        losses = Losses(_loss_table(routed.values), self.settings.class_weights)
+        losses = Losses(_loss_table(tree.means(self.settings.scale)), self.settings.class_weights)
         how, strayed = self._sampler.permutation(tree), np.zeros(inputs * TILE, np.uint16)
         rows = routed.rows, routed.leaves, routed.held_out[0]
         rises = np.zeros((BOTH + 1, inputs, 2))

@@ -47,7 +47,7 @@ class _Buckets:
     buckets: Array
 
     def add(self, routed: RoutedTree) -> None:
-        tree, values, settings = routed.tree, routed.centred_values, routed.settings
+        tree, values, settings = routed.tree, routed.means, routed.settings
         leaf_sums, inputs = self.statistic.trees[routed.number], self.statistic.inputs
         tallies, _, size = child_tallies(tree, values, leaf_sums, settings.inputs)
         if not size or not len(tallies):

@@ -84,13 +84,20 @@ class Unbiased:
         settings, found, kept = self.settings, [], {}
         for own in total:
             tree = Tree.decode(own.tree)
-            values = tree.centred_values(settings.scale, settings.mean)
+            values = tree.means(settings.scale, settings.mean)
             _, earned, size = child_tallies(tree, values, own.sums, settings.inputs)
             inputs = tree.feature.take(tree.splits).astype(np.uint16)
             found.append(by_use(own.number, inputs, earned[:, None], np.array([size])))
             if self.keep_tallies:
                 kept[own.number] = own.sums
         return UnbiasedSums(joined_uses(["Unbiased"], found), kept)
+
+
+def add_trees(total: Array, by_tree: InputSums) -> None:
+    """Add each tree's Unbiased to total[input], in forest order."""
+    trees, inputs = np.divmod(by_tree.uses, len(total))
+    sizes = by_tree.sizes[trees - by_tree.trees[0], 0]
+    np.add.at(total, inputs, by_tree.sums[:, 0] / np.where(sizes > 0, sizes, np.inf))
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """A few rows down many trees, in one call. For many rows, routing.py is faster.
 
 A *compact* forest is one run of bytes: NUMERIC_MASKS, then each tree's splits, subsets and leaf
-sums, then a word of padding. Only splits have records, of one word each. In level order the
+values. Only splits have records, of one word each. In level order the
 children of split k are nodes 2k + 1 and 2k + 2, so a record need only say which of them are splits
 and how many splits come before them. A leaf's number is its node's less the splits before it.
 """
@@ -15,8 +15,8 @@ from daskforest.kernels.layout import ALL_LEFT, LEAF, NUMERIC_RULES, SUBSET_BYTE
 from daskforest.kernels.numba.intrinsics import choose, read, stack_array
 from daskforest.kernels.numba.jit import i64, inline, kernel, u64
 
-# The columns of a tree's row in `trees`: where its parts start, and the bytes of a leaf sum.
-_SPLITS, _SUBSETS, _SUMS, _ITEM = range(4)
+# The columns of a tree's row in `trees`: the bytes at which its parts start.
+_SPLITS, _SUBSETS, _VALUES = range(3)
 # From a record's lowest bit: whether each child is a split, the input, the rule, the splits before.
 _INPUT_AT, _RULE_AT, _BEFORE_AT = 2, 18, 41
 _WALKS = 128  # that take turns, so that their cache misses overlap
@@ -40,17 +40,12 @@ def _bits(word: Any, start: int, stop: int) -> int:
     return int(i64(word >> u64(start)) & ((1 << (stop - start)) - 1))
 
 
-@inline
-def _leaf_sum(data: Array, at: int, item: int) -> int:
-    spare = 64 - 8 * item
-    return int(i64(read(data, u64(at), 8)) << spare >> spare)
-
-
 @kernel
-def add_forest_votes(
-    data: Array, trees: Array, bins: Array, centre: float, target_scale: float, votes: Array
-) -> None:
-    """Add each tree's prediction to each row's sum, in forest order, as `SumScale.values` would."""
+def add_forest_votes(data: Array, numbers: Array, trees: Array, bins: Array, votes: Array) -> None:
+    """Add each tree's prediction to each row's sum, in forest order.
+
+    `data` and `numbers` are the same compact forest, as bytes and as float64.
+    """
     tree_of, row_of = stack_array(_WALKS, np.uint64), stack_array(_WALKS, np.uint64)
     # `at` is the number of a walk's split, and in the end the complement of its leaf's.
     at, moving = stack_array(_WALKS, np.int64), stack_array(_WALKS, np.uint64)
@@ -83,14 +78,6 @@ def add_forest_votes(
             count = kept
         for walk in range(size):
             tree, row = tree_of[walk], row_of[walk]
-            item = trees[tree, _ITEM]
-            cell = trees[tree, _SUMS] + ~at[walk] * max(outputs, 2) * item
-            weight = rest = _leaf_sum(data, cell, item)
-            if outputs == 1:
-                votes[row, 0] += _leaf_sum(data, cell + item, item) / weight / target_scale + centre
-                continue
-            for lane in range(1, outputs):
-                share = _leaf_sum(data, cell + lane * item, item)
-                votes[row, lane] += share / weight
-                rest -= share
-            votes[row, 0] += rest / weight
+            first_value = trees[tree, _VALUES] // 8 + ~at[walk] * outputs
+            for column in range(outputs):
+                votes[row, column] += numbers[u64(first_value + column)]

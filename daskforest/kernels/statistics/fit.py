@@ -95,10 +95,12 @@ def add_tree_to_fit(
     block: Rows,
     count: int,
     votes: Array,
+    oob_votes: Array,
+    oob_squares: Array,
     oob_trees: Array,
     sums: Array,
 ) -> None:
-    """Add tree number `count` (from 1) to votes[all or OOB, output, row] and score the forest.
+    """Add tree number `count` (from 1) to both sets of votes[output, row], and score the forest.
 
     sums[all or OOB] receives WEIGHT, SQUARES, MISTAKES and LOG_LOSS.
     """
@@ -114,12 +116,16 @@ def add_tree_to_fit(
                     prefetch_far(flat, at + u64(outputs - 1))
                 for i in range(len(reached)):
                     gathered[i] = values[scalar(u64(reached[i])), column]
-                every, oob = votes[0, column][first:], votes[1, column][first:]
+                every, oob = votes[column][first:], oob_votes[column][first:]
+                squares = oob_squares[first:]
                 for i in range(len(reached)):
                     every[i] += gathered[i]
-                    oob[i] += gathered[i] * (bagged[i] == 0)
+                    gathered[i] *= bagged[i] == 0
+                    oob[i] += gathered[i]
+                for i in range(len(reached)):
+                    squares[i] += gathered[i] * gathered[i]
             voters = oob_trees[first:]
             for i in range(len(reached)):
                 voters[i] += bagged[i] == 0
-        _score_rows(votes[0], oob_trees, count, block, start, sums[0])
-        _score_rows(votes[1], oob_trees, i64(0), block, start, sums[1])
+        _score_rows(votes, oob_trees, count, block, start, sums[0])
+        _score_rows(oob_votes, oob_trees, i64(0), block, start, sums[1])

@@ -35,9 +35,19 @@ def ordering(nodes: int, rows: int) -> Ordering:
 
 @kernel
 def tally_leaves(
-    leaves: Array, bags: Array, block: Rows, class_weights: Array, mean: float, tally: Array
+    leaves: Array,
+    bags: Array,
+    block: Rows,
+    class_weights: Array,
+    mean: float,
+    pivots: Array,
+    tally: Array,
 ) -> None:
-    """Add to tally[leaf, set]: each class's weight, or the weight and the centred target."""
+    """Add to tally[leaf, set]: each class's weight, or the weight and the centred target.
+
+    Adding a pivot and taking it off rounds an amount to a grid, on which its sums are exact.
+    """
+    of_weights, of_targets = pivots[0], pivots[1]
     flat, width = flattened(tally), tally.shape[2]
     for i in range(len(leaves)):
         later = u64(min(i + _AHEAD, len(leaves) - 1))
@@ -46,10 +56,10 @@ def tally_leaves(
         leaf, which = leaves[i], u64(bags[i] == 0)
         if len(class_weights):
             label = u64(block.target[i])
-            tally[leaf, which, label] += weight * class_weights[label]
+            tally[leaf, which, label] += weight * class_weights[label] + of_weights - of_weights
         else:
-            tally[leaf, which, 0] += weight
-            tally[leaf, which, 1] += weight * (block.target[i] - mean)
+            tally[leaf, which, 0] += weight + of_weights - of_weights
+            tally[leaf, which, 1] += weight * (block.target[i] - mean) + of_targets - of_targets
 
 
 @inline

@@ -7,6 +7,7 @@ from sklearn import dummy, metrics
 
 import daskforest
 from daskforest.resident.budget import Budget
+from tests.designs import design
 from tests.helpers import assert_same_table, make_table, reference_trees, train_both, write_parts
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -52,10 +53,52 @@ def test_predictions_reproduce_the_reported_figures(classes):
     np.testing.assert_allclose(votes, summed[~never] / left_out.sum(0)[~never, None], atol=1e-12)
 
     predict = forest.predict_proba if classes else forest.predict
-    sets = {"oob": (table, votes), "validation": (validation, predict(validation))}
-    for key, (rows, scores) in sets.items():
-        for name, value in expected_figures(rows["y"], scores, rows["w"], forest.classes).items():
+    valid = expected_figures(validation["y"], predict(validation), validation["w"], forest.classes)
+    oob = expected_figures(table["y"], votes, table["w"], forest.classes)
+    errors, _ = reference.whole_forest_errors(reference_trees(forest), 4)
+    error = np.average(errors[~never], weights=table["w"])
+    if not classes:
+        oob |= {"rmse": error**0.5, "r2": 1 - (1 - oob["r2"]) * error / oob["average_square_error"]}
+    for key, figures in {"oob": oob | {"average_square_error": error}, "validation": valid}.items():
+        for name, value in figures.items():
             np.testing.assert_allclose(run.summary[key][name], value, atol=1e-10, err_msg=name)
+
+
+def interacting(rows, seed, noise=0.15):
+    random = np.random.default_rng(seed)
+    frame = pd.DataFrame(random.normal(size=(rows, 6))).add_prefix("x")
+    score = frame["x0"] + frame["x1"] * frame["x2"] + 0.7 * frame["x3"]
+    return frame.assign(y=score + noise * random.normal(size=rows))
+
+
+def test_the_error_out_of_bag_is_that_of_the_whole_forest_whatever_the_bags(monkeypatch):
+    monkeypatch.setattr("daskforest.stages.trials._STAND_IN_WORK", 0)  # as on a large table
+    frame, new = interacting(8000, 0), interacting(30_000, 1)
+    for share in (0.6, 0.9):
+        run = daskforest.train(frame, "y", n_estimators=20, max_samples=share)
+        on_new_rows = metrics.mean_squared_error(new["y"], run.forest.predict(new))
+        assert run.summary["oob"]["average_square_error"] == pytest.approx(on_new_rows, rel=0.12)
+    assert run.fit_statistics["PredOob"].iloc[-1] > 1.5 * on_new_rows
+    assert "Only about 2 of the 20 trees vote on a row" in run._page.decode()
+
+
+def test_rankings_and_calibrations_of_large_bags_hold_on_new_rows():
+    frame, new = (interacting(*size).eval("y = y > 0") for size in [(3000, 0), (30_000, 1)])
+    run = daskforest.train(frame, "y", n_estimators=30, max_samples=0.9, calibrate=True)
+    chances = run.forest.predict_proba(new)[:, 1]
+    on_new_rows = metrics.roc_auc_score(new["y"], chances)
+    assert run.summary["oob"]["auc"] == pytest.approx(on_new_rows, abs=0.008)
+    likely = (chances > 0.7) & (chances < 0.95)
+    assert new["y"][likely].mean() == pytest.approx(chances[likely].mean(), abs=0.03)
+
+
+def test_cutoffs_of_balanced_bags_flag_as_many_new_rows():
+    frame, new = (design(seed, 30_000, -3.5, noise=2) for seed in (0, 1))
+    run = daskforest.train(frame, "y", n_estimators=20, balanced_bags=True, calibrate=True)
+    chances, table = run.forest.predict_proba(new)[:, 1], run.summary["oob"]["cutoffs"]
+    for cutoff, share in zip(table["cutoff"], table["share"], strict=True):
+        if share > 0.004:
+            assert (chances >= cutoff).mean() == pytest.approx(share, rel=0.25)
 
 
 @pytest.mark.parametrize("offset", [0, -5.5], ids=["balanced", "rare"])

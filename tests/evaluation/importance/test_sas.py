@@ -16,6 +16,7 @@ from daskforest.evaluation.importance.tables import (
 from daskforest.evaluation.statistic import EvaluationSettings
 from daskforest.kernels.layout import LEAF
 from daskforest.kernels.statistics.losses import class_losses
+from daskforest.model.ensemble import Ensemble
 from daskforest.model.tree import SumScale
 from tests.helpers import assert_same_table, shared_data
 
@@ -33,7 +34,7 @@ def aggregate(case, labels, node_losses):
     names, trees = expected.index.tolist(), nodes["tree"].nunique()
     scale, found = SumScale(len(labels or ()), 1.0), []
     for sets, bags in zip(SETS, [Bags(0, None), None], strict=True):
-        statistic = LossReduction(EvaluationSettings(scale, len(names), 0, None, bags))
+        statistic = LossReduction(EvaluationSettings(Ensemble(scale), len(names), 0, None, bags))
         in_bag = [name in ("Gini", "Margin", "MSE", "AAE") for name in statistic.columns]
         by_tree = []
         for index, (_, tree) in enumerate(nodes.groupby("tree")):

@@ -7,8 +7,10 @@ from daskforest.kernels.binning import bin_numbers
 from daskforest.kernels.layout import BINS, MISSING
 from daskforest.kernels.routing import vector_routing
 from daskforest.kernels.routing.tiles import find_leaves, pack
-from daskforest.kernels.trees import add_votes
-from daskforest.model.compact import CompactTrees
+from daskforest.model.ensemble import Ensemble
+from daskforest.model.packed_trees import PackedTrees
+from daskforest.model.ready_trees import ReadyTrees
+from daskforest.model.tree import PackedTree
 from tests.helpers import run_python
 from tests.processors import GENERIC, HASWELL, SKYLAKE, can_run
 from tests.random_trees import TWO_CLASSES, random_bins, random_tree, walked
@@ -53,9 +55,10 @@ def test_a_walk_and_a_routing_cast_the_same_votes():
     random = np.random.default_rng(0)
     for subsets in (False, True):
         tree, bins = random_tree(random, 20, 9, subsets), random_bins(random, 300, 20)
-        leaves, routed, compact = walked(tree, bins), np.zeros((300, 2)), np.zeros((300, 2))
-        add_votes(tree.leaf_values(TWO_CLASSES), tree.route(bins), routed)
-        CompactTrees([tree], 1 << 20).add_votes(TWO_CLASSES, bins, compact)
+        leaves = walked(tree, bins)
+        routed = Ensemble(TWO_CLASSES).votes([tree], bins)
+        ready = ReadyTrees(PackedTrees([PackedTree.of(tree, TWO_CLASSES)]), Ensemble(TWO_CLASSES))
+        compact = np.concatenate([ready.votes(few) for few in np.split(bins, 3)])
         expected = TWO_CLASSES.values(tree.leaf_sums[tree.leaves.searchsorted(leaves)])
         np.testing.assert_array_equal(routed, expected)
         np.testing.assert_array_equal(compact, expected)
