@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from daskforest.arrays import Array
 from daskforest.config import TrainOptions
 from daskforest.errors import InputError
-from daskforest.kernels.binning import hash_texts
+from daskforest.kernels.binning import add_hashes, hash_texts
 from daskforest.kernels.hashing import BAG, bag_thresholds, count_draws, count_or_pass_over
 from daskforest.kernels.layout import Rows
 from daskforest.sources.values import encode_labels
@@ -97,6 +97,12 @@ def group_hashes(column: pa.ChunkedArray) -> tuple[Array, Array]:
     hashes = label_hashes(pc.replace_substring(labels, " 00:00:00", ""))
     missing = labels.is_null().to_numpy(zero_copy_only=False)
     return hashes[indices], missing[indices]
+
+
+def add_label_hashes(column: pa.ChunkedArray, salt: int, hashes: Array) -> None:
+    """Add a hash of each row's label, as kernels.binning.add_hashes does for numbers."""
+    labels, missing = group_hashes(column)
+    add_hashes(np.where(missing, np.nan, labels), salt, hashes)
 
 
 def label_hashes(labels: pa.LargeStringArray) -> Array:

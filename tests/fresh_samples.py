@@ -53,7 +53,7 @@ def trained(frame, **options):
 
 def drifts(forest, frame, rows):
     """Of each run of so many rows."""
-    groups, schema = BinGroups.from_model(forest), forest.schema
+    groups, schema = BinGroups.from_model(forest), forest.schema.unordered
     table, bins = pa.Table.from_pandas(frame), schema.empty_bins(len(frame))
     schema.bin(table, bins, Counter())
     # Only an unseen level has the missing bin without being missing.

@@ -71,6 +71,22 @@ def make_sparse_table(rows, classes):
     return frame.assign(y=ranks * classes // rows)
 
 
+def make_employers(rows, effect=1.0, classes=0, levels=600, seed=0):
+    """A target "y" of `x`, of noise, and of an employer whose own effect has that spread.
+
+    Every seed has the same employers. With two classes, about a tenth of the rows are "yes".
+    """
+    effects = effect * np.random.default_rng(99).normal(size=levels)
+    random = np.random.default_rng(seed)
+    shares = 1 / np.sqrt(np.arange(1, levels + 1))
+    employer = random.choice(levels, rows, p=shares / shares.sum())
+    x, z, noise = random.normal(size=(3, rows))
+    score = x + effects[employer] + noise
+    names = pd.Series([f"e{number}" for number in employer]).mask(random.random(rows) < 0.05)
+    y = np.where(score > 1.3 * np.sqrt(2 + effect**2), "yes", "no") if classes else score
+    return pd.DataFrame({"x": x, "employer": names, "z": z, "y": y})
+
+
 def write_parts(frame, folder, cuts=()):
     """Write a frame as Parquet files that are cut at the given rows."""
     folder.mkdir(parents=True)

@@ -1,7 +1,7 @@
 """The third pass: used rows as blocks of bins, which is all that growth and evaluation read."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -28,6 +28,8 @@ class Block:
     keys: Array = field(default_factory=lambda: np.empty(0, np.int64))
     unseen: Counter[str] = field(default_factory=Counter)  # by input, rows of an unknown level
     repeats: Repeats | None = None  # when a table is first binned
+    # For drift, by the position of each ordered category: its bins if it were unordered.
+    unordered: dict[int, Array] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.bins)
@@ -51,7 +53,15 @@ class Block:
 
     def slice(self, start: int, stop: int) -> "Block":
         bins, target, weight, keys = (array[start:stop] for array in self.arrays)
-        return Block(self.first + start, bins, target, weight, keys)
+        unordered = {position: some[start:stop] for position, some in self.unordered.items()}
+        return Block(self.first + start, bins, target, weight, keys, unordered=unordered)
+
+    def drift_bins(self) -> Array:
+        """The bins by which drift is measured: those of Schema.unordered."""
+        bins = self.bins.copy() if self.unordered else self.bins
+        for position, some in self.unordered.items():
+            bins[:, position] = some
+        return bins
 
 
 def row_bytes(inputs: int, classes: bool = False, numbers: int = 0) -> int:
@@ -65,8 +75,12 @@ def join_blocks(blocks: Sequence[Block]) -> Block:
     bins, target, weight, keys = map(np.concatenate, zip(*(b.arrays for b in blocks), strict=True))
     unseen = sum((block.unseen for block in blocks if block.unseen), Counter[str]())
     repeats = [block.repeats for block in blocks if block.repeats]
-    notes = unseen, merge_repeats(repeats) if repeats else None
-    return Block(blocks[0].first, bins, target, weight, keys, *notes)
+    merged = merge_repeats(repeats) if repeats else None
+    unordered = {
+        position: np.concatenate([block.unordered[position] for block in blocks])
+        for position in blocks[0].unordered
+    }
+    return Block(blocks[0].first, bins, target, weight, keys, unseen, merged, unordered)
 
 
 def bin_streams(
@@ -75,27 +89,48 @@ def bin_streams(
     first_row: int,
     most_rows: int,
     hashed: bool = False,
+    folds: Callable[[pa.Table, int], Array] | None = None,
+    for_drift: bool = False,
 ) -> Iterator[tuple[pa.Table, Block]]:
     """Each table of the last stream with the bins of its rows, whose inputs span all streams.
 
-    If they are `hashed`, the block's keys are hashes of those inputs.
+    If they are `hashed`, the block's keys are hashes of those inputs. For training rows, `folds`
+    takes a table and the number of its first row, and gives each row's fold.
     """
-    earlier = schema.empty_bins(most_rows) if len(streams) > 1 else None
-    hashes = np.zeros(most_rows if hashed and earlier is not None else 0, np.int64)
+    ordered = schema.ordered if for_drift else {}
+
+    def empty_block(first: int, rows: int) -> Block:
+        keys = np.zeros(rows if hashed else 0, np.int64)
+        unordered = {position: np.zeros(rows, np.uint8) for position in ordered}
+        return Block(first, schema.empty_bins(rows), keys=keys, unordered=unordered)
+
+    whole = empty_block(first_row, most_rows) if len(streams) > 1 else None
+    binned: set[str] = set()  # Every stream has some columns, and these may be inputs too.
     unseen: Counter[str] = Counter()
     for stream in streams:
         at = 0
+        names: list[str] = []
         for table in stream:
             rows = len(table)
-            bins = schema.empty_bins(rows) if earlier is None else earlier[at : at + rows]
-            keys = (
-                np.zeros(rows, np.int64) if hashed and earlier is None else hashes[at : at + rows]
+            block = (
+                empty_block(first_row + at, rows) if whole is None else whole.slice(at, at + rows)
             )
-            schema.bin(table, bins, unseen, keys if hashed else None)
+            names = [name for name in table.column_names if name not in binned]
+            schema.bin(
+                table.select(names) if binned else table,
+                block.bins,
+                unseen,
+                block.keys if hashed else None,
+                folds(table, block.first) if folds else None,
+            )
+            for position, column in ordered.items():
+                if column.name in names:
+                    block.unordered[position][:] = column.unordered.bins(table[column.name])
             if stream is streams[-1]:
-                yield table, Block(first_row + at, bins, keys=keys, unseen=unseen)
+                yield table, replace(block, unseen=unseen)
                 unseen = Counter()
             at += rows
+        binned.update(names)
 
 
 def with_outcome(table: pa.Table, block: Block, roles: Roles, schema: Schema) -> Block:

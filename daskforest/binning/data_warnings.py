@@ -152,24 +152,33 @@ def _near_spellings(labels: Iterable[str]) -> list[list[str]]:
     return [group for group in groups.values() if len(group) > 1]
 
 
-def bin_warnings(schema: Schema, bin_counts: Array) -> Iterator[str]:
-    """Inputs that are constant, and those whose levels did not all get a bin."""
-    constant = []
-    pooled = []
+def pooling_warnings(schema: Schema, bin_counts: Array, level_means: bool) -> Iterator[str]:
+    """Categories whose rare levels were pooled without a look at their means."""
+    if level_means and schema.target.outputs <= 2:
+        return
+    messages = []
     for column, counts in zip(schema.inputs, bin_counts, strict=True):
-        if isinstance(column, CategoricalInput) and column.pooled:
+        # Without a level that is kept it is an id, and has that warning.
+        if isinstance(column, CategoricalInput) and column.pooled and column.levels:
             kept = len(column.levels)
-            if kept:  # With none it is an id, and has that warning.
-                pooled.append(
-                    f'Column "{column.name}" has too many categories for a bin each. The {kept} '
-                    f"most common are kept, and the others, in "
-                    f"{counts[kept] / counts[:MISSING].sum():.1%} of its values, are pooled as one."
-                )
-        elif np.count_nonzero(counts) == 1:
-            constant.append(column.name)
-    yield from _capped(pooled)
-    if constant:
-        yield f"{_columns(constant, 'is', 'are')} constant or empty, and cannot help to predict."
+            messages.append(
+                f'Column "{column.name}" has too many categories for a bin each. The {kept} '
+                f"most common are kept, and the others, in "
+                f"{counts[kept] / counts[:MISSING].sum():.1%} of its values, are pooled as one."
+            )
+    yield from _capped(messages)
+
+
+def constant_warnings(schema: Schema, bin_counts: Array) -> Iterator[str]:
+    """Inputs that have one value, or none."""
+    names = [
+        column.name
+        for column, counts in zip(schema.inputs, bin_counts, strict=True)
+        if np.count_nonzero(counts) == 1
+        and not (isinstance(column, CategoricalInput) and column.pooled)
+    ]
+    if names:
+        yield f"{_columns(names, 'is', 'are')} constant or empty, and cannot help to predict."
 
 
 def leak_warnings(names: Sequence[str], target: str) -> Iterator[str]:

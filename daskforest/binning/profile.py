@@ -52,6 +52,7 @@ class InputRecord(TypedDict):
     levels: NotRequired[int]
     pooled_share: NotRequired[float]
     bins: NotRequired[int]
+    level_means: NotRequired[bool]  # only where the levels are ordered by their means
 
 
 def profile_blocks(blocks: Iterable[Block], schema: Schema, rows: int, mean: float) -> Profile:
@@ -160,9 +161,9 @@ def lone_predictors(schema: Schema, profile: Profile) -> list[str]:
 
 def _probed_bins(column: Input, bins: Array) -> Array:
     """In a small table, neighbouring bins are joined so that each has a few rows."""
-    if isinstance(column, CategoricalInput):
+    if isinstance(column, CategoricalInput) and column.order is None:
         return bins
-    return np.where(bins == MISSING, MISSING, bins // (4 * len(column.edges) // len(bins) + 1))
+    return np.where(bins == MISSING, MISSING, bins // (4 * (column.bin_count - 1) // len(bins) + 1))
 
 
 def _gini_by_bin(bins: Array, target: Array) -> tuple[Array, Array]:
@@ -186,13 +187,19 @@ def describe_inputs(schema: Schema, profile: Profile) -> list[InputRecord]:
         record = InputRecord(
             name=column.name, missing_share=float(shares[MISSING]), kind="category"
         )
-        if isinstance(column, CategoricalInput):
+        if isinstance(column, CategoricalInput) and column.order is not None:
+            unlisted = counts[:MISSING].sum() - column.order.rows.sum()
+            record["levels"] = len(column.levels)
+            record["pooled_share"] = float(unlisted / counts.sum())
+            record["bins"] = column.bin_count
+            record["level_means"] = True
+        elif isinstance(column, CategoricalInput):
             levels = len(column.levels)
             pooled = float(shares[levels]) if column.pooled else 0.0
             record["levels"] = levels
             record["pooled_share"] = pooled
         else:
             record["kind"] = column.kind.value
-            record["bins"] = len(column.edges) + 1
+            record["bins"] = column.bin_count
         records.append(record)
     return records

@@ -90,6 +90,30 @@ def copied_share(rows: Sketch, collision_rate: float) -> float:
     return float(repeats) if repeats > max(3 * by_chance, 2 * differing) else 0.0
 
 
+def row_sketch(inputs: Array, target: Array, table_rows: int) -> Sketch:
+    """The sketch of some rows of a table, whose lowest bits tell the target alone."""
+    inputs = inputs >> _TARGET_BITS << _TARGET_BITS
+    return Repeats.from_rows(inputs, target, table_rows, Sketch()).rows
+
+
+def has_copies(rows: Sketch, collision_rate: float) -> bool:
+    """Whether the rows of a `row_sketch` that have equal inputs are copies.
+
+    Where an event is rare, rows that only share a level agree in their target as well. So the rows
+    of the other targets must show it too.
+    """
+    if not copied_share(rows, collision_rate):
+        return False
+    _, places, targets = np.unique(
+        rows.hashes >> _TARGET_BITS, return_inverse=True, return_counts=True
+    )
+    _, outcomes = np.unique(rows.hashes % (1 << _TARGET_BITS), return_inverse=True)
+    uncommon = outcomes != np.bincount(outcomes).argmax()
+    agreeing = targets[places] == 1
+    copies = (rows.counts[uncommon & agreeing] - 1).sum()
+    return bool(copies >= rows.counts[uncommon & ~agreeing].sum())
+
+
 def chance_of_collision(rows: Sketch, collision_rate: float) -> float:
     """The chance that a new row equals one of the sketched table's, without being its copy."""
     if copied_share(rows, collision_rate) > MANY_COPIES:

@@ -18,6 +18,7 @@ class SampleStream(Enum):
     PROBE = 2
     LONG_LABELS = 3
     HOLDOUT = 4
+    FOLDS = 5
 
     def draws(
         self, first_row: int, rows: int, thresholds: Array, keys: Array | None = None

@@ -5,7 +5,7 @@ whether it comes from a file, a frame, a mapping, MLflow or an exported graph.
 """
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from daskforest.arrays import Array
+from daskforest.bags import add_label_hashes
 from daskforest.binning.level_codes import NO_VALUE, UNSEEN, LevelCodes, are_numbers
 from daskforest.errors import InputError
 from daskforest.kernels.binning import add_hashes, bin_numbers
@@ -24,6 +25,7 @@ from daskforest.sources.values import as_numbers, label_codes
 
 MAX_CLASSES = 1000
 MAX_LEVELS = 255
+FOLDS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +36,11 @@ class NumericInput:
     kind: Kind
     edges: Array
     missing: tuple[float, ...] = ()  # the codes that training took for a missing value, as -999
+
+    @property
+    def bin_count(self) -> int:
+        """Without the bin of missing values."""
+        return len(self.edges) + 1
 
     @cached_property
     def missing_numbers(self) -> tuple[float, ...]:
@@ -71,14 +78,38 @@ class NumericInput:
 
 
 @dataclass(frozen=True, eq=False)
+class LevelOrder:
+    """The bins of levels that are ordered by their mean target. Trees cut them as numbers."""
+
+    # uint8[levels, FOLDS + 1]: the bin of a training row in each fold, and last of any other row.
+    fold_bins: Array
+    other_bin: int  # of every level that is not listed
+    rows: Array  # int64[levels]: the training rows, which never rise from one level to the next
+    fold_inputs: tuple[str, ...]  # see folds.row_folds
+
+    @property
+    def bins(self) -> Array:
+        """Each level's bin when the model predicts."""
+        return self.fold_bins[:, FOLDS]
+
+
+@dataclass(frozen=True, eq=False)
 class CategoricalInput:
-    """A level's bin is its index. If `pooled`, all other levels share the next bin."""
+    """A level's bin is its index, or else in the `order`. If `pooled`, other levels share a bin."""
 
     name: str
     levels: tuple[str, ...]
     pooled: bool
     # What training took for missing in this column, if it came from a text file.
     missing: tuple[str, ...] | None = None
+    order: LevelOrder | None = None
+
+    @cached_property
+    def bin_count(self) -> int:
+        """Without the bin of missing values."""
+        if self.order is None:
+            return len(self.levels) + self.pooled
+        return max(int(self.order.fold_bins.max()), self.order.other_bin) + 1
 
     @cached_property
     def codes(self) -> LevelCodes:
@@ -90,12 +121,28 @@ class CategoricalInput:
         bins = np.arange(len(self.levels) + 2, dtype=np.int32)
         bins[NO_VALUE] = MISSING
         bins[UNSEEN] = len(self.levels) if self.pooled else UNSEEN
+        if self.order is not None:
+            bins[: len(self.levels)] = self.order.bins
+            bins[UNSEEN] = self.order.other_bin
         return bins
 
-    def bins(self, values: Any) -> Array:
-        """The bin of each value of an Arrow column, or UNSEEN."""
-        bins: Array = self.bin_of_code[self.codes.find_all(values)]
+    def bins(self, values: Any, folds: Array | None = None) -> Array:
+        """The bin of each value of an Arrow column, or UNSEEN. Training rows come with `folds`."""
+        codes = self.codes.find_all(values)
+        bins: Array = self.bin_of_code[codes]
+        if self.order is not None and folds is not None:
+            listed = codes >= 0
+            bins[listed] = self.order.fold_bins[codes[listed], folds[listed]]
         return bins
+
+    @cached_property
+    def unordered(self) -> "CategoricalInput":
+        """The input with a bin for each of its commonest levels, and a pool for the others."""
+        if self.order is None:
+            return self
+        # A level that came once says nothing that holds for another row.
+        common = np.count_nonzero(self.order.rows[: MAX_LEVELS - 1] > 1)
+        return replace(self, levels=self.levels[:common], order=None)
 
     def source_column(self, column: Column, source_name: str) -> Column:
         """Another table's column, as it is read for this input."""
@@ -165,6 +212,34 @@ class Schema:
     def categorical(self) -> Array:
         return np.array([isinstance(column, CategoricalInput) for column in self.inputs])
 
+    @property
+    def split_by_subset(self) -> Array:
+        """Whether a split on each input names a subset of its bins, and not a cut between them."""
+        by_subset = self.categorical
+        by_subset[list(self.ordered)] = False
+        return by_subset
+
+    @cached_property
+    def ordered(self) -> dict[int, CategoricalInput]:
+        """By position, the categories whose levels are ordered by their means."""
+        return {
+            position: column
+            for position, column in enumerate(self.inputs)
+            if isinstance(column, CategoricalInput) and column.order is not None
+        }
+
+    @property
+    def unordered(self) -> "Schema":
+        """The schema by which drift is measured, in which no bin depends on the target."""
+        inputs = (c.unordered if isinstance(c, CategoricalInput) else c for c in self.inputs)
+        return Schema(tuple(inputs), self.target)
+
+    @property
+    def fold_inputs(self) -> tuple[str, ...]:
+        """The inputs by which the folds of the ordered categories were drawn, if by any."""
+        names = next((c.order.fold_inputs for c in self.ordered.values() if c.order), ())
+        return tuple(name for name in names if name in self._positions)
+
     @cached_property
     def _positions(self) -> dict[str, int]:
         return {name: position for position, name in enumerate(self.names)}
@@ -173,11 +248,17 @@ class Schema:
         return np.zeros((rows, padded_width(len(self.inputs))), np.uint8)
 
     def bin(
-        self, table: pa.Table, bins: Array, unseen: Counter[str], hashes: Array | None = None
+        self,
+        table: pa.Table,
+        bins: Array,
+        unseen: Counter[str],
+        hashes: Array | None = None,
+        folds: Array | None = None,
     ) -> None:
         """Fill in the inputs that the table has. Unseen categories count as missing.
 
         `hashes` gain those of the rows' values, which tell more rows apart than bins do.
+        Training rows come with their `folds`.
         """
         for name, values in zip(table.column_names, table.columns, strict=True):
             if (position := self._positions.get(name)) is None:
@@ -192,12 +273,14 @@ class Schema:
                 if hashes is not None:
                     add_hashes(numbers, position, hashes)
                 continue
-            codes = column.bins(values)
+            codes = column.bins(values, folds)
             strangers = codes == UNSEEN
             if strangers.any():
                 unseen[column.name] += int(strangers.sum())
             bins[:, position] = np.where(strangers, MISSING, codes)
-            if hashes is not None:
+            if hashes is not None and column.order is not None:
+                add_label_hashes(values, position, hashes)  # Its bins depend on the fold.
+            elif hashes is not None:
                 add_hashes(bins[:, position].astype(float), position, hashes)
 
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskforest.binning.blocks import Block, bin_streams, with_outcome
+from daskforest.binning.folds import row_folds
 from daskforest.binning.holdout import Side
 from daskforest.binning.repeats import Repeats, Sketch
 from daskforest.binning.roles import Roles
@@ -27,6 +29,7 @@ class UsedRows:
     first_rows: Mapping[int, int]  # by partition; only those with used rows
     side: Side | None  # of a holdout
     classes: tuple[str, ...] | None = None  # Rows of any other class are left out.
+    training: bool = False  # Ordered categories then take their bins from the other folds.
 
     def streams(self, partition: Partition, frame: Any) -> list[Iterator[pa.Table]]:
         streams = [used_rows(s, self.roles) for s in self.reader.streams(partition, frame)]
@@ -41,12 +44,21 @@ class UsedRows:
         known = pc.is_in(labels, pa.array(self.classes, labels.type))
         return table.filter(known.take(indices))
 
+    def _binned(
+        self, partition: Partition, frame: Any, schema: Schema, hashed: bool
+    ) -> Iterator[tuple[pa.Table, Block]]:
+        folds = None
+        if self.training and schema.ordered:
+            folds = partial(row_folds, roles=self.roles, fold_inputs=schema.fold_inputs)
+        streams = self.streams(partition, frame)
+        first_row = self.first_rows[partition.index]
+        return bin_streams(streams, schema, first_row, partition.rows, hashed, folds)
+
     def sampled(
         self, partition: Partition, frame: Any, schema: Schema, rows: int, other: Sketch
     ) -> Iterator[Block]:
-        """For a table of that many rows, as it is first binned."""
-        streams, first_row = self.streams(partition, frame), self.first_rows[partition.index]
-        for table, hashed in bin_streams(streams, schema, first_row, partition.rows, hashed=True):
+        """The blocks of a table of that many rows as it is first binned, with their repeats."""
+        for table, hashed in self._binned(partition, frame, schema, hashed=True):
             block = with_outcome(table, hashed, self.roles, schema)
             yield replace(
                 block, repeats=Repeats.from_rows(hashed.keys, block.rows().target, rows, other)
@@ -55,14 +67,13 @@ class UsedRows:
     def binned_again(
         self, partition: Partition, frame: Any, schema: Schema, expected: int
     ) -> Iterator[tuple[pa.Table, Block]]:
-        """They must have the `expected` checksum, as before."""
-        streams, first_row = self.streams(partition, frame), self.first_rows[partition.index]
-        found = 0
-        for table, block in bin_streams(streams, schema, first_row, partition.rows):
+        """The partition's tables and blocks, which must have the `expected` checksum, as before."""
+        total = 0
+        for table, block in self._binned(partition, frame, schema, hashed=False):
             block = with_outcome(table, block, self.roles, schema)
-            found += checksum(block.rows())
+            total += checksum(block.rows())
             yield table, block
-        if found % 2**64 != expected:
+        if total % 2**64 != expected:
             raise InputError(
                 f"{partition.segments[0].name} had to be read again, and gave other rows or "
                 "another order. If it comes from a shuffle or a merge, write it to Parquet first."

@@ -57,6 +57,11 @@ class ModelOptions(Options):
         description="Fewest distinct in-bag rows for a level to stand alone in a node; rarer ones "
         "travel together. By default that happens only in inputs of 32 levels or more.",
     )
+    level_means: bool = Field(
+        default=True,
+        description="For numbers and two classes: order the levels of a category that has over 255 "
+        "by their mean target. Otherwise its rare levels are pooled.",
+    )
     max_bins: int = Field(default=255, ge=2, le=255, description="Most bins of a numeric input.")
     class_weight: Literal["balanced"] | dict[str, Positive] | None = Field(
         default=None, description="balanced, or a weight for each class, as yes=5,no=1."

@@ -52,6 +52,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     min_samples_leaf: int = _DEFAULTS.min_samples_leaf
     min_weight_fraction_leaf: float = _DEFAULTS.min_weight_fraction_leaf
     min_level_rows: int | None = _DEFAULTS.min_level_rows
+    level_means: bool = _DEFAULTS.level_means
     max_bins: int = _DEFAULTS.max_bins
     ccp_alpha: float | str = _DEFAULTS.ccp_alpha
     random_state: int | np.random.RandomState | None = _DEFAULTS.random_state

@@ -11,7 +11,7 @@ from daskforest.bags import Bags
 from daskforest.binning.level_codes import LevelCodes
 from daskforest.binning.roles import Roles
 from daskforest.binning.row_counts import LARGEST, RowCounts
-from daskforest.binning.schema import CategoricalInput, NumericInput, Schema, Target
+from daskforest.binning.schema import CategoricalInput, Schema, Target
 from daskforest.config import ModelOptions
 from daskforest.errors import InputError, suggest
 from daskforest.exact import whole_scale
@@ -103,12 +103,6 @@ def features_tried(options: ModelOptions, inputs: int) -> int:
     return int(options.max_features)
 
 
-def _bins(column: NumericInput | CategoricalInput) -> int:
-    if isinstance(column, CategoricalInput):
-        return len(column.levels) + column.pooled
-    return len(column.edges) + 1
-
-
 def growth_settings(
     options: ModelOptions, schema: Schema, roles: Roles, counts: RowCounts, deviation: Fraction
 ) -> GrowthSettings:
@@ -136,6 +130,7 @@ def growth_settings(
     level_weight = np.clip(_LEVEL_FRACTION * bag_weight, *np.multiply(_LEVEL_ROWS, row_weight))
     many_levels = [
         isinstance(column, CategoricalInput)
+        and column.order is None
         and (column.pooled or len(column.levels) >= NODE_LEVELS)
         for column in schema.inputs
     ]
@@ -150,9 +145,9 @@ def growth_settings(
         min_rows=options.min_samples_leaf,
         min_weight=max(1, math.ceil(options.min_weight_fraction_leaf * bag_weight)),
         level_weight=int(level_weight) * np.array(many_levels, np.int64),
-        level_rows=(options.min_level_rows or 0) if schema.categorical.any() else 0,
-        categorical=schema.categorical,
-        bins=np.array([_bins(column) for column in schema.inputs], np.int64),
+        level_rows=(options.min_level_rows or 0) if schema.split_by_subset.any() else 0,
+        categorical=schema.split_by_subset,
+        bins=np.array([column.bin_count for column in schema.inputs], np.int64),
         fixed=FixedPoint(class_weights, weight_scale, centre, target_scale),
     )
     alpha = 0.0 if options.ccp_alpha == "auto" else options.ccp_alpha

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from pydantic import BaseModel, ConfigDict
 
-from daskforest.binning.schema import NumericInput, Schema
+from daskforest.binning.schema import Input, NumericInput, Schema
 from daskforest.config import ReadOptions
 from daskforest.model.decision import BY_VOTE, Decision
 from daskforest.model.ensemble import Ensemble
@@ -73,12 +73,16 @@ class Model:
     @cached_property
     def fingerprint(self) -> str:
         """A SHA-256 of the bins, the classes and the trees, and of any calibration or threshold."""
-        inputs = [
-            [column.name, column.edges.tobytes().hex()]
-            if isinstance(column, NumericInput)
-            else [column.name, column.levels, column.pooled]
-            for column in self.schema.inputs
-        ]
+        inputs = [_binning(column) for column in self.schema.inputs]
         schema = json.dumps([inputs, self.schema.target.labels]).encode()
         parts = [schema, *self.trees.digests, self.decision.digested()]
         return hashlib.sha256(b"".join(parts)).hexdigest()
+
+
+def _binning(column: Input) -> list[object]:
+    """All that decides the bin of a value when the model predicts."""
+    if isinstance(column, NumericInput):
+        return [column.name, column.edges.tobytes().hex()]
+    if column.order is None:
+        return [column.name, column.levels, column.pooled]
+    return [column.name, column.levels, column.order.bins.tobytes().hex(), column.order.other_bin]

@@ -12,10 +12,12 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from daskforest.binning.schema import (
+    FOLDS,
     MAX_CLASSES,
     MAX_LEVELS,
     CategoricalInput,
     Input,
+    LevelOrder,
     NumericInput,
     Schema,
     Target,
@@ -25,6 +27,7 @@ from daskforest.kernels.layout import NUMERIC_RULES
 from daskforest.kernels.routing.tiles import MAX_INPUTS
 from daskforest.model.decision import Decision
 from daskforest.model.intervals import Intervals
+from daskforest.model.packed_counts import packed_counts, unpacked_counts
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.model.record import ColumnRoles, Model
 from daskforest.model.training_counts import TrainingCounts
@@ -33,7 +36,7 @@ from daskforest.sources.columns import Kind
 from daskforest.sources.reading import chosen_markers
 from daskforest.sources.text.cell_format import MARKERS, numeric_codes
 
-FORMAT = 2  # It differs from format 1 only by optional parts of the header.
+FORMAT = 3  # The formats differ only by optional parts of the header.
 _MAGIC = b"\x89FOREST\n"
 _PREAMBLE = struct.Struct("<8sIQ")  # magic, format, bytes in the header
 _CHECKSUM_BYTES = 32
@@ -56,11 +59,18 @@ class _Numeric(_Record):
     missing: tuple[float, ...] | None = None  # None before format 3
 
 
+class _Order(_Record):
+    packed: str  # [FOLDS + 2, levels]: LevelOrder.fold_bins, and then its rows
+    other_bin: int = Field(ge=0, lt=MAX_LEVELS)
+    fold_inputs: tuple[str, ...]
+
+
 class _Categorical(_Record):
     name: str
     levels: tuple[str, ...]
     pooled: bool
     missing: tuple[str, ...] | None = None
+    order: _Order | None = None
 
 
 class _Header(_Record):
@@ -110,10 +120,19 @@ def _chunks(model: Model) -> Iterator[bytes]:
 def _record(column: Input) -> _Numeric | _Categorical:
     if isinstance(column, CategoricalInput):
         return _Categorical(
-            name=column.name, levels=column.levels, pooled=column.pooled, missing=column.missing
+            name=column.name,
+            levels=column.levels,
+            pooled=column.pooled,
+            missing=column.missing,
+            order=_order_record(column.order) if column.order else None,
         )
     edges = base64.b64encode(column.edges.astype("<f8").tobytes()).decode()
     return _Numeric(name=column.name, kind=column.kind, edges=edges, missing=column.missing)
+
+
+def _order_record(order: LevelOrder) -> _Order:
+    packed = packed_counts(np.vstack([order.fold_bins.T, order.rows]))
+    return _Order(packed=packed, other_bin=order.other_bin, fold_inputs=order.fold_inputs)
 
 
 def read_model(file: IO[bytes], name: str) -> Model:
@@ -199,13 +218,22 @@ def _with_missing(record: _Numeric | _Categorical, roles: ColumnRoles) -> _Numer
 
 def _input(record: Any) -> Input:
     if isinstance(record, _Categorical):
-        if len(record.levels) + record.pooled > MAX_LEVELS:
+        order = _order(record.order, record) if record.order else None
+        if order is None and len(record.levels) + record.pooled > MAX_LEVELS:
             raise ValueError(f'input "{record.name}" has too many levels')
-        return CategoricalInput(record.name, record.levels, record.pooled, record.missing)
+        return CategoricalInput(record.name, record.levels, record.pooled, record.missing, order)
     edges = np.frombuffer(base64.b64decode(record.edges, validate=True), "<f8")
     if len(edges) >= MAX_LEVELS or np.isnan(edges).any() or (edges[1:] <= edges[:-1]).any():
         raise ValueError(f'input "{record.name}" has impossible bins')
     return NumericInput(record.name, record.kind, edges, record.missing or ())
+
+
+def _order(record: _Order, column: _Categorical) -> LevelOrder:
+    table = unpacked_counts(record.packed, FOLDS + 2, len(column.levels), "order of levels")
+    bins = table[:-1].T
+    if not (column.pooled and column.levels) or table.min() < 0 or bins.max() >= MAX_LEVELS:
+        raise ValueError(f'input "{column.name}" has impossible bins')
+    return LevelOrder(bins.astype(np.uint8), record.other_bin, table[-1].copy(), record.fold_inputs)
 
 
 def _checked(data: bytes, schema: Schema, scale: SumScale) -> PackedTree:
@@ -213,7 +241,7 @@ def _checked(data: bytes, schema: Schema, scale: SumScale) -> PackedTree:
     if tree.feature.max() >= len(schema.inputs) or tree.leaf_sums.shape[1] != scale.lanes:
         raise ValueError("a tree does not match the model's inputs and classes")
     by_subset = tree.rule.take(tree.splits) >= NUMERIC_RULES
-    if (by_subset != schema.categorical.take(tree.feature.take(tree.splits))).any():
+    if (by_subset != schema.split_by_subset.take(tree.feature.take(tree.splits))).any():
         raise ValueError("a split does not match the kind of its input")
     sums = tree.leaf_sums.astype(np.int64)
     may_overflow = sums.size << 8 * tree.leaf_sums.itemsize >= 2**63

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict
 
 from daskforest.arrays import Array
 from daskforest.binning.schema import Schema
-from daskforest.kernels.layout import BINS
+from daskforest.kernels.layout import BINS, MISSING
 from daskforest.model.packed_counts import packed_counts, unpacked_counts
 
 _MOST_ROWS = 2**53
@@ -28,13 +28,13 @@ class TrainingCounts(BaseModel):
     ) -> Self:
         positions = {name: position for position, name in enumerate(schema.names)}
         return cls(
-            packed=packed_counts(by_bin),
+            packed=packed_counts(_unordered(schema, by_bin)),
             ranking=tuple(positions[name] for name in ranked),
             mean_prediction=tuple(mean_prediction),
         )
 
     def by_bin(self) -> Array:
-        """int64[inputs, BINS]"""
+        """int64[inputs, BINS], by the bins of Schema.unordered."""
         return unpacked_counts(self.packed, len(self.ranking), BINS, "training counts")
 
     def check(self, schema: Schema) -> None:
@@ -46,3 +46,16 @@ class TrainingCounts(BaseModel):
         rows = counts.sum(axis=1)
         if counts.min() < 0 or counts.max() > _MOST_ROWS or not 0 < rows.min() == rows.max():
             raise ValueError("its training counts are impossible")
+
+
+def _unordered(schema: Schema, by_bin: Array) -> Array:
+    """The counts with each ordered category counted by its commonest levels."""
+    by_bin = by_bin.copy() if schema.ordered else by_bin
+    for position, column in schema.ordered.items():
+        assert column.order is not None
+        common = column.order.rows[: len(column.unordered.levels)]
+        counts = by_bin[position, :MISSING]
+        others = counts.sum() - common.sum()
+        counts[:] = 0
+        counts[: len(common) + 1] = [*common, others]
+    return by_bin

@@ -186,7 +186,7 @@ def _inputs(records: list[InputRecord]) -> pd.DataFrame:
     rows = [
         (
             record["name"],
-            record["kind"],
+            "category, by its means" if record.get("level_means") else record["kind"],
             _share(record["missing_share"]),
             record.get("levels"),
             _share(record.get("pooled_share", 0)),

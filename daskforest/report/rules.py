@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from daskforest.arrays import Array
+from daskforest.binning.level_codes import UNSEEN
 from daskforest.binning.schema import CategoricalInput, Input
 from daskforest.errors import InputError
 from daskforest.kernels.layout import (
@@ -131,10 +132,7 @@ def _goes_right(tree: Tree, node: int) -> Array:
 
 def _condition(column: Input, rule: int, side: int, own: Array, other: Array) -> str:
     name = cell_text(column.name)
-    if isinstance(column, CategoricalInput):
-        bins = len(column.levels) + column.pooled
-    else:
-        bins = len(column.edges) + 1
+    bins = column.bin_count
     if not own[:bins].any():
         return f"{name} is missing"
     if not other[:bins].any():
@@ -146,12 +144,17 @@ def _condition(column: Input, rule: int, side: int, own: Array, other: Array) ->
     return f"{name} {test} or missing" if own[MISSING] else f"{name} {test}"
 
 
-def _membership(column: CategoricalInput, own: Array, other: Array) -> str:
-    levels = len(column.levels)
+def _membership(column: CategoricalInput, here: Array, there: Array) -> str:
+    """The levels that come `here`, by their bins, and do not go `there`."""
+    level_bins = column.bin_of_code[: len(column.levels)]
+    negated = here[level_bins].sum() > max(_LISTED_LEVELS, there[level_bins].sum())
     # The pool's levels have no names in the model, so its side is all that the other is not.
-    negated = own[:levels].sum() > max(_LISTED_LEVELS, other[:levels].sum())
-    if column.pooled and (own[levels] or other[levels]):
-        negated = own[levels]
-    listed = np.flatnonzero((other if negated else own)[:levels])
-    names = ", ".join(f'"{cell_text(column.levels[level])}"' for level in listed)
-    return f"{'not in' if negated else 'in'} {{{names}}}"
+    pool = column.bin_of_code[UNSEEN]
+    if column.pooled and (here[pool] or there[pool]):
+        negated = here[pool]
+    listed = np.flatnonzero((there if negated else here)[level_bins])
+    # Ordered levels may be thousands, and the commonest come first.
+    shown = listed if column.order is None else listed[:_LISTED_LEVELS]
+    names = ", ".join(f'"{cell_text(column.levels[level])}"' for level in shown)
+    more = f" and {len(listed) - len(shown):,} more" if len(shown) < len(listed) else ""
+    return f"{'not in' if negated else 'in'} {{{names}{more}}}"

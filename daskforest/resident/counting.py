@@ -7,6 +7,7 @@ from functools import partial
 from daskforest.binning.holdout import Side
 from daskforest.binning.roles import Roles
 from daskforest.binning.row_counts import RowCounts, count_partition, merge_row_counts, used_rows
+from daskforest.binning.schema import Schema
 from daskforest.binning.used_rows import UsedRows
 from daskforest.cluster.pool import Pool
 from daskforest.resident.source import PartitionedTable, Piece
@@ -65,6 +66,11 @@ class CountedTable:
         of_side = self.side.columns if self.side else ()
         reader = self.table.reader((*copied, *of_side, *roles.beside), roles.inputs)
         return UsedRows(reader, roles, self.counts.first_rows, self.side, self.classes)
+
+    def training_rows(self, schema: Schema, copied: Sequence[Column] = ()) -> UsedRows:
+        """The used rows as the trees grow on them, each without its own fold in any mean."""
+        fold_inputs = [column for column in self.roles.inputs if column.name in schema.fold_inputs]
+        return replace(self.used_rows((*copied, *fold_inputs)), training=True)
 
 
 def _count(reader: Reader, roles: Roles, pieces: Iterable[Piece]) -> RowCounts:

@@ -20,6 +20,7 @@ OLD_OPTIONS: dict[str, Any] = {
     "calibrate": False,
     "threshold": None,
     # Since format 3.
+    "level_means": False,
 }
 # The same for the summary's own keys.
 OLD_KEYS: dict[str, Any] = {

@@ -284,4 +284,4 @@ def _dependence(forest: SharedForest, importance: pd.DataFrame) -> list[Dependen
     summed = forest.pool.map_reduce("evaluating", forest.trees, chunk, add, add)
     votes = config.ensemble.vote(summed, len(forest.trees.trees))
     means = [config.decision.probabilities(at_point).mean(axis=0) for at_point in votes]
-    return describe_dependence(schema, typical, grid, np.array(means))
+    return describe_dependence(schema, grid, np.array(means))

@@ -188,7 +188,7 @@ class _Comparing:
         streams = [self._dated(coalesced(s, self.reader.batch_rows), found) for s in used]
         pairs = (
             (self._labels(table), with_outcome(table, block, self.roles, self.schema))
-            for table, block in bin_streams(streams, self.schema, 0, partition.rows)
+            for table, block in bin_streams(streams, self.schema, 0, partition.rows, for_drift=True)
         )
         for labels, block in joined_with_tables(pairs, self.block_rows):
             rows = self._errors(block, labels, [HeldTrees(store, own) for own in keys], found)
@@ -249,7 +249,8 @@ class _Comparing:
                 covered[:, number] = row_coverage(bounds, target)
                 found.checksums[number] += row_checksum(bins, target)
             if voter.groups is not None:
-                found.counts[number] += voter.groups.count(bins, votes.T)
+                drift_bins = block.drift_bins()[:, voter.inputs] if block.unordered else bins
+                found.counts[number] += voter.groups.count(drift_bins, votes.T)
             truth = voter.classes[block.target] if classes else target
             losses.append(row_losses(votes, voter.decision.choose(votes), truth, classes))
             if classes == 2:

@@ -43,6 +43,7 @@ from daskforest.resident.budget import Budget, GrowthPlan
 from daskforest.resident.counting import CountedTable
 from daskforest.resident.demand import useful_threads
 from daskforest.resident.holdout import hold_out, without_new_classes
+from daskforest.resident.level_means import with_level_means
 from daskforest.resident.prepared import ForestConfig, Prepared
 from daskforest.resident.source import PartitionedTable, Piece, is_partitioned, open_source
 from daskforest.runs.warm_start import EarlierRun
@@ -171,7 +172,10 @@ def _advise(prepared: Prepared, options: TrainOptions, monitor: Monitor) -> None
     schema = prepared.schema
     profile = prepared.training.profile
     collision_rate = prepared.collision_rate
-    monitor.warn_all(data_warnings.bin_warnings(schema, profile.bin_counts))
+    monitor.warn_all(
+        data_warnings.pooling_warnings(schema, profile.bin_counts, options.level_means)
+    )
+    monitor.warn_all(data_warnings.constant_warnings(schema, profile.bin_counts))
     leaks = data_warnings.leak_warnings(lone_predictors(schema, profile), schema.target.name)
     monitor.warn_all(leaks, Harm.LEAKED_TARGET)
     if prepared.validation is None or prepared.validation_rows is None:
@@ -332,6 +336,8 @@ def _fix_schema(
         monitor.warn_all(data_warnings.text_target_warnings(target))
     if target.labels is None and len(counts.labels or ()) == 1:
         monitor.warn(f'The target "{target.name}" is constant, so there is nothing to learn.')
+    if options.level_means and stored is None:
+        schema = with_level_means(pool, training, schema, deviation, collision_rate, monitor)
     return schema, typical, deviation, collision_rate
 
 

@@ -63,7 +63,7 @@ class Scoring:
             batches = self.rows.streams(partition, frame)
             streams = [coalesced((b.table for b in s), self.rows.batch_rows) for s in batches]
             streams = [self._dated(stream, scored) for stream in streams]
-            yield from bin_streams(streams, self.schema, 0, partition.rows)
+            yield from bin_streams(streams, self.schema, 0, partition.rows, for_drift=True)
         elif partition.index in self.checksums:
             yield from self.rows.binned_again(*piece, self.schema, self.checksums[partition.index])
 
@@ -125,7 +125,7 @@ def out_of_bag_predictions(
     counted, schema, growth = training.counted, config.schema, config.growth
     copied = tuple({c.name: c for c in counted.roles.ids + counted.roles.outcome}.values())
     outputs = [Predictions(schema.target, config.ensemble, config.decision, growth.bags)]
-    rows = counted.used_rows(copied)
+    rows = counted.training_rows(schema, copied)
     scoring = Scoring(rows, schema, copied, outputs, training.block_rows, training.checksums)
     progress = monitor.reporter("Predicting out of bag")
     with closing(Scratch(None)) as scratch:
@@ -195,7 +195,7 @@ def _write(piece: Piece, trees: HeldTrees, scoring: Scoring, file: IO[bytes]) ->
             scored.unseen += block.unseen
             if scoring.groups is not None:
                 predicted = (written[name].to_numpy() for name in vote_names(scoring.schema.target))
-                scored.counts += scoring.groups.count(block.bins, predicted)
+                scored.counts += scoring.groups.count(block.drift_bins(), predicted)
                 del predicted
             del added, written  # They may be most of what a block takes.
         if not scored.rows:

@@ -9,7 +9,7 @@ import pytest
 
 import daskforest
 from daskforest.export import onnx as export
-from tests.helpers import make_table
+from tests.helpers import make_employers, make_table
 
 onnxruntime = pytest.importorskip("onnxruntime", reason="it has no build for this Python")
 
@@ -98,6 +98,14 @@ def test_rare_levels_and_balanced_bags():
     forest = daskforest.train(frame, "y", n_estimators=5, **options).forest
     frame.loc[::7, ["colour", "city"]] = ["mauve", "Ys"]
     assert_alike(forest, frame)
+
+
+@pytest.mark.parametrize("classes", [0, 2])
+def test_levels_that_are_ordered_by_their_means(classes):
+    frame = make_employers(4000, classes=classes)
+    forest = daskforest.train(frame, "y", n_estimators=5, min_samples_leaf=10).forest
+    assert list(forest.schema.ordered) == [1]
+    assert_alike(forest, make_employers(2000, levels=900, seed=1))
 
 
 def test_columns_may_have_the_names_of_outputs_and_inner_values():

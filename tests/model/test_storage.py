@@ -18,7 +18,7 @@ from daskforest import InputError
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.model.storage import read_model, write_model
 from daskforest.model.tree import PackedTree
-from tests.helpers import make_table
+from tests.helpers import make_employers, make_table
 
 PREAMBLE = struct.Struct("<8sIQ")
 FRAME = make_table(120, classes=3)
@@ -130,6 +130,29 @@ HEADERS = {
 def test_a_forged_header(forest, change):
     with pytest.raises(InputError, match=r"m\.forest is damaged"):
         read(with_header(written(forest), change))
+
+
+@pytest.fixture(scope="module")
+def with_level_means():
+    return daskforest.train(make_employers(3000), "y", n_estimators=5, max_depth=4).forest
+
+
+ORDERS = {
+    "a bin beyond a byte": lambda c: c["order"].update(
+        packed=packed(np.full((7, len(c["levels"])), 256))
+    ),
+    "other bins": lambda c: c["order"].update(packed=packed(np.ones((7, len(c["levels"]))))),
+    "another bin for new levels": lambda c: c["order"].update(other_bin=0),
+    "more levels": lambda c: c["levels"].append("new"),
+    "fewer levels": lambda c: c["levels"].pop(),
+    "no order": lambda c: c.update(order=None),
+}
+
+
+@pytest.mark.parametrize("change", ORDERS.values(), ids=ORDERS)
+def test_a_forged_order_of_levels(with_level_means, change):
+    with pytest.raises(InputError, match=r"m\.forest is damaged"):
+        read(with_header(written(with_level_means), lambda header: change(header["inputs"][1])))
 
 
 TREES = {

@@ -17,6 +17,7 @@ from daskforest.config import ScoreOptions
 from daskforest.export.onnx import onnx_model
 from daskforest.jobs.score import ScoreJob
 from daskforest.monitor import Monitor, run_stages
+from tests.helpers import make_employers
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:Column .* (too many categories|alone predicts)",
@@ -189,6 +190,16 @@ def test_levels_that_mlflow_has_made_one_number_are_refused(tmp_path, levels, lo
                 path(rows)
         else:
             assert path(rows) == expected, name
+
+
+def test_ordered_levels_with_leading_zeros_are_found_by_mlflow(tmp_path):
+    frame = make_employers(4000).dropna()
+    frame["employer"] = frame["employer"].str[1:].str.zfill(5)
+    forest = daskforest.train(frame, "y", n_estimators=5, out=tmp_path / "run").forest
+    assert list(forest.schema.ordered) == [1]
+    rows = [*frame.drop(columns="y")[:40].to_dict("records"), {"x": 0, "employer": "09999", "z": 0}]
+    for name, ask in mlflow_paths(served(tmp_path / "run", tmp_path / "model")).items():
+        assert ask(rows) == forest.predict(pd.DataFrame(rows)).tolist(), name
 
 
 def test_objects_of_several_types_in_one_column_keep_their_values():

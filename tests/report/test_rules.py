@@ -74,7 +74,7 @@ def test_the_rules_select_the_rows_that_the_figures_describe(printed, classes):
     # Three common codes follow the target, and hundreds of rare ones are pooled.
     common = "k" + pd.qcut(frame["y"].rank(method="first"), 3, labels=False).astype(str)
     frame["code"] = common.where(random.random(900) < 0.4, [f"r{i}" for i in range(900)])
-    found = nodes(printed(frame, weight="w", max_depth=7, min_samples_leaf=4))
+    found = nodes(printed(frame, weight="w", max_depth=7, min_samples_leaf=4, level_means=False))
     conditions = "\n".join(condition for _, condition, _ in found)
     for form in ("code not in", "colour in", " or missing", "x ≤", "x >"):
         assert form in conditions

@@ -71,7 +71,7 @@ def test_a_rare_value_can_be_split_off(fit):
 @pytest.mark.parametrize("levels", [255, 256, 257, 4000])
 def test_many_levels_are_pooled_and_reported(fit, levels):
     codes = np.arange(3 * levels) % levels
-    run = fit(pd.DataFrame({"x": codes.astype(str), "y": codes % 2}))
+    run = fit(pd.DataFrame({"x": codes.astype(str), "y": codes % 2}), level_means=False)
     pooled = 0 if levels == 255 else 1 - 254 / levels
     assert run.summary["inputs"][0]["pooled_share"] == pytest.approx(pooled)
     assert any("pooled" in text for text in run.summary["warnings"]) == bool(pooled)

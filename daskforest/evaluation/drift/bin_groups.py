@@ -65,7 +65,7 @@ class BinGroups:
         dates = {}
         for place, column in enumerate(inputs):
             if isinstance(column, CategoricalInput) and column.pooled:
-                pooled[place, len(column.levels)] = True
+                pooled[place, len(column.unordered.levels)] = True
             if ordinary := date_range(column, model.remembered.time):
                 dates[place] = ordinary
         of_bin = np.full(by_bin.shape, GROUPS + MISSING_GROUP, np.uint8)

@@ -94,7 +94,7 @@ def measure_drift(
     """Compare counted rows with training's. `unseen` has, by input, the rows of a new level."""
     kept = model.training_counts
     assert kept is not None
-    inputs = model.schema.inputs
+    inputs = model.schema.unordered.inputs
     by_bin = kept.by_bin()
     by_group = groups.summed(by_bin)
     by_level = dict(zip(np.flatnonzero(groups.by_level).tolist(), counts.by_level, strict=False))

@@ -19,6 +19,9 @@ INPUTS = 6
 _POINTS = 16
 # Each point needs a copy of the examples, so those of a wide table take turns.
 _COPIES_BYTES = 16 << 20
+_OTHER_LEVELS = "(other levels)"
+
+Value = str | float | None  # None stands for missing
 
 
 @dataclass(frozen=True)
@@ -28,11 +31,12 @@ class DependenceGrid:
     examples: Array
     features: list[int]
     bins: list[Array]
+    values: list[list[Value]]  # that the bins stand for
 
 
 class Dependence(TypedDict):
     name: str
-    values: list[str | float | None]  # None stands for missing
+    values: list[Value]
     predictions: list[list[float]]
 
 
@@ -40,8 +44,20 @@ def dependence_grid(
     schema: Schema, profile: Profile, typical: Mapping[str, Array], names: Sequence[str]
 ) -> DependenceGrid:
     features = [schema.names.index(name) for name in names[:INPUTS]]
-    bins = [_bins_to_try(profile.bin_counts[f], typical.get(schema.names[f])) for f in features]
-    return DependenceGrid(profile.examples, features, bins)
+    points = [_points(schema.inputs[f], profile.bin_counts[f], typical) for f in features]
+    bins = [np.array([bin for bin, _ in some], np.int64) for some in points]
+    values = [[value for _, value in some] for some in points]
+    return DependenceGrid(profile.examples, features, bins, values)
+
+
+def _points(column: Input, counts: Array, typical: Mapping[str, Array]) -> list[tuple[int, Value]]:
+    """The bins at which an input is tried, each with the value that it stands for."""
+    if not isinstance(column, CategoricalInput) or column.order is None:
+        bins = _bins_to_try(counts, typical.get(column.name)).tolist()
+        return [(bin, bin_value(column, typical, bin)) for bin in bins]
+    commonest = zip(column.order.bins[: _POINTS - 1].tolist(), column.levels, strict=False)
+    points: list[tuple[int, Value]] = sorted([*commonest, (column.order.other_bin, _OTHER_LEVELS)])
+    return [*points, (MISSING, None)] if counts[MISSING] else points
 
 
 def _bins_to_try(counts: Array, numbers: Array | None) -> Array:
@@ -78,23 +94,25 @@ def sum_dependence(
     return votes if by_example else votes.mean(axis=1, keepdims=True)
 
 
-def describe_dependence(
-    schema: Schema, typical: Mapping[str, Array], grid: DependenceGrid, means: Array
-) -> list[Dependence]:
+def describe_dependence(schema: Schema, grid: DependenceGrid, means: Array) -> list[Dependence]:
     parts = np.split(means, np.cumsum([len(bins) for bins in grid.bins])[:-1])
     return [
         {
             "name": schema.inputs[feature].name,
-            "values": [bin_value(schema.inputs[feature], typical, int(value)) for value in bins],
+            "values": values,
             "predictions": part.tolist(),
         }
-        for feature, bins, part in zip(grid.features, grid.bins, parts, strict=True)
+        for feature, values, part in zip(grid.features, grid.values, parts, strict=True)
     ]
 
 
-def bin_value(column: Input, typical: Mapping[str, Array], value: int) -> str | float | None:
+def bin_value(column: Input, typical: Mapping[str, Array], value: int) -> Value:
+    """The level or number that stands for a bin."""
     if value == MISSING:
         return None
+    if isinstance(column, CategoricalInput) and column.order is not None:
+        levels = np.flatnonzero(column.order.bins == value)
+        return f"levels like {column.levels[levels[0]]}" if len(levels) else _OTHER_LEVELS
     if isinstance(column, CategoricalInput):
-        return column.levels[value] if value < len(column.levels) else "(other levels)"
+        return column.levels[value] if value < len(column.levels) else _OTHER_LEVELS
     return float(np.nan_to_num(typical[column.name][value]))  # JSON has only finite numbers.
