@@ -242,6 +242,11 @@ class ScoreFolder(_Folder):
     _summary = _last = f"_{SUMMARY}"
     _part = re.compile(r"part-[0-9]{8}\.parquet")
 
+    def __init__(self, location: str, overwrite: bool) -> None:
+        super().__init__(location, overwrite)
+        # A store may hold thousands of parts, so each one's footer is fetched only once.
+        self._models: dict[tuple[StoragePath, int], str] = {}
+
     def _needs(self, name: str) -> bool:
         # Even a part that is not replaced would be read as one of the scores.
         return name == self._summary or bool(self._part.fullmatch(name))
@@ -249,14 +254,17 @@ class ScoreFolder(_Folder):
     def _unrecorded(self, sizes: Mapping[str, int]) -> set[str]:
         fingerprint = self._read_summary(sizes)["fingerprint"]
         parts = filter(self._part.fullmatch, sizes)
-        return {self._summary, *(name for name in parts if self._model_of(name) == fingerprint)}
+        models = {name: self._model_of(self._place / name, sizes[name]) for name in parts}
+        return {self._summary, *(name for name in models if models[name] == fingerprint)}
 
-    def _model_of(self, part: str) -> str:
+    def _model_of(self, part: StoragePath, size: int) -> str:
         """The fingerprint of the model that scored a part. Empty for any other file."""
-        with suppress(ValueError), (self._place / part).open() as file:
-            metadata = pq.read_schema(file).metadata or {}
-            return str(metadata.get(FINGERPRINT_KEY.encode(), b"").decode())
-        return ""
+        if (part, size) not in self._models:
+            metadata = {}
+            with suppress(ValueError), part.open() as file:
+                metadata = pq.read_schema(file).metadata or {}
+            self._models[part, size] = metadata.get(FINGERPRINT_KEY.encode(), b"").decode()
+        return self._models[part, size]
 
     def describe(self, staging: StoragePath, summary: object) -> None:
         with (staging / self._last).writing() as file:
