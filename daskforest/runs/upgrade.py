@@ -37,15 +37,9 @@ def upgraded(stored: Any) -> dict[str, Any]:
     if "engine" not in stored["origin"] and summary["options"]["max_features"] == 1:
         summary["options"]["max_features"] = 1  # Then 1.0 was a count as well.
     classes = summary["classes"] or []
-    if "engine" not in stored["origin"] and len(classes) > 10 and all(map(_is_whole, classes)):
-        summary["options"]["task"] = "classification"  # Up to 20 whole numbers needed no task.
     summary.setdefault("event", classes[1] if len(classes) == 2 else None)
     of_trees = {name: summary["options"][name] for name in TrainOptions.shaping(Shapes.TREES)}
     for key in summary.keys() & {"origin", "origin_before_search"}:
         options = {name: summary[key]["options"].get(name, old) for name, old in of_trees.items()}
         summary[key] = {"engine": 0} | summary[key] | {"options": options}
     return summary
-
-
-def _is_whole(label: str) -> bool:
-    return label.removeprefix("-").isdecimal()

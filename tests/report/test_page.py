@@ -151,11 +151,12 @@ def test_odd_runs_have_a_page_a_report_and_a_tree(frame, options, tmp_path, cli)
         assert not re.search(r"\b(nan|None)\b", text)
 
 
-def test_the_page_is_built_without_importing_plotly(tmp_path):
+def test_only_a_run_that_writes_a_page_imports_plotly(tmp_path):
     script = (
         "import sys, daskforest, pandas\n"
-        "daskforest.train(pandas.DataFrame({'x': [0, 1], 'y': [0, 1]}), 'y', out=sys.argv[1])\n"
-        "print('plotly' in sys.modules)"
+        "run = daskforest.train(pandas.DataFrame({'x': [0, 1], 'y': [0, 1]}), 'y')\n"
+        "print('plotly' in sys.modules)\n"
+        "run.save(sys.argv[1])"
     )
     done = run_python("-c", script, tmp_path)
     assert done.stdout.split() == ["False"], done.stderr

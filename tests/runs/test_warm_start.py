@@ -1,5 +1,6 @@
 """A warm start keeps the stored run's options, bins, holdout, decision and search record."""
 
+import json
 import pickle
 import shutil
 
@@ -97,6 +98,18 @@ def test_the_bins_are_the_stored_ones_even_if_today_would_choose_others(tmp_path
     added = more(shutil.copytree(FORMAT_2 / "weights", tmp_path / "b"))
     assert added.forest.fingerprint == expected.forest.fingerprint
     assert added.summary["partial_dependence"] == expected.summary["partial_dependence"]
+
+
+def test_options_that_meant_something_else_keep_their_meaning(tmp_path):
+    """In 0.2, max_features = 1.0 was one input, and 15 whole numbers were classes unasked."""
+    rows = ROWS.assign(risk=(ROWS["amount"].rank(method="first") - 1) // 60)
+    daskforest.train(rows, out=tmp_path, task="classification", max_features=1, **USUAL)
+    summary = json.loads((tmp_path / "summary.json").read_text(encoding="utf-8"))
+    del summary["origin"]["engine"]
+    summary["options"] |= {"task": None, "max_features": 1.0}
+    (tmp_path / "summary.json").write_text(json.dumps(summary), encoding="utf-8")
+    added = more(tmp_path, rows).summary
+    assert (added["inputs_tried"], len(added["classes"])) == (1, 15)
 
 
 def test_validation_rows_that_cannot_be_found_again_are_missed_aloud(tmp_path):
