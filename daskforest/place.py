@@ -93,6 +93,12 @@ class StoragePath:
             return str(system.info(path)["type"])
         return None
 
+    def is_same(self, other: "StoragePath") -> bool:
+        """Whether both name one place, however they are spelt."""
+        if self.local and other.local:
+            return self.local.resolve() == other.local.resolve()
+        return self.location.rstrip("/") == other.location.rstrip("/")
+
     def exists(self) -> bool:
         return self._kind() is not None
 

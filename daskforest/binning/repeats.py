@@ -17,6 +17,7 @@ _NEGLIGIBLE = 0.02
 _NO_COLLISIONS = 1e-6
 _MANY_COLLISIONS = 20
 _TARGET_BITS = 24
+_TARGET_MASK = (1 << _TARGET_BITS) - 1
 
 
 @dataclass(frozen=True)
@@ -48,21 +49,49 @@ def hash_limit(rows: int) -> int:
 class Repeats:
     rows: Sketch  # of their inputs and targets
     seen: Array  # the hashes of another table's sketch that are also here
+    ids: Sketch  # of their ids and targets
 
     @classmethod
-    def from_rows(cls, inputs: Array, target: Array, table_rows: int, other: Sketch) -> "Repeats":
-        """Takes a hash of each row's inputs. Only its lowest bits come to depend on the target."""
-        outcomes = np.zeros(len(target), np.int64)
-        add_hashes(target, -1, outcomes)
-        hashes = inputs ^ (outcomes & ((1 << _TARGET_BITS) - 1))
-        near = hashes[hashes <= other.hashes[-1]] if len(other.hashes) else other.hashes
-        rows = Sketch().added(hashes[hashes <= hash_limit(table_rows)])
-        return cls(rows, np.intersect1d(other.hashes, near))
+    def from_rows(cls, rows: Array, ids: Array, table_rows: int, other: Sketch) -> "Repeats":
+        """`rows` and `ids` are hashes from `with_target`."""
+        near = rows[rows <= other.hashes[-1]] if len(other.hashes) else other.hashes
+        limit = hash_limit(table_rows)
+        return cls(
+            Sketch().added(rows[rows <= limit]),
+            np.intersect1d(other.hashes, near),
+            Sketch().added(ids[ids <= limit]),
+        )
 
 
 def merge_repeats(parts: Sequence[Repeats]) -> Repeats:
-    seen = np.unique(np.concatenate([part.seen for part in parts]))
-    return Repeats(merge_sketches([part.rows for part in parts]), seen)
+    return Repeats(
+        merge_sketches([part.rows for part in parts]),
+        np.unique(np.concatenate([part.seen for part in parts])),
+        merge_sketches([part.ids for part in parts]),
+    )
+
+
+def with_target(hashes: Array, target: Array) -> Array:
+    """The rows' hashes, of which only the lowest bits come to depend on the target."""
+    outcomes = np.zeros(len(target), np.int64)
+    add_hashes(target, -1, outcomes)
+    combined: Array = hashes ^ (outcomes & _TARGET_MASK)
+    return combined
+
+
+def ids_with_target(ids: Array, target: Array) -> Array:
+    """The same for hashes of ids, whose lowest bits then tell the target alone."""
+    return with_target(ids & ~_TARGET_MASK, target)
+
+
+def without_target(hashes: Array) -> Array:
+    return hashes >> _TARGET_BITS
+
+
+def chance_of_the_same_target(ids: Array) -> float:
+    """The chance that two rows have one target, given a sample from `ids_with_target`."""
+    counts = np.unique(ids & _TARGET_MASK, return_counts=True)[1]
+    return float(((counts / len(ids)) ** 2).sum())
 
 
 def estimate_collision_rate(columns: Iterable[pa.Array], rows: int) -> float:
@@ -77,7 +106,7 @@ def estimate_collision_rate(columns: Iterable[pa.Array], rows: int) -> float:
 
 def copied_share(rows: Sketch, collision_rate: float) -> float:
     """The share of rows that repeat an earlier one; 0 if inputs with few values explain them."""
-    inputs = rows.hashes >> _TARGET_BITS
+    inputs = without_target(rows.hashes)
     _, places, targets = np.unique(inputs, return_inverse=True, return_counts=True)
     total = max(rows.counts.sum(), 1)
     agreeing = targets[places] == 1
@@ -125,9 +154,14 @@ def chance_of_collision(rows: Sketch, collision_rate: float) -> float:
 
 def seen_share(rows: Sketch, seen: Array, by_chance: float) -> float:
     """The share of rows whose hashes are `seen`; 0 if that is no more than chance."""
-    total = rows.counts.sum()
+    found = rows.counts[np.isin(rows.hashes, seen)].sum()
+    return share_beyond(int(found), int(rows.counts.sum()), by_chance)
+
+
+def share_beyond(found: int, total: int, by_chance: float) -> float:
+    """found / total, or 0 if a share of `by_chance` explains it."""
     if not total:
         return 0.0
-    share = rows.counts[np.isin(rows.hashes, seen)].sum() / total
+    share = found / total
     noise = 3 * math.sqrt(by_chance * (1 - by_chance) / total) + 1 / total
     return float(share) if share > by_chance + noise + _NEGLIGIBLE else 0.0

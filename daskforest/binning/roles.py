@@ -44,6 +44,11 @@ class Roles:
         return (*self.outcome, *self.bag_columns, *filter(None, [self.time]))
 
     @property
+    def plain_ids(self) -> tuple[Column, ...]:
+        """The ids by which a row can be known again: those that hold no lists or the like."""
+        return tuple(column for column in self.ids if column.kind != Kind.UNSUPPORTED)
+
+    @property
     def columns(self) -> tuple[Column, ...]:
         return tuple({column.name: column for column in self.beside + self.inputs}.values())
 
@@ -199,7 +204,10 @@ def validation_roles(
     target = target_column(schema.target, columns, source_name, spelt.missing if spelt else None)
     weight = trained.weight and weight_column(trained.weight.name, columns, source_name)
     inputs = input_columns(schema, columns, source_name)
-    return Roles(target, weight, inputs, trained.categorical, (), BagScheme())
+    # These rows are in no bag, but the standard errors of their figures go by group.
+    group = trained.bags.group if trained.bags.group in columns else None
+    groups = () if group is None else (group_column(columns, group, "option group"),)
+    return Roles(target, weight, inputs, trained.categorical, (), BagScheme(group=group), groups)
 
 
 def target_column(

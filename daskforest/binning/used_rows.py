@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskforest.binning.blocks import Block, bin_streams, with_outcome
 from daskforest.binning.folds import row_folds
-from daskforest.binning.holdout import Side
-from daskforest.binning.repeats import Repeats, Sketch
+from daskforest.binning.holdout import Side, id_hashes
+from daskforest.binning.repeats import Repeats, Sketch, ids_with_target, with_target
 from daskforest.binning.roles import Roles
 from daskforest.binning.row_counts import used_rows
 from daskforest.binning.schema import Schema
@@ -60,9 +61,13 @@ class UsedRows:
         """The blocks of a table of that many rows as it is first binned, with their repeats."""
         for table, hashed in self._binned(partition, frame, schema, hashed=True):
             block = with_outcome(table, hashed, self.roles, schema)
-            yield replace(
-                block, repeats=Repeats.from_rows(hashed.keys, block.rows().target, rows, other)
-            )
+            target = block.rows().target
+            ids = np.empty(0, np.int64)
+            if self.roles.plain_ids:
+                hashes, missing = id_hashes(table, self.roles.plain_ids)
+                ids = ids_with_target(hashes, target)[~missing]
+            repeats = Repeats.from_rows(with_target(hashed.keys, target), ids, rows, other)
+            yield replace(block, repeats=repeats)
 
     def binned_again(
         self, partition: Partition, frame: Any, schema: Schema, expected: int

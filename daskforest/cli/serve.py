@@ -78,7 +78,8 @@ def serve(config: Path, now: bool, port: int, **values: Any) -> None:
         click.echo(f"Prefect UI: {address}")
         if now:
             service.run_now(2 if schedule.score_data else 1)
-        service.run_for_ever(LatestWatch(options, required(options.out, "out"), monitor).look)
+        out = required(options.out, "out")
+        service.run_for_ever(LatestWatch(options, out, monitor).look, out)
     monitor.note("Stopped.")
 
 

@@ -26,7 +26,6 @@ from daskforest.report.tables import (
     HELD_OUT,
     MEASURES,
     evaluation_table,
-    verdicts,
 )
 from daskforest.runs.files import FIT_STATISTICS, IMPORTANCE, REPORT
 from daskforest.runs.history import PastRun
@@ -217,7 +216,7 @@ def drift_artifacts(by_model: Mapping[str, Drift | None]) -> list[Artifact]:
     ]
 
 
-def evaluation_artifacts(evaluated: Evaluated) -> list[Artifact]:
+def evaluation_artifacts(evaluated: Evaluated, warnings: Sequence[str] = ()) -> list[Artifact]:
     table, notes = evaluated.table, evaluated.notes
     cutoffs = [(f"### {escaped(title)}", own) for title, own in evaluated.cutoffs.items()]
     description = f"Evaluated on {table['rows'].iloc[0]:,} rows"
@@ -225,7 +224,8 @@ def evaluation_artifacts(evaluated: Evaluated) -> list[Artifact]:
         _page(
             "evaluation",
             description,
-            *map(escaped, [*verdicts(table), *notes]),
+            *map(escaped, [*evaluated.verdicts, *notes]),
+            *(f"**Warning:** {escaped(warning)}" for warning in warnings),
             evaluation_table(table),
             *(part for pair in cutoffs for part in pair),
         )

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,13 @@ from prefect import State, flow, get_client, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas import FlowRun
 from prefect.context import FlowRunContext
+from prefect.exceptions import CancelledRun
 from prefect.runtime import flow_run
 from prefect.states import Cancelled, Completed, Failed
 
 from daskforest.config import (
     EvaluateOptions,
+    Group,
     PromotionOptions,
     ScoreOptions,
     TrainOptions,
@@ -31,15 +34,17 @@ from daskforest.flows.artifacts import (
     scoring_artifacts,
 )
 from daskforest.flows.cluster_variables import RunOptions, from_environment
+from daskforest.flows.promotion import complete_promoting_run, stop_if_cancelled
 from daskforest.flows.settings import refuse_credentials
 from daskforest.flows.watching import FlowMonitor
 from daskforest.jobs.evaluate import EvaluateJob
-from daskforest.jobs.retrain import RetrainJob
+from daskforest.jobs.retrain import FlowRunLink, RetrainJob
 from daskforest.jobs.score import ScoreJob
 from daskforest.jobs.train import TrainJob
 from daskforest.monitor import Stage
 from daskforest.report.console import printable
 from daskforest.runs.folder import BusyError
+from daskforest.runs.gate import custom_options
 from daskforest.runs.reading import follow_latest
 from daskforest.urls import redacted
 
@@ -75,14 +80,23 @@ def _this_run() -> FlowRun | None:
     return context.flow_run if (context := FlowRunContext.get()) else None
 
 
-def _deployed() -> TrainOptions | None:
-    """The options of the run's deployment, which a custom run may have changed."""
+def _deployed(kind: type[Group]) -> Group | None:
+    """The options of the deployment, for a run that somebody started and may have changed."""
     run = _this_run()
-    if run is None or run.deployment_id is None:
+    if run is None or run.deployment_id is None or run.auto_scheduled:
         return None
     with get_client(sync_client=True) as client:
         parameters = client.read_deployment(run.deployment_id).parameters
-    return TrainOptions.parse(with_absolute_paths(parameters.get("options", {}), Path.cwd()))
+    return kind.parse(with_absolute_paths(parameters.get("options", {}), Path.cwd()))
+
+
+def _refuse_trial_scores(options: ScoreOptions) -> None:
+    if custom := custom_options(options, _deployed(ScoreOptions)):
+        raise InputError(
+            f"This run differs from its deployment in {', '.join(custom)}, and would replace the "
+            f"deployment's scores in {redacted(options.out)}. Choose another out, or switch on "
+            "replace_scores."
+        )
 
 
 def _run_name() -> str:
@@ -121,9 +135,18 @@ def train_flow(options: TrainOptions) -> str:
 def retrain_flow(options: TrainOptions, promotion: PromotionOptions = _NO_GATE) -> State[Any]:
     """Train into a new folder under `out`, and make it the current model if it passes the gate."""
     with FlowMonitor() as monitor:
+        options = _checked(options)
+        complete_promoting_run(required(options.out, "out"))
+        deployed = _deployed(TrainOptions)
+        flow_run_id = str(flow_run.id)
+        started_by = FlowRunLink(flow_run_id, partial(stop_if_cancelled, flow_run_id))
         try:
-            with RetrainJob(_checked(options), promotion, monitor, True, _deployed()) as run:
+            with RetrainJob(
+                options, promotion, monitor, True, deployed, flow_run=started_by
+            ) as run:
                 _as_tasks(run.stages)
+        except CancelledRun as error:
+            return Cancelled(message=str(error))
         except BusyError as error:
             monitor.note(str(error))
             return Cancelled(name="Skipped", message=str(error))
@@ -134,10 +157,17 @@ def retrain_flow(options: TrainOptions, promotion: PromotionOptions = _NO_GATE) 
 
 
 @flow(name="daskforest-score", flow_run_name=_run_name, persist_result=False)
-def score_flow(options: ScoreOptions) -> int:
-    """Score data into Parquet parts. Returns the number of rows."""
+def score_flow(options: ScoreOptions, replace_scores: bool = False) -> int:
+    """Score data into Parquet parts. Returns the number of rows.
+
+    Args:
+        options: What to score, with which model, and where to.
+        replace_scores: Let a custom run with other options replace the deployment's scores.
+    """
     with FlowMonitor() as monitor:
         options = _checked(options)
+        if not replace_scores:
+            _refuse_trial_scores(options)
         model = follow_latest(required(options.run, "run"))
         options = options.model_copy(update={"run": model})
         with ScoreJob(options, monitor, dashboard=True) as scoring:
@@ -161,6 +191,7 @@ def evaluate_flow(options: EvaluateOptions) -> Any:
         if options.out is not None:
             _log_report(options.out)
         monitor.finish(
-            run, lambda: evaluation_artifacts(run.evaluated) + drift_artifacts(run.drift)
+            run,
+            lambda: evaluation_artifacts(run.evaluated, run.warnings) + drift_artifacts(run.drift),
         )
     return run.table

@@ -32,6 +32,7 @@ from websockets.exceptions import WebSocketException
 from daskforest.errors import RunError
 from daskforest.flows.launch import using_server
 from daskforest.flows.pipelines import name_for
+from daskforest.flows.promotion import complete_promoting_run
 from daskforest.flows.server import local_server
 from daskforest.flows.settings import (
     check_parameter_size,
@@ -88,13 +89,17 @@ class Service:
                 name = name_for(client.read_deployment(deployment).parameters["options"])
                 self._asked.append(client.create_flow_run_from_deployment(deployment, name=name).id)
 
-    def run_for_ever(self, when_idle: Callable[[], None] = lambda: None) -> None:
+    def run_for_ever(
+        self, when_idle: Callable[[], None] = lambda: None, out: str | None = None
+    ) -> None:
+        """`out` is the folder of the schedule's runs."""
         away, last = False, None
         while True:
             started = False
             try:
                 if away:
                     _settle(last, Crashed(message=_ENDED_UNSEEN))
+                    complete_promoting_run(out)
                 run = self._next_run()
                 if away:
                     self._monitor.note("The Prefect server is back.")
@@ -106,10 +111,12 @@ class Service:
                     started = True
                     # A runner that has met an error cannot be started again.
                     _run_once(copy.copy(self._runners[run.deployment_id]))
+                    complete_promoting_run(out)
             except KeyboardInterrupt:
                 with suppress(HTTPError):
                     # A process that is stopped before it can hear why is taken for crashed.
                     _settle(last, Cancelled(message=_STOPPED), also_crashed=started)
+                complete_promoting_run(out)
                 raise
             except Exception as error:
                 # The server may be back by now, so the error itself is asked too.

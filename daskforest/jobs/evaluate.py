@@ -5,8 +5,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import reduce
+from operator import add
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from daskforest.binning import data_warnings
@@ -18,17 +21,19 @@ from daskforest.errors import InputError
 from daskforest.evaluation.coverage import seen_rows_note
 from daskforest.evaluation.drift.bin_groups import BinGroups
 from daskforest.evaluation.drift.measures import Drift, measure_drift
-from daskforest.evaluation.fit.comparison import ALL_ROWS, comparison_table
+from daskforest.evaluation.fit.comparison import ALL_ROWS, SegmentSums, comparison_table
 from daskforest.evaluation.fit.curves import event_figures
 from daskforest.evaluation.fit.score_counts import ScoreCounts
 from daskforest.evaluation.fit.segments import in_order
+from daskforest.evaluation.seen_rows import SeenRows
 from daskforest.jobs.base import Job
+from daskforest.model.known_rows import KnownRows
 from daskforest.model.record import Model
-from daskforest.monitor import Monitor, Stage
+from daskforest.monitor import Harm, Monitor, Stage
 from daskforest.prediction.quantiles import NO_INTERVALS
 from daskforest.report.decisions import cutoffs_by_model
 from daskforest.report.drift import drift_warnings
-from daskforest.report.evaluated import Evaluated
+from daskforest.report.evaluated import NO_VERDICT, Evaluated, seen_rows_warnings, verdicts
 from daskforest.report.page import render_evaluation
 from daskforest.resident.source import is_in_memory, open_source
 from daskforest.runs.folder import EvaluationFolder
@@ -37,7 +42,7 @@ from daskforest.sources.columns import Column
 from daskforest.sources.projection import table_columns
 from daskforest.sources.source import Source
 from daskforest.sources.tables.pinning import files_of, pinned
-from daskforest.stages.compare import ComparedColumns, alias, compare
+from daskforest.stages.compare import ComparedColumns, KeyColumns, alias, compare
 from daskforest.urls import redacted, redacting
 
 
@@ -71,6 +76,10 @@ class EvaluateJob(Job[EvaluateOptions]):
         self.notes: list[str] = []
         self.drift: dict[str, Drift | None] = dict.fromkeys(self._models)
 
+    @property
+    def warnings(self) -> list[str]:
+        return self._monitor.warnings
+
     def _open(self, stack: ExitStack) -> None:
         if self._folder is not None:
             stack.enter_context(self._folder.claimed())
@@ -83,7 +92,8 @@ class EvaluateJob(Job[EvaluateOptions]):
         pool, options, models = self._pool, self._options, list(self._models.values())
         used = {self._target.name, options.by}
         for model in models:
-            used |= {*model.schema.names, model.remembered.weight, model.remembered.group}
+            roles = model.remembered
+            used |= {*model.schema.names, roles.weight, roles.group, roles.time, *roles.id}
         reading = models[0].remembered.reading(options)
         source = open_source(pool, self._data, reading, "The frame", used.__contains__)
         if source.version is not None:
@@ -111,17 +121,51 @@ class EvaluateJob(Job[EvaluateOptions]):
                 seen := seen_rows_note(model.intervals, found.checksums[number])
             ):
                 self._monitor.warn(f"{name}: {seen}")
-        segments = [(name, found.segments[name]) for name in in_order(found.segments, columns.by)]
-        self.table = comparison_table(list(self._models), segments, len(self._target.labels or ()))
-        self.evaluated = self._evaluated(found.segments[ALL_ROWS].by_score, columns.event)
+        segments = {name: found.segments[name] for name in in_order(found.segments, columns.by)}
+        classes = len(self._target.labels or ())
+        self.table = comparison_table(list(self._models), list(segments.items()), classes)
+        verdicts = self._verdicts(segments, self._seen_segments(segments))
+        self.evaluated = self._evaluated(segments[ALL_ROWS].by_score, columns.event, verdicts)
 
-    def _evaluated(self, by_score: Sequence[ScoreCounts], event: int) -> Evaluated:
+    def _seen_segments(self, segments: Mapping[str, SegmentSums]) -> set[str]:
+        """The segments that a model has or may have trained on. The table and warnings say so."""
+        shares = np.zeros((len(segments), len(self._models)))
+        seen: set[str] = set()
+        for number, (name, model) in enumerate(self._models.items()):
+            known = model.known_rows or KnownRows()
+            rows = {segment: SeenRows(known, s.flags[number]) for segment, s in segments.items()}
+            trained = {segment: r.trained_share for segment, r in rows.items() if r.trained_share}
+            unsure = [s for s, r in rows.items() if s not in trained and r.may_be_trained_on]
+            shares[:, number] = [np.nan if s in unsure else trained.get(s, 0) for s in segments]
+            self._monitor.warn_all(seen_rows_warnings(name, trained, unsure), Harm.SEEN_VALIDATION)
+            seen |= {*trained, *unsure}
+        if seen:
+            self.table["trained_share"] = shares.ravel()
+        return seen
+
+    def _verdicts(self, segments: Mapping[str, SegmentSums], seen: set[str]) -> list[str]:
+        """Each later model against the first, on the rows that none has trained on."""
+        if len(self._models) == 1:
+            return []
+        if not seen:
+            return verdicts(self.table)
+        unseen = [name for name in segments if name != ALL_ROWS and name not in seen]
+        if not unseen:
+            return [NO_VERDICT]
+        sums = reduce(add, (segments[name] for name in unseen))
+        classes = len(self._target.labels or ())
+        return verdicts(comparison_table(list(self._models), [(ALL_ROWS, sums)], classes), unseen)
+
+    def _evaluated(
+        self, by_score: Sequence[ScoreCounts], event: int, verdicts: list[str]
+    ) -> Evaluated:
         pairs = zip(self._models, by_score, strict=False)
         ranked = {name: counts for name, counts in pairs if counts.has_both_classes}
         return Evaluated(
             self.table,
             self._target.name,
             self._options.by,
+            verdicts,
             self.notes,
             self._target.labels[event] if self._target.labels and ranked else None,
             {name: event_figures(counts) for name, counts in ranked.items()},
@@ -158,6 +202,7 @@ class EvaluateJob(Job[EvaluateOptions]):
             group_column(columns, group, "the group") if group else None,
             group_column(columns, options.by, "option by") if options.by else None,
             inputs,
+            [KeyColumns.from_table(model, columns) for model in self._models.values()],
             self._event(),
         )
         read = {

@@ -1,37 +1,50 @@
-"""A scheduled run as a sequence of stages: a training run in a new folder, and then the gate."""
+"""The job of a scheduled run: a training run in a new folder, and then the gate."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, Self
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from daskforest.cluster.pool import Pool
 from daskforest.config import PromotionOptions, TrainOptions, required
 from daskforest.errors import InputError
-from daskforest.evaluation.fit.curves import FitFigures
+from daskforest.evaluation.fit.comparison import ALL_ROWS
+from daskforest.evaluation.seen_rows import SeenRows, are_unchanged
 from daskforest.jobs.checks import check_options
 from daskforest.jobs.train import TrainJob
+from daskforest.model.known_rows import KnownRows
+from daskforest.model.record import Model
 from daskforest.monitor import Monitor, Stage, log
 from daskforest.report.choices import search_cost
-from daskforest.runs import changes as comparing
+from daskforest.resident.blocks import BinnedTable
 from daskforest.runs import gate, identity
+from daskforest.runs.changes import (
+    Rescored,
+    changed_classes,
+    changed_options,
+    changes_since,
+    is_far_below_recorded,
+    predict_the_same,
+)
 from daskforest.runs.files import IMPORTANCE
+from daskforest.runs.gate import Decision, Verdict
 from daskforest.runs.history import RunHistory
-from daskforest.runs.reading import load_forest, read_file, read_summary
-from daskforest.runs.summary import Changes, Summary
+from daskforest.runs.reading import load_with_roles, read_file, read_summary
+from daskforest.runs.summary import Changes, Summary, event_of
 from daskforest.sources.files import check_apart
 from daskforest.sources.tables.pinning import pinned
-from daskforest.stages.rescore import rescore
+from daskforest.stages.compare import Compared, compare_on_a_runs_rows
 from daskforest.tracking.stage import STAGE, log_schedule
-from daskforest.urls import redacted, redacting
+from daskforest.urls import redacted
 
-Verdict = Literal["Completed", "Unchanged", "Rejected", "Unpromoted"]
+_FORCE = "To put it in service all the same, run again with promote = force."
 
 
 def check_retraining(options: TrainOptions, promotion: PromotionOptions) -> RunHistory:
-    """The faults that show before there is any data."""
+    """Refuse the faults that show before there is any data. Returns the schedule's folder."""
     required(options.data, "data")
     if options.warm_start:
         raise InputError("Option warm_start cannot be scheduled: each run has a new folder.")
@@ -45,13 +58,19 @@ def check_retraining(options: TrainOptions, promotion: PromotionOptions) -> RunH
     return history
 
 
-class RetrainJob:
-    """Use it as a context, and call `stages` in order. They depend on what earlier ones find."""
+class FlowRunLink(NamedTuple):
+    """The Prefect run that does the job."""
 
-    verdict: Verdict
-    message: str
+    id: str
+    stop_if_cancelled: Callable[[], None]
+
+
+class RetrainJob(TrainJob):
+    """Trains unless an earlier run has the same data and options, and puts the run to the gate."""
+
+    message: str  # of the verdict, after the stage "promote"
     _name: str
-    _training: TrainJob
+    _decision: Decision
 
     def __init__(
         self,
@@ -61,42 +80,20 @@ class RetrainJob:
         dashboard: bool = False,
         deployed: TrainOptions | None = None,
         pool: Pool | None = None,
+        flow_run: FlowRunLink | None = None,
     ) -> None:
         """`deployed` are the options of the deployment that the run belongs to."""
-        self._options, self._promotion, self._monitor = options, promotion, monitor
-        self._dashboard, self._deployed = dashboard, deployed
-        self._given_pool = pool
+        self.history = check_retraining(options, promotion)
+        super().__init__(options, monitor, dashboard=dashboard, pool=pool)
+        self._scheduled = options  # Their `out` is the schedule's folder, and not this run's.
+        self._promotion = promotion
+        self._deployed = deployed
+        self._flow_run = flow_run
+        self._run_folder = ExitStack()
         # Since the current model, or the newest run if there is none.
         self.changes: Changes | None = None
         self.changed_options: dict[str, tuple[Any, Any]] = {}
-        self.history = check_retraining(options, promotion)
-        self._stack, self._work = ExitStack(), ExitStack()
         self.reused = False  # An earlier run has the same data and options.
-
-    def __enter__(self) -> Self:
-        history = self.history
-        with ExitStack() as stack:
-            stack.enter_context(history.claimed())
-            stack.push(self._after_failure)
-            data = pinned(self._options.data, self._options.data_version)
-            validation = pinned(self._options.validation)
-            self._sources = identity.sources(self._options, data, validation)
-            self._table_state = identity.table_state(self._options, data, self._sources)
-            self._current, self._name = history.latest, history.next_name()
-            if unfinished := history.newest(finished=False):
-                # Its checkpoint knows what it was grown from, and says why if it is of no use.
-                history.adopt(unfinished, self._name)
-                self._monitor.note(f"Adopting the unfinished run {unfinished}.")
-            options = self._options.model_copy(update={"out": self.folder, "overwrite": True})
-            training = TrainJob(
-                options, self._monitor, data, validation, self._dashboard, self._given_pool
-            )
-            self._training = stack.enter_context(self._work).enter_context(training)
-            self._stack = stack.pop_all()
-        return self
-
-    def __exit__(self, *failure: Any) -> None:
-        self._stack.__exit__(*failure)
 
     @property
     def folder(self) -> str:
@@ -104,178 +101,214 @@ class RetrainJob:
         return self.history.location(self._name)
 
     @property
-    def stages(self) -> Iterator[Stage]:
+    def verdict(self) -> Verdict:
+        return self._decision.verdict
+
+    def _open(self, stack: ExitStack) -> None:
+        history = self.history
+        options = self._scheduled
+        stack.enter_context(history.claimed())
+        stack.push(self._after_failure)
+        self._data = pinned(options.data, options.data_version)
+        self._validation = pinned(options.validation)
+        self._sources = identity.sources(options, self._data, self._validation)
+        self._table_state = identity.table_state(options, self._data, self._sources)
+        self._current = history.latest
+        self._name = history.next_name()
+        if unfinished := history.unfinished():
+            # Its checkpoint knows what it was grown from, and says why if it is of no use.
+            history.adopt(unfinished, self._name)
+            self._monitor.note(f"Adopting the unfinished run {unfinished}.")
+        self._options = options.model_copy(update={"out": self.folder, "overwrite": True})
+        super()._open(stack.enter_context(self._run_folder))
+
+    def _stages(self) -> Iterator[Stage]:
         if same := self._run_of_the_same_table():
-            yield "compare", partial(self._reuse, same)
-        for name, stage in [] if same else self._training.stages:
-            if name != STAGE:  # It waits for the gate.
-                yield name, partial(self._evaluate, stage) if name == "evaluate" else stage
+            yield "compare", partial(self._reuse, *same)
+        for name, work in super()._stages():
+            if self.reused or name == STAGE:  # Logging comes last, and waits for the gate.
+                break
+            yield name, work
             if name == "prepare":
                 yield "compare", self._compare
-                if self.reused:
-                    break
         yield "promote", self._promote
         if self._options.mlflow is not None:
-            yield STAGE, partial(self._log, self._name)
+            yield STAGE, partial(self._log_schedule, self._name)
 
-    def _log(self, name: str | None) -> None:
-        options, usual = self._options, self._deployed or self._options
+    def _log_schedule(self, name: str | None) -> None:
+        options = self._scheduled
+        usual = self._deployed or options
         # A custom run in another folder has a `latest` of its own, which is not the deployment's.
         trial = options.out != usual.out and options.mlflow_model == usual.mlflow_model
         log_schedule(options, self.history, name, self._monitor, with_alias=not trial)
 
     def _after_failure(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        """Bad data is a likely reason for `latest` to have been moved back."""
+        """Log the current model, since bad data is a likely reason for `latest` to move back."""
         if isinstance(error, Exception) and self._options.mlflow_model is not None:
-            self._log(None)
+            self._log_schedule(None)
 
-    def _summary(self, name: str | None) -> Summary | None:
-        return None if name is None else read_summary(self.history.location(name))
+    def _summary(self, name: str) -> Summary:
+        return read_summary(self.history.location(name))
 
     @property
     def _candidates(self) -> list[str]:
         """The newest run is not the current one if it was rejected, or killed before the gate."""
-        return list(filter(None, dict.fromkeys([self._current, self.history.newest(True)])))
+        return list(filter(None, dict.fromkeys([self._current, self.history.newest_finished()])))
 
-    def _run_of_the_same_table(self) -> str | None:
-        """One that this would repeat, if that shows without a cluster and without reading rows."""
+    def _run_of_the_same_table(self) -> tuple[str, Changes | None] | None:
+        """A run that this would repeat, and its changes, if that shows without reading rows."""
         for name in self._candidates if self._table_state else ():
             if self.history.table_state(name) != self._table_state:
                 continue
             if self._current in (None, name):
-                return name
+                return name, None
             # The gate can judge it again by its own figures, while the current model is the same.
-            summary = read_summary(self.history.location(name))
-            if (changes := summary.get("changes")) and changes["previous"] == self._current:
-                current = read_summary(self.history.location(changes["previous"]))
-                self.changes = changes
-                self.changed_options = comparing.changed_options(current, summary)
-                return name
+            changes = self._summary(name).get("changes")
+            if changes and changes["previous"] == self._current:
+                return name, changes
         return None
 
-    def _reuse(self, name: str) -> None:
-        self._work.close()
-        self.history.remove(self._name)
-        self._name, self.reused = name, True
-        self._monitor.note(f"Data and options are those of {name}: training is skipped.")
-
-    @redacting()
     def _compare(self) -> None:
-        _, prepared = self._training.prepared
-        if self._options.holdout is not None and prepared.validation is not None:
-            self._sources["held_out"] = f"{prepared.validation.profile.checksum:x}"
-        said = None
+        validation = self._prepared.validation
+        if self._options.holdout is not None and validation is not None:
+            self._sources["held_out"] = f"{validation.profile.checksum:x}"
+        why = []
         for name in self._candidates:
-            old = read_summary(self.history.location(name))
-            reasons = identity.reasons_to_train(old, self._training.origin, self._sources)
-            if not reasons:
-                if self._current not in (None, name):
-                    importance = read_file(self.history.location(name), IMPORTANCE)
-                    self._compare_with(str(self._current), old, importance)
-                self._reuse(name)
-                return
-            said = said or f"Since {name}, {'; '.join(reasons)}."
-        self._monitor.note(f"{said or 'This is the first run.'} Training into {self.folder}")
+            summary = self._summary(name)
+            if reasons := identity.reasons_to_train(summary, self.origin, self._sources):
+                why.append(f"Since {name}, {'; '.join(reasons)}.")
+                continue
+            changes = None
+            if self._current is not None and self._current != name:
+                importance = read_file(self.history.location(name), IMPORTANCE)
+                changes = self._changes_since(self._current, summary, importance)
+            self._reuse(name, changes)
+            return
+        reason = why[0] if why else "This is the first run."
+        self._monitor.note(f"{reason} Training into {self.folder}")
 
-    @redacting()
-    def _evaluate(self, stage: Callable[[], None]) -> None:
-        """The report is written next, so it gets the gate's figures while the workers are there."""
-        stage()
-        (_, prepared), run = self._training.prepared, self._training.run
-        summary = run.summary
-        summary["sources"] = self._sources
+    def _reuse(self, name: str, changes: Changes | None) -> None:
+        self._close_work()
+        self.history.remove(self._name)
+        self._name = name
+        self.reused = True
+        self._monitor.note(f"Data and options are those of {name}: training is skipped.")
+        self._decide(self._summary(name), changes)
+
+    def _evaluate(self) -> None:
+        """The report is written next, so the gate decides now, while the workers are there."""
+        self._findings["sources"] = self._sources
+        super()._evaluate()
+        summary = self.run.summary
         if cost := search_cost(summary):
             self._monitor.note(cost)
-        summary["training_sample"] = gate.row_sample(
-            prepared.training.profile, prepared.collision_rate
-        )
-        if previous := self._current or self.history.newest(finished=True):
-            old = read_summary(self.history.location(previous))
-            if warning := comparing.changed_classes(old, summary):
-                self._monitor.warn(warning)
-                summary["warnings"].append(warning)
-            summary["changes"] = self._compare_with(previous, summary, run.importance)
-        verdict, cause = self._decision(summary)
-        if verdict == "Rejected":
-            rejected = f"When it was trained, the quality gate rejected this run: {cause}."
-            summary["warnings"].insert(0, f"{rejected} {self._rows}".strip())
+        if previous := self._current or self.history.newest_finished():
+            self._monitor.warn_all(changed_classes(self._summary(previous), summary))
+            summary["changes"] = self._changes_since(previous, summary, self.run.importance)
+        self._decide(summary, summary.get("changes"))
+        if self.verdict == "Rejected":
+            rejected = f"When it was trained, the quality gate rejected this run: {self._cause}"
+            summary["warnings"] = [rejected, *summary["warnings"]]
 
-    def _compare_with(self, name: str, new: Summary, importance: pd.DataFrame) -> Changes:
+    def _changes_since(self, name: str, new: Summary, importance: pd.DataFrame) -> Changes:
         location = self.history.location(name)
-        old, old_importance = read_summary(location), read_file(location, IMPORTANCE)
-        rescored = self._rescored(location, old, new)
-        self.changes = comparing.changes(name, old, old_importance, new, importance, rescored)
-        self.changed_options = comparing.changed_options(old, new)
-        return self.changes
+        old = read_summary(location)
+        rescored = Rescored(unfit="the earlier model has another target or task")
+        if predict_the_same(old, new):
+            try:
+                rescored = self._rescore(load_with_roles(location), old, new)
+            except InputError as error:
+                log.warning("The earlier model cannot score this run's rows.", exc_info=True)
+                cause = redacted(str(error))
+                rescored = Rescored(unfit=f"the earlier model cannot score this run's ({cause})")
+        return changes_since(name, old, read_file(location, IMPORTANCE), new, importance, rescored)
 
-    @property
-    def _changes(self) -> Changes | None:
-        """Those that the gate looks at."""
-        return self.changes if self._current else None
+    def _rescore(self, model: Model, old: Summary, new: Summary) -> Rescored:
+        """The earlier model on this run's validation rows, or else on its training rows."""
+        prepared = self._prepared
+        labels = tuple(dict.fromkeys([*(new["classes"] or ()), *(old["classes"] or ())]))
+        target = replace(prepared.schema.target, labels=labels or None)
+        event = labels.index(str(event_of(new))) if len(labels) == 2 else 1
 
-    def _rescored(self, location: str, old: Summary, new: Summary) -> FitFigures | str:
-        """The old model's fit on this run's validation rows, or why it has none that counts."""
-        pool, prepared = self._training.prepared
+        def compare_on(table: BinnedTable) -> Compared:
+            return compare_on_a_runs_rows(
+                self._pool, table.counted, prepared.budget, model, target, event
+            )
+
+        compared = compare_on(prepared.validation or prepared.training)
+        sums = compared.segments[ALL_ROWS]
+        figures = {key: float(values[0]) for key, values in sums.figures(len(labels)).items()}
+        known = model.known_rows or KnownRows()
+        rows = SeenRows(known, sums.flags[0])
+        unfit = None
         if prepared.validation is None:
-            return "this run has no validation rows"
-        if not comparing.predict_the_same(old, new):
-            return "the earlier model has another target or task"
-        try:
-            rows = prepared.validation.counted
-            fit, sketch = rescore(pool, rows, prepared.budget, load_forest(location))
-        except InputError as error:
-            log.warning("The earlier model cannot score the validation rows.", exc_info=True)
-            return f"the earlier model cannot score this run's ({redacted(str(error))})"
-        if gate.has_trained_on(old, new, sketch):
-            return "the earlier model has trained on this run's validation rows"
-        return fit
+            unfit = "this run has no validation rows"
+        elif rows.trained_share:
+            unfit = "the earlier model has trained on this run's validation rows"
+        elif not (rows.are_new or are_unchanged(known, compare_on(prepared.training).found_again)):
+            unfit = "this run's validation rows are not known to be new to the earlier model"
+        elif not rows.are_later and is_far_below_recorded(figures, old):
+            unfit = "the earlier model fits this run's validation rows too well not to know them"
+        return Rescored(unfit, figures, len(labels), compared.skill)
 
-    def _decision(self, summary: Summary) -> tuple[Verdict, str | None]:
-        promote, current = self._promotion.promote, self._summary(self._current)
-        if promote == "force":
-            return "Completed", None
-        if promote == "never":
-            return "Unpromoted", "promote = never"
-        if cause := gate.foreign_target(summary, self._options, self._deployed, current):
-            return "Unpromoted", f"{cause}; set promote = force if that is meant"
-        cause = gate.rejection(self._promotion, summary, current, self._changes)
-        return "Rejected" if cause else "Completed", cause
+    def _decide(self, summary: Summary, changes: Changes | None) -> None:
+        self.changes = changes
+        if changes is not None:
+            self.changed_options = changed_options(self._summary(changes["previous"]), summary)
+        if self._name == self._current:
+            self._decision = Decision("Unchanged")
+            return
+        current = self._summary(self._current) if self._current else None
+        custom = gate.custom_options(self._scheduled, self._deployed)
+        self._decision = gate.decide(self._promotion, summary, current, changes, custom)
 
-    @property
-    def _rows(self) -> str:
-        """Which rows max_error_increase looks at."""
-        if self._changes is None or self._promotion.max_error_increase is None:
-            return ""
-        return self._changes["fit_rows"]
+    def _close_work(self) -> None:
+        self._cluster.close()
+        self._run_folder.close()
 
     def _promote(self) -> None:
-        self._work.close()
+        self._close_work()
+        history = self.history
         if self._table_state is not None:
-            self.history.record_table_state(self._name, self._table_state)
-        if self._name == self._current:
-            self.verdict = "Unchanged"
-            self.message = f"Data and options are unchanged. The current model stays {self._name}."
-        else:
-            self.verdict, cause = self._decision(read_summary(self.folder))
-            self.history.record(self._name, self.verdict)
-            if self.verdict == "Completed":
-                self.history.promote(self._name)
-            self.message = self._outcome(cause)
-        (self._monitor.warn if self.verdict == "Rejected" else self._monitor.note)(self.message)
-        if (count := self._promotion.keep_runs) and (removed := self.history.keep(count)):
+            history.record_table_state(self._name, self._table_state)
+        if self.verdict == "Completed" and self._flow_run is not None:
+            self._flow_run.stop_if_cancelled()
+        if self.verdict != "Unchanged":
+            history.record(self._name, self.verdict)
+        if self.verdict == "Completed":
+            history.promote(self._name, self._flow_run.id if self._flow_run else None)
+        self.message = self._outcome()
+        tell = self._monitor.warn if self.verdict == "Rejected" else self._monitor.note
+        tell(self.message)
+        count = self._promotion.keep_runs
+        if count and (removed := history.keep(count)):
             self._monitor.note(f"Removed {', '.join(removed)} (keep_runs = {count}).")
 
-    def _outcome(self, cause: str | None) -> str:
-        name, current, measure = self._name, self._current, self._promotion.gate_measure
+    @property
+    def _cause(self) -> str:
+        """Why the run is not promoted, and of which rows any errors are that this compares."""
+        cause, of_errors = self._decision.cause, self._decision.compares_errors
+        return f"{cause}. {self.changes['fit_rows']}" if of_errors and self.changes else f"{cause}."
+
+    def _outcome(self) -> str:
+        name = self._name
+        current = self._current
         stays = f"The current model stays {current}." if current else "There is no model yet."
-        if self.verdict == "Unpromoted":
-            return f"{name} is not promoted: {cause}. {stays}"
+        if self.verdict == "Unchanged":
+            return f"Data and options are unchanged. {stays}"
         if self.verdict == "Rejected":
-            return " ".join(filter(None, [f"{name} is rejected: {cause}.", self._rows, stays]))
+            return f"{name} is rejected: {self._cause} {stays} {_FORCE}"
+        if self.verdict == "Unpromoted":
+            way_out = "" if self._promotion.promote == "never" else f" {_FORCE}"
+            return f"{name} is not promoted: {self._cause} {stays}{way_out}"
         promoted = f"The current model is now {name}."
-        if self._changes and (pair := self._changes["fit"].get(measure)):
+        if current is None or self.changes is None:
+            return promoted
+        measure = self._promotion.gate_measure
+        rows = self.changes["fit_rows"]
+        if pair := self.changes["fit"].get(measure):
             figures = f"Its {measure} is {pair[1]:.6g}, against {pair[0]:.6g} for {current}."
-            return f"{promoted} {figures} {self._changes['fit_rows']}"
-        if self._rows and self._promotion.promote != "force":
-            self._monitor.warn(f"max_error_increase does not apply. {self._rows}")
+            return f"{promoted} {figures} {rows}"
+        if self._promotion.max_error_increase is not None and self._promotion.promote != "force":
+            self._monitor.warn(f"max_error_increase does not apply. {rows}")
         return promoted

@@ -1,6 +1,7 @@
 """The job of `train`."""
 
 import itertools
+from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property, partial
@@ -98,7 +99,7 @@ class TrainJob(Job[TrainOptions]):
         """Whether option tune or select is still to choose. A warm start has their choices."""
         return getattr(self._options, name) and self._earlier is None
 
-    def _stages(self) -> list[Stage]:
+    def _stages(self) -> Iterable[Stage]:
         methods = {"connect": self._connect, "prepare": self._prepare}
         if self._searches("select"):
             methods["select"] = self._select
@@ -120,11 +121,6 @@ class TrainJob(Job[TrainOptions]):
     def origin(self) -> Origin:
         """Known after `prepare`. `select` and `tune` change it."""
         return self._config.origin(self._prepared.training)
-
-    @property
-    def prepared(self) -> tuple[Pool, Prepared]:
-        """The workers and their rows, from `prepare` until `publish`."""
-        return self._pool, self._prepared
 
     def _connect(self) -> None:
         super()._connect()

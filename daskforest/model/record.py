@@ -12,6 +12,7 @@ from daskforest.config import ReadOptions
 from daskforest.model.decision import BY_VOTE, Decision
 from daskforest.model.ensemble import Ensemble
 from daskforest.model.intervals import Intervals
+from daskforest.model.known_rows import KnownRows
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.model.training_counts import TrainingCounts
 from daskforest.model.tree import SumScale
@@ -65,6 +66,7 @@ class Model:
     training_counts: TrainingCounts | None = None
     decision: Decision = BY_VOTE
     intervals: Intervals | None = None
+    known_rows: KnownRows | None = None
 
     @property
     def ensemble(self) -> Ensemble:

@@ -27,6 +27,7 @@ from daskforest.kernels.layout import NUMERIC_RULES
 from daskforest.kernels.routing.tiles import MAX_INPUTS
 from daskforest.model.decision import Decision
 from daskforest.model.intervals import Intervals
+from daskforest.model.known_rows import KnownRows
 from daskforest.model.packed_counts import packed_counts, unpacked_counts
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.model.record import ColumnRoles, Model
@@ -86,6 +87,7 @@ class _Header(_Record):
     training_counts: TrainingCounts | None = None
     decision: Decision = Decision()
     intervals: Intervals | None = None
+    known_rows: KnownRows | None = None
     tree_bytes: list[Annotated[int, Field(gt=0)]] = Field(min_length=1)
 
 

@@ -210,6 +210,10 @@ def alpha_path(pruning: Pruning) -> Figure:
 def fit_by_segment(table: pd.DataFrame) -> dict[str, Figure]:
     """Of an evaluation: under its title, a chart of each leading measure and of the differences."""
     table = table[table["Segment"] != ""]
+    if "trained_share" in table and "difference" in table:
+        # A difference with its error is a verdict, and training rows give none.
+        seen = table["trained_share"].ne(0).groupby(table["Segment"]).transform("any")
+        table = table.assign(difference=table["difference"].mask(seen))
     segments = short_labels(table["Segment"].unique().tolist(), 20)
     models = short_labels(table["Model"].unique().tolist(), 36)
     labelled = len(segments) <= _MOST_LABELS

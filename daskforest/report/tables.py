@@ -268,24 +268,11 @@ def _before_and_now(title: str, triples: list[tuple[Any, ...]]) -> pd.DataFrame:
 def evaluation_table(table: pd.DataFrame) -> pd.DataFrame:
     titles = {"rows": "Rows", "difference": "Difference", "difference_se": "Its standard error"}
     titles |= INTERVAL_MEASURES
+    if "trained_share" in table:
+        shares = table["trained_share"].map("{:.0%}".format).replace("nan%", "unknown")
+        table = table.drop(columns="trained_share")
+        table.insert(list(table).index("rows") + 1, "Trained on", shares)
     shown = aligned(table).rename(columns=titles | {str(key): MEASURES[key] for key in MEASURES})
     if (table["Segment"] == "").all():
         return shown.drop(columns="Segment")
     return shown.assign(Segment=shown["Segment"].replace("", "All rows"))
-
-
-def verdicts(table: pd.DataFrame) -> list[str]:
-    """A sentence on each later model against the first, on all rows."""
-    first, *others = table[table["Segment"] == ""].to_dict("records")
-    sentences = []
-    for other in others:
-        change, error = other["difference"], other["difference_se"]
-        if abs(change) > 2 * error:
-            verdict = "is better than" if change < 0 else "is worse than"
-        else:
-            verdict = "cannot be told from"
-        sentences.append(
-            f"{other['Model']} {verdict} {first['Model']}: its average square error differs by "
-            f"{change:+.3g}, with a standard error of {error:.2g}."
-        )
-    return sentences

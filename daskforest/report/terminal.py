@@ -48,7 +48,7 @@ def _print_table(table: sections.Table) -> None:
 
 def print_evaluation(evaluated: Evaluated) -> None:
     table = evaluated.table
-    notes = [*tables.verdicts(table), *evaluated.notes]
+    notes = [*evaluated.verdicts, *evaluated.notes]
     shown = tables.evaluation_table(table.head(_MOST_LINES))
     if len(table) > _MOST_LINES:
         notes = [*notes, f"These are the first {_MOST_LINES} of {len(table):,} lines."]

@@ -61,7 +61,8 @@ class BinnedTable:
         self.block_rows = budget.block_rows(row_memory(schema.target.outputs))
         limit = budget.block_limit(validation)
         sought = other.repeats.rows if other else Sketch()
-        rows = counted.used_rows() if validation else counted.training_rows(schema)
+        ids = counted.roles.plain_ids
+        rows = counted.used_rows(ids) if validation else counted.training_rows(schema, ids)
         self._binning = _Binning(rows, schema, self.block_rows, limit, counts.rows_used, sought)
         kind = f"rows {uuid.uuid4().hex}"
         self.keys: list[Key] = [(kind, partition) for partition in counts.first_rows]

@@ -1,7 +1,7 @@
 """A source table, opened with the workers' help and cut into partitions for them."""
 
 import itertools
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeAlias
@@ -23,6 +23,7 @@ from daskforest.sources.tables.reader import table_fragments
 from daskforest.sources.tables.snapshot import Snapshot
 
 Piece: TypeAlias = tuple[Partition, Any]  # with its frame, or None if it is of files
+Turn: TypeAlias = list[tuple[str, Partition]]  # some partitions, each after its worker
 
 
 @dataclass
@@ -162,6 +163,30 @@ class PartitionedTable:
     def place(self, pool: Pool) -> list[tuple[str, Piece]]:
         turns = zip(self.partitions, itertools.cycle(pool.threads))
         return [(worker, self.piece(pool, worker, partition)) for partition, worker in turns]
+
+    def in_turns(
+        self,
+        pool: Pool,
+        doing: str,
+        work: Callable[[Turn, Callable[[float], None]], list[T]],
+        progress: Callable[[float], None],
+        partitions_a_thread: int,
+    ) -> Iterator[T]:
+        """Each partition's result, in order. Only a turn's results ever wait on the workers.
+
+        `work` gets a turn and a reporter of its progress, and is called again if a worker is lost.
+        """
+
+        def next_turn(done: int) -> list[T]:
+            workers = pool.threads * partitions_a_thread
+            turn = list(zip(workers, self.partitions[done:], strict=False))
+            return work(turn, lambda x: progress((done + x * len(turn)) / len(self.partitions)))
+
+        done = 0
+        while done < len(self.partitions):
+            results = pool.attempt(doing, partial(next_turn, done))
+            yield from results
+            done += len(results)
 
     @staticmethod
     def read(store: Store, piece: Piece) -> Iterable[Piece]:

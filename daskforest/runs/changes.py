@@ -1,51 +1,98 @@
 """One run against another: what moved."""
 
+from collections.abc import Iterable, Iterator, Mapping
 from statistics import NormalDist
-from typing import Any, get_args
+from types import MappingProxyType
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 import pandas as pd
 
 from daskforest.config import Shapes, TrainOptions
 from daskforest.errors import counted
-from daskforest.evaluation.fit.curves import FitFigures, Measure
+from daskforest.evaluation.fit.curves import Measure
+from daskforest.evaluation.fit.skill import SkillSums
 from daskforest.evaluation.held_out import HeldOut
 from daskforest.runs.summary import Changes, Move, Summary, event_of
 from daskforest.text import listed
 
+_ROWS: dict[HeldOut, str] = {"validation": "validation", "oob": "out-of-bag"}
+# The options that decide which rows judge a model, and so what its figures stand for.
+_JUDGED_BY: dict[HeldOut, tuple[str, ...]] = {"validation": ("group", "time"), "oob": ("group",)}
 
-def changes(
+
+class Rescored(NamedTuple):
+    """An earlier model on a later run's validation rows, or else on its training rows."""
+
+    unfit: str | None  # why the figures cannot be compared with the later run's
+    figures: Mapping[str, float] = MappingProxyType({})
+    classes: int = 0  # of both models, over which the average square error is a mean
+    skill: SkillSums | None = None
+
+
+def changes_since(
     name: str,
     old: Summary,
     old_importance: pd.DataFrame,
     new: Summary,
     importance: pd.DataFrame,
-    rescored: FitFigures | str,
+    rescored: Rescored,
 ) -> Changes:
-    """`rescored` is the old model's fit on the new run's validation rows, or why there is none."""
-    before, now, rows = _fits(old, new, rescored)
-    measures: tuple[Measure, ...] = get_args(Measure)
-    fit: dict[Measure, list[float | None]] = {
-        key: [before[key], now[key]]
-        for key in measures
-        if None not in (before.get(key), now.get(key))
-    }
+    """What has moved since the run `name`."""
+    fit, rows = _compared_fit(old, new, rescored)
     if event_of(old) != event_of(new):
         fit.pop("average_precision", None)
     if fit and new.get("calibrated_on"):
         rows += " The new model's calibration was fitted on its rows, which flatters it slightly."
-    if fit and old["classes"] and new["classes"]:
-        # It is a mean over classes, so one row of a new class would otherwise lower it.
-        scale = len(old["classes"]) / len(new["classes"])
-        fit["average_square_error"][0] = before["average_square_error"] * scale
-    found = Changes(
-        previous=name, rows=[old["rows_used"], new["rows_used"]], fit=fit, importance=[]
+    changes = Changes(
+        previous=name,
+        rows=[old["rows_used"], new["rows_used"]],
+        fit=fit,
+        fit_rows=rows,
+        same_rows=rescored.unfit is None,
+        importance=[],
     )
-    found["fit_rows"], found["same_rows"] = rows, not isinstance(rescored, str)
+    if rescored.skill is not None:
+        changes["correlation"] = rescored.skill.figures()["correlation"]
+        changes["reversed"] = rescored.skill.is_reversed
     alike = predict_the_same(old, new) and old.get("unbiased_formula") == new["unbiased_formula"]
     if alike and all(table["Unbiased"].notna().any() for table in (old_importance, importance)):
-        found["importance"], found["importance_rule"] = moved_inputs(old_importance, importance)
-    return found
+        changes["importance"], changes["importance_rule"] = moved_inputs(old_importance, importance)
+    return changes
+
+
+def judging_rows(summary: Summary) -> HeldOut:
+    """The rows by which the gate judges a run: its validation rows, unless they are too few."""
+    too_few = "validation_shortfall" in summary and summary["oob"]
+    return "validation" if summary["validation"] and not too_few else "oob"
+
+
+def comparable_rows(
+    old: Summary, new: Summary, kinds: Iterable[HeldOut] = ("validation", "oob")
+) -> HeldOut | None:
+    """The first kind of held-out rows on which the old run's recorded figures are a fair bar."""
+    if not predict_the_same(old, new) or _is_flattered(old, new):
+        return None
+    for kind in kinds:
+        alike = all(old["options"][name] == new["options"][name] for name in _JUDGED_BY[kind])
+        judged = kind == "oob" or judging_rows(old) == judging_rows(new) == kind
+        copied = kind == "oob" and old["copied_share"] and not new["copied_share"]
+        if old[kind] and new[kind] and alike and judged and not copied:
+            return kind
+    return None
+
+
+def _is_flattered(old: Summary, new: Summary) -> bool:
+    """Whether the old run's figures came from a leak: of its rows, or into an input now gone."""
+    inputs = {column["name"] for column in new["inputs"]}
+    gone = not inputs.issuperset(old["lone_predictors"])
+    return bool(old.get("validation_overlap")) or gone
+
+
+def is_far_below_recorded(figures: Mapping[str, float], old: Summary) -> bool:
+    """Whether a model fits some rows so much better than its held-out ones that it knows them."""
+    recorded = (old[judging_rows(old)] or {}).get("average_square_error", 0)
+    return figures["average_square_error"] < recorded / 2
 
 
 def changed_options(old: Summary, new: Summary) -> dict[str, tuple[Any, Any]]:
@@ -59,29 +106,47 @@ def predict_the_same(old: Summary, new: Summary) -> bool:
     return (old["target"], old["task"]) == (new["target"], new["task"])
 
 
-def _fits(
-    old: Summary, new: Summary, rescored: FitFigures | str
-) -> tuple[FitFigures, FitFigures, str]:
-    """The figures to compare, and a sentence on their rows."""
-    if not isinstance(rescored, str):
-        rows = counted(new["validation_rows"], "validation row")
-        return rescored, new["validation"] or {}, f"Both models are scored on the same {rows}."
-    kinds: dict[HeldOut, str] = {"validation": "validation", "oob": "out-of-bag"}
-    for kind, words in kinds.items():
-        if (before := old[kind]) and (now := new[kind]) and predict_the_same(old, new):
-            own = f"Each model has the error that it recorded on its own {words} rows"
-            return before, now, f"{own}, since {rescored}. So the rows differ too."
-    return {}, {}, "The two runs have another target or task, or other kinds of held-out rows."
+def _compared_fit(
+    old: Summary, new: Summary, rescored: Rescored
+) -> tuple[dict[Measure, list[float | None]], str]:
+    """Each measure before and now, and a sentence on their rows."""
+    before: Mapping[str, Any]
+    if rescored.unfit is None:
+        before = rescored.figures
+        now = new["validation"] or {}
+        classes = rescored.classes
+        count = counted(new["validation_rows"], "validation row")
+        rows = f"Both models are scored on the same {count}."
+    elif kind := comparable_rows(old, new):
+        before = old[kind] or {}
+        now = new[kind] or {}
+        classes = len(old["classes"] or ())
+        rows = (
+            f"Each model has the error that it recorded on its own {_ROWS[kind]} rows, since "
+            f"{rescored.unfit}. So the rows differ too."
+        )
+    elif predict_the_same(old, new) and _is_flattered(old, new):
+        return {}, "The errors are not compared, since a leak flattered the earlier model's."
+    else:
+        return {}, "The two runs have another target or task, or other kinds of held-out rows."
+    measures: tuple[Measure, ...] = get_args(Measure)
+    pairs = {key: [before.get(key), now.get(key)] for key in measures}
+    fit = {key: pair for key, pair in pairs.items() if not pd.isna(pair).any()}
+    if new["classes"]:
+        # It is a mean over classes, so one row of a new class would otherwise lower it.
+        scale = classes / len(new["classes"])
+        fit["average_square_error"][0] = before["average_square_error"] * scale
+    return fit, rows
 
 
-def changed_classes(old: Summary, new: Summary) -> str | None:
-    if old["target"] != new["target"] or old["classes"] == new["classes"]:
-        return None
-    before, now = (listed(s["classes"]) if s["classes"] else "numbers" for s in (old, new))
-    return (
-        f'The target "{new["target"]}" held {before} and now holds {now}. That changes the scored '
-        "columns, and the scale of the average square error."
-    )
+def changed_classes(old: Summary, new: Summary) -> Iterator[str]:
+    """A warning, if the same target now holds other classes."""
+    if old["target"] == new["target"] and old["classes"] != new["classes"]:
+        before, now = (listed(s["classes"]) if s["classes"] else "numbers" for s in (old, new))
+        yield (
+            f'The target "{new["target"]}" held {before} and now holds {now}. That changes the '
+            "scored columns, and the scale of the average square error."
+        )
 
 
 def moved_inputs(before: pd.DataFrame, now: pd.DataFrame) -> tuple[list[Move], str]:

@@ -70,6 +70,11 @@ class _Folder:
     def half_replaced(self) -> bool:
         return (self._work / _REPLACING).exists()
 
+    @property
+    def begun(self) -> bool:
+        """Whether a job has left unfinished work here."""
+        return self._work.exists()
+
     def own_files(self) -> dict[str, int]:
         """The files that daskforest wrote here and that are still as it left them, with sizes."""
         sizes = self._place.sizes()

@@ -1,5 +1,6 @@
 """The folder of a schedule: a run folder for each run, and `latest`, which names one of them."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
@@ -18,6 +19,12 @@ _FORMAT = "%Y-%m-%dT%H%M%SZ"
 _OUTCOME = "outcome"
 # Nor is the last state of a table that had the run's rows, since a commit may leave them alone.
 _TABLE_STATE = "table_state"
+_PROMOTION = "promotion"
+
+
+class Promotion(NamedTuple):
+    replaced: str | None = None  # the run that was current until then
+    flow_run: str | None = None  # the id of the Prefect run that moved `latest`
 
 
 class PastRun(NamedTuple):
@@ -60,11 +67,22 @@ class RunHistory:
         """Every run's, oldest first."""
         return list(filter(SCHEDULED_RUN.fullmatch, self._out.names()))
 
-    def newest(self, finished: bool) -> str | None:
+    def newest_finished(self) -> str | None:
+        with_model = (name for name in self.names()[::-1] if (self._out / name / MODEL).exists())
+        return next(with_model, None)
+
+    def unfinished(self) -> str | None:
+        """The newest run that was interrupted, if none has finished since."""
         for name in reversed(self.names()):
-            if (self._out / name / MODEL).exists() == finished:
+            folder = self._folder(name)
+            if self.outcome(name) or folder.finished or (self._out / name / MODEL).exists():
+                return None
+            if folder.begun:
                 return name
         return None
+
+    def _folder(self, name: str) -> RunFolder:
+        return RunFolder(self.location(name), overwrite=True)
 
     def next_name(self) -> str:
         """The time in UTC. Names keep the runs' order even if the clock is set back."""
@@ -112,17 +130,24 @@ class RunHistory:
         with self._writing():
             (self._out / name / _TABLE_STATE).write(f"{state}\n".encode())
 
-    def promote(self, name: str) -> None:
-        with self._writing(), (self._out / LATEST).replacing() as file:
-            file.write(f"{name}\n".encode())
+    def promote(self, name: str, flow_run: str | None = None) -> None:
+        record = json.dumps(Promotion(self.latest, flow_run)._asdict())
+        with self._writing():
+            (self._out / name / _PROMOTION).write(f"{record}\n".encode())
+            with (self._out / LATEST).replacing() as file:
+                file.write(f"{name}\n".encode())
+
+    def promotion(self, name: str) -> Promotion:
+        """How a run last became the current model. Empty if that was by hand, or not recorded."""
+        with suppress(ValueError, TypeError):
+            return Promotion(**json.loads((self._out / name / _PROMOTION).read() or b""))
+        return Promotion()
 
     def adopt(self, unfinished: str, name: str) -> None:
         """Hand the checkpoint of an unfinished run to a new one, which takes its place."""
-        old, new = (RunFolder(self.location(n), True) for n in (unfinished, name))
+        old = self._folder(unfinished)
+        new = self._folder(name)
         with self._writing():
-            if self._out.local:
-                (self._out / unfinished).replace(self._out / name)
-                return
             new.checkpoint.make_folder()
             for file in old.checkpoint.names():
                 (old.checkpoint / file).replace(new.checkpoint / file)
@@ -131,18 +156,35 @@ class RunHistory:
         self.remove(unfinished)
 
     def remove(self, name: str) -> None:
+        """Remove what daskforest wrote in a run's folder, and the folder if that is all."""
         with self._writing():
-            # Without its model, a folder that is half removed cannot pass for a finished run.
-            (self._out / name / MODEL).remove()
-            (self._out / name).remove()
+            self._folder(name).remove(also=(_OUTCOME, _TABLE_STATE, _PROMOTION))
 
     def keep(self, count: int) -> list[str]:
-        """Remove all but the newest runs and the current model's. Returns the names removed."""
-        latest = self.latest
-        old = [name for name in self.names()[:-count] if name != latest]
+        """Remove all but the newest runs, the current model and the model before it.
+
+        Returns the names of those removed.
+        """
+        folders = {name: self._folder(name) for name in self.names()}
+        runs = [name for name, folder in folders.items() if folder.begun or folder.own_files()]
+        kept = {self.latest, self._previous_model()}
+        old = [name for name in runs[:-count] if name not in kept]
         for name in old:
             self.remove(name)
         return old
+
+    def _previous_model(self) -> str | None:
+        """The run that the current one replaced, or else the last that was in service before it."""
+        if (latest := self.latest) is None:
+            return None
+        names = self.names()
+        if (replaced := self.promotion(latest).replaced) in names:
+            return replaced
+        for name in reversed(names):
+            served = self.outcome(name) in ("Completed", "")
+            if name < latest and served and (self._out / name / MODEL).exists():
+                return name
+        return None
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

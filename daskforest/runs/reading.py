@@ -12,6 +12,7 @@ from daskforest.place import StoragePath, cause
 from daskforest.prediction.forest import Forest
 from daskforest.runs.files import LATEST, MODEL, RUN_FILES, SUMMARY
 from daskforest.runs.folder import RunFolder
+from daskforest.runs.upgrade import old_known_rows
 
 if TYPE_CHECKING:
     from daskforest.runs.summary import Summary
@@ -90,13 +91,17 @@ def read_summary(run: str | os.PathLike[str]) -> "Summary":
 
 
 def load_with_roles(run: str | os.PathLike[str]) -> Forest:
-    """A model of format 1 does not name its weight, but the summary beside it may."""
+    """A model with what earlier releases kept only in the summary beside it."""
     forest = load_forest(run)
     with suppress(InputError):
         summary = read_summary(run)
-        if summary["fingerprint"] == forest.fingerprint:
+        if summary.get("fingerprint") == forest.fingerprint:
             weight = {"weight": summary["options"]["weight"]}
-            return replace(forest, remembered=forest.remembered.model_copy(update=weight))
+            return replace(
+                forest,
+                remembered=forest.remembered.model_copy(update=weight),
+                known_rows=forest.known_rows or old_known_rows(summary),
+            )
     return forest
 
 

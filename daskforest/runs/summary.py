@@ -6,6 +6,7 @@ from daskforest.binning.holdout import HoldoutRule
 from daskforest.binning.profile import InputRecord
 from daskforest.evaluation.coverage import Coverage
 from daskforest.evaluation.fit.curves import FitFigures, Measure
+from daskforest.evaluation.fit.skill import SkillFigures
 from daskforest.evaluation.held_out import HeldOut
 from daskforest.evaluation.importance.dependence import Dependence
 from daskforest.evaluation.importance.shap_sample import ShapSpread
@@ -55,21 +56,6 @@ class Holdout(TypedDict):
     last: NotRequired[str]
 
 
-class Times(TypedDict):
-    """As numbers, or seconds since 1970."""
-
-    last_trained: float
-    first_held_out: NotRequired[float]
-
-
-class RowSample(TypedDict):
-    """By which a later run can tell that this one has trained on some rows."""
-
-    hashes: str  # base64 of the least hashes of training rows, as little-endian int64
-    up_to: int  # it has all hashes up to this
-    chance_of_a_twin: float
-
-
 class Move(TypedDict):
     name: str
     before: float
@@ -82,6 +68,9 @@ class Changes(TypedDict):
     fit: dict[Measure, list[float | None]]
     fit_rows: NotRequired[str]  # which rows those figures are of
     same_rows: NotRequired[bool]
+    # Of the earlier model's predictions with the target, on this run's rows.
+    correlation: NotRequired[float]
+    reversed: NotRequired[bool]
     importance: list[Move]
     importance_rule: NotRequired[str]
 
@@ -107,7 +96,6 @@ class PartialSummary(Choices, total=False):
     validation_overlap: float  # the share of them that are also training rows
     validation_shortfall: str  # why they are too few to judge by
     holdout: Holdout
-    times: Times
     groups: int
     oob_voters: float  # the trees that are expected to vote on a row, in the out-of-bag figures
     unbiased_formula: int
@@ -118,7 +106,6 @@ class PartialSummary(Choices, total=False):
     shap: ShapSpread
     # Of a scheduled run.
     sources: dict[str, object]
-    training_sample: RowSample
     changes: Changes
 
 
@@ -140,6 +127,9 @@ class Summary(PartialSummary):
     validation_baseline: FitFigures | None
     oob: FitFigures | None
     validation: FitFigures | None
+    skill: dict[HeldOut, SkillFigures]
+    copied_share: float  # of the training rows, if that flatters the figures out of bag
+    lone_predictors: list[str]  # the inputs that each give the target away
     options: dict[str, Any]
     origin: Origin
     inputs: list[InputRecord]

@@ -1,8 +1,11 @@
 """The summaries of earlier releases, filled in so that no other code has to know their age."""
 
+import re
+from collections.abc import Mapping
 from typing import Any
 
 from daskforest.config import Shapes, TrainOptions
+from daskforest.model.known_rows import HashSample, KnownRows
 
 # For each option that a stored run may lack, the value that gives that run's behaviour. A new
 # option needs a line here, unless it shapes nothing.
@@ -25,6 +28,8 @@ OLD_OPTIONS: dict[str, Any] = {
 # The same for the summary's own keys.
 OLD_KEYS: dict[str, Any] = {
     "data_version": None,
+    "validation_baseline": None,
+    "skill": {},
 }
 
 
@@ -42,4 +47,29 @@ def upgraded(stored: Any) -> dict[str, Any]:
     for key in summary.keys() & {"origin", "origin_before_search"}:
         options = {name: summary[key]["options"].get(name, old) for name, old in of_trees.items()}
         summary[key] = {"engine": 0} | summary[key] | {"options": options}
-    return summary
+    return _leaks(summary.get("warnings", [])) | summary
+
+
+def _leaks(warnings: list[str]) -> dict[str, Any]:
+    """The keys on leaks, which earlier releases only put into words."""
+    leaks: dict[str, Any] = {"copied_share": 0.0, "lone_predictors": []}
+    for warning in warnings:
+        if said := re.match(r"(\d+)% of the validation rows are also training rows", warning):
+            leaks["validation_overlap"] = int(said[1]) / 100
+        if said := re.match(r"(\d+)% of the rows are duplicates of others", warning):
+            leaks["copied_share"] = int(said[1]) / 100
+        if said := re.match(r"(.*) (alone predicts|each predict) .* almost perfectly", warning):
+            leaks["lone_predictors"] = re.findall('"(.*?)"', said[1])
+    return leaks
+
+
+def old_known_rows(summary: Mapping[str, Any]) -> KnownRows:
+    """What a run of format 2 recorded of its training rows, which its model lacks."""
+    last_time = summary.get("times", {}).get("last_trained")
+    if (sample := summary.get("training_sample")) is None:
+        return KnownRows(last_time=last_time)
+    return KnownRows(
+        rows=HashSample(hashes=sample["hashes"], up_to=sample["up_to"]),
+        chance_of_collision=sample["chance_of_a_twin"],
+        last_time=last_time,
+    )

@@ -1,6 +1,5 @@
 """The stage that assesses a finished forest: the passes behind its report, and its summary."""
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -10,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from daskforest.arrays import Array
-from daskforest.binning.profile import describe_inputs
-from daskforest.binning.repeats import SKETCH_SIZE
+from daskforest.binning.profile import describe_inputs, lone_predictors
+from daskforest.binning.repeats import MANY_COPIES, SKETCH_SIZE, copied_share
 from daskforest.cluster.pool import Pool
 from daskforest.config import TrainOptions
 from daskforest.evaluation.coverage import describe_coverage
@@ -23,7 +22,7 @@ from daskforest.evaluation.fit.sums import (
     held_out_fit,
     validation_baseline,
 )
-from daskforest.evaluation.held_out import JUDGING, HeldOutRows
+from daskforest.evaluation.held_out import JUDGING, HeldOut, HeldOutRows
 from daskforest.evaluation.importance.dependence import (
     Dependence,
     dependence_grid,
@@ -48,6 +47,7 @@ from daskforest.evaluation.importance.unbiased import FORMULA, Unbiased
 from daskforest.evaluation.intervals import ResidualGrid, fit_intervals
 from daskforest.growth.settings import criterion_name
 from daskforest.model.intervals import Intervals
+from daskforest.model.known_rows import KnownRows
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.model.training_counts import TrainingCounts
 from daskforest.monitor import Harm, Monitor, Progress
@@ -136,8 +136,17 @@ def assess(
     ranked = importance["Variable"].tolist()
     kept = TrainingCounts.of(schema, training.profile.bin_counts, ranked, oob.fit.predictions.means)
     intervals, coverage = _intervals(grid, oob.fit, validation_fit)
-    forest = replace(forest, training_counts=kept, intervals=intervals)
     counts = training.counted.counts
+    known_rows = KnownRows.from_profiles(
+        training.profile,
+        prepared.validation.profile if prepared.validation else None,
+        prepared.collision_rate,
+        grouped=options.group is not None,
+        last_time=counts.latest,
+    )
+    forest = replace(forest, training_counts=kept, intervals=intervals, known_rows=known_rows)
+    fits: dict[HeldOut, FitSums | None] = {"oob": oob_fit, "validation": validation_fit}
+    skill = {rows: s.skill.figures() for rows, s in fits.items() if s and s.skill.weight.any()}
     summary: Summary = {
         "version": __version__,
         "fingerprint": forest.fingerprint,
@@ -159,6 +168,9 @@ def assess(
         "oob": held_out_fit(target, oob_fit),
         "oob_voters": out_of_bag.voters(len(voting_trees)),
         "validation": held_out_fit(target, validation_fit) if validation_fit else None,
+        "skill": skill,
+        "copied_share": _copied_share(prepared, options),
+        "lone_predictors": lone_predictors(schema, training.profile),
         "options": redacted(options.model_dump()) | {"cluster_class": options.cluster_class},
         **findings,
         **coverage,
@@ -242,14 +254,18 @@ def _add_buckets(passes: Passes, trees: dict[int, Array], buckets: Array) -> Non
         buckets[:, start : start + step] += passes.measure({scores: numbers}, None)[scores]
 
 
+def _copied_share(prepared: Prepared, options: TrainOptions) -> float:
+    """The share of rows that repeat another, if that flatters the figures out of bag."""
+    share = copied_share(prepared.training.profile.repeats.rows, prepared.collision_rate)
+    return share if share > MANY_COPIES and options.group is None else 0.0
+
+
 def _held_out_rows(prepared: Prepared) -> PartialSummary:
     """What the summary says of groups, times and validation rows."""
     training, validation = prepared.training, prepared.validation
     found, time = PartialSummary(unbiased_formula=FORMULA), training.counted.roles.time
     if 0 < (groups := len(training.profile.groups.hashes)) < SKETCH_SIZE:
         found["groups"] = groups
-    if math.isfinite(last := training.counted.counts.latest):
-        found["times"] = {"last_trained": last}
     rows = prepared.validation_rows
     if validation is None or rows is None:
         return found
@@ -267,8 +283,6 @@ def _held_out_rows(prepared: Prepared) -> PartialSummary:
     if time is not None:
         found["holdout"]["first"] = value_text(time.kind, counts.earliest)
         found["holdout"]["last"] = value_text(time.kind, counts.latest)
-        if "times" in found:
-            found["times"]["first_held_out"] = counts.earliest
     return found
 
 

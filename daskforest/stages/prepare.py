@@ -251,7 +251,8 @@ def _count_validation(
     options, schema = config.options, config.schema
     # Filters choose the training rows. Validation rows are usually those that they leave out.
     reading = config.remembered.reading(options).model_copy(update={"filters": []})
-    used = {column.name for column in training.roles.outcome + training.roles.inputs}
+    trained = training.roles
+    used = {column.name for column in trained.outcome + trained.inputs + trained.bag_columns}
     source = open_source(pool, data, reading, "The validation frame", used.__contains__)
     columns = table_columns(source.fragments, options.categorical)
     roles = validation_roles(training.roles, schema, columns, source.name)

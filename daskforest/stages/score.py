@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import IO
 
 import pyarrow as pa
@@ -25,7 +24,7 @@ from daskforest.prediction.outputs import Output, Predictions, check_names, vote
 from daskforest.resident.blocks import BinnedTable
 from daskforest.resident.cells import Quoting
 from daskforest.resident.prepared import ForestConfig
-from daskforest.resident.source import PartitionedTable, Piece
+from daskforest.resident.source import PartitionedTable, Piece, Turn
 from daskforest.resident.trees import HeldTrees, SharedTrees
 from daskforest.runs.files import Spool
 from daskforest.sources.columns import Column
@@ -98,24 +97,19 @@ def score(
     """Score each partition into a part in `folder`, and yield the parts in order."""
     (folder / _OPEN).write(b"")
 
-    def step(done: int) -> list[tuple[StoragePath, Scored]]:
+    def score_turn(
+        turn: Turn, progress: Callable[[float], None]
+    ) -> list[tuple[StoragePath, Scored]]:
         common = Local.STORE, trees.broadcast(pool), pool.broadcast(scoring), folder
-        turn = list(zip(pool.threads * _PARTITIONS_A_THREAD, table.partitions[done:], strict=False))
         tasks = [pool.submit(w, _score, table.piece(pool, w, p), *common) for w, p in turn]
-        scored = pool.gather(
-            tasks, lambda x: progress((done + x * len(turn)) / len(table.partitions))
-        )
+        scored = pool.gather(tasks, progress)
         places = [folder / part_name(partition.index) for _, partition in turn]
         for (worker, _), place, part in zip(turn, places, scored, strict=True):
             if part.waiting is not None:
                 _fetch(pool, worker, part.waiting, place)
         return list(zip(places, scored, strict=True))
 
-    done = 0
-    while done < len(table.partitions):
-        parts = pool.attempt("scoring", partial(step, done))
-        yield from parts
-        done += len(parts)
+    yield from table.in_turns(pool, "scoring", score_turn, progress, _PARTITIONS_A_THREAD)
     (folder / _OPEN).remove()
 
 

@@ -107,7 +107,10 @@ class Api:
     def start(self, deployment, name="by hand", **changes):
         """Start a run as the UI's form does, with some options changed."""
         old = deployment["parameters"]
-        parameters = {group: old[group] | values for group, values in changes.items()}
+        parameters = {
+            name: old[name] | value if isinstance(value, dict) else value
+            for name, value in changes.items()
+        }
         path = f"deployments/{deployment['id']}/create_flow_run"
         return self.post(path, name=name, parameters=parameters, state={"type": "SCHEDULED"})
 

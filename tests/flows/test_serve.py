@@ -8,10 +8,12 @@ from xml.etree import ElementTree
 
 import pandas as pd
 import pytest
+from prefect.exceptions import CancelledRun
 
 import daskforest
+from daskforest.flows.promotion import stop_if_cancelled
 from daskforest.runs.reading import read_summary
-from tests.flows.prefect_api import command, until
+from tests.flows.prefect_api import command, configured, until
 from tests.helpers import ROOT, make_table
 
 ODD = r"<img src=x> a|b *c* $\d$ [e](f) 日本"
@@ -19,7 +21,7 @@ ODD = r"<img src=x> a|b *c* $\d$ [e](f) 日本"
 
 @pytest.fixture(scope="module")
 def served(api, scheduler, tmp_path_factory):
-    """The scheduled example on a small table: a good run, its scoring, and three custom runs."""
+    """The scheduled example on a small table: a good run, its scoring, and four custom runs."""
     folder = tmp_path_factory.mktemp("serve")
     data, out = folder / "data.parquet", folder / "out"
     table = make_table().assign(delayed=lambda t: t.pop("x") > 0).drop(columns="y")
@@ -44,7 +46,9 @@ def served(api, scheduler, tmp_path_factory):
             api.start(training, "try-flag", options={"target": "flag"}, promotion={"max_error": 1})
         )
         [good, *_], [scored] = api.runs(training), api.runs(scoring)
-        stopped = api.ended(api.start(scoring, options={"data": str(folder / "moved.parquet")}))
+        moved = {"data": str(folder / "moved.parquet")}
+        trial = api.ended(api.start(scoring, options={"filters": ["count < 2"]}))
+        stopped = api.ended(api.start(scoring, options=moved, replace_scores=True))
         until(lambda: "promote" in api.tasks(rejected), "the last task")
         status = serve.interrupt()
     return SimpleNamespace(**locals())
@@ -115,12 +119,28 @@ def test_the_gates_figures_are_those_of_the_changes_artifact(api, served):
 def test_a_custom_run_of_another_target_leaves_the_model_in_service(served):
     state = served.foreign["state"]
     assert (state["type"], state["name"]) == ("COMPLETED", "Unpromoted")
-    assert 'its target is "flag", and the deployment\'s is "delayed"' in state["message"]
+    assert "differs from the deployment in target" in state["message"]
     assert read_summary(served.out)["target"] == "delayed"
     assert served.foreign["name"] == "try-flag"
     form = served.training["parameter_openapi_schema"]["definitions"]
     assert {"group", "time", "holdout"} < form["TrainOptions"]["properties"].keys()
     assert "promote" in form["PromotionOptions"]["properties"]
+
+
+def test_a_custom_scoring_run_leaves_the_deployments_scores(served):
+    state = served.trial["state"]
+    assert state["type"] == "FAILED"
+    assert "in filters, and would replace the deployment's scores" in state["message"]
+    assert len(pd.read_parquet(served.folder / "scored")) == len(served.table)
+
+
+def test_a_run_that_is_being_cancelled_stops_short_of_latest(api, served):
+    run = api.post("flow_runs/", flow_id=served.training["flow_id"], state={"type": "RUNNING"})
+    with configured(api.url):
+        stop_if_cancelled(run["id"])
+        api.set_state(run, "CANCELLING", "Cancelling")
+        with pytest.raises(CancelledRun):
+            stop_if_cancelled(run["id"])
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,7 @@
 """Scheduled runs without Prefect: their folders, the pointer, the gate and what changed."""
 
 import shutil
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -8,65 +9,15 @@ import pytest
 from sklearn.metrics import brier_score_loss
 
 import daskforest
-from daskforest.config import split_schedule
 from daskforest.flows.artifacts import retraining_artifacts
-from daskforest.jobs.retrain import RetrainJob
-from daskforest.monitor import Monitor
+from daskforest.jobs.retrain import FlowRunLink
 from daskforest.runs.folder import BusyError
 from daskforest.runs.history import RunHistory
 from daskforest.runs.reading import read_summary
 from tests.compatibility.stored import FORMAT_1, INPUTS, ROWS
 from tests.designs import design
 from tests.helpers import make_table
-
-
-class Interrupted(Exception):
-    pass
-
-
-class Listener(Monitor):
-    def __init__(self, stop_at=None):
-        self.said, self._stop_at = "", stop_at
-
-    def note(self, message):
-        self.said += f"{message}\n"
-
-    warn = note
-
-    def progress(self, progress):
-        if self._stop_at and progress.detail.startswith(f"{self._stop_at} of"):
-            raise Interrupted
-
-
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out"
-
-
-@pytest.fixture
-def data(tmp_path):
-    make_table().to_parquet(tmp_path / "data.parquet")
-    return tmp_path / "data.parquet"
-
-
-@pytest.fixture
-def night(data, out, on_threads):
-    # tests/flows has schedules on worker processes.
-    def run(stop_at=None, last_stage=None, deployed=None, **values):
-        usual = {"data": data, "target": "y", "out": out, "n_estimators": 4}
-        listener = Listener(stop_at)
-        deployed = None if deployed is None else split_schedule(usual | deployed)[0]
-        with RetrainJob(*split_schedule(usual | values), listener, False, deployed) as retraining:
-            retraining.done = []
-            for name, stage in retraining.stages:
-                stage()
-                retraining.done.append(name)
-                if name == last_stage:
-                    break
-        retraining.said, retraining.name = listener.said, retraining.folder.rpartition("/")[2]
-        return retraining
-
-    return run
+from tests.jobs.listener import Interrupted
 
 
 def names(out):
@@ -118,7 +69,7 @@ def test_more_than_the_trees_origin_counts_as_a_change(night, tmp_path):
         assert f"{name} was" in run.said and "files changed" not in run.said
 
 
-def test_a_worse_model_is_rejected_until_the_gate_allows_it(night, data, out):
+def test_a_worse_model_is_rejected_until_it_is_forced(night, data, out):
     learnable = make_table().assign(y=lambda table: table["x"] > 0)
     learnable.to_parquet(data)
     good = night(max_features="all")
@@ -134,8 +85,9 @@ def test_a_worse_model_is_rejected_until_the_gate_allows_it(night, data, out):
 
     again = night(**gate)
     assert (again.verdict, again.name, "grow" in again.done) == ("Rejected", bad.name, False)
-    assert night(max_features="all", keep_runs=1).verdict == "Completed"
-    assert names(out) == [bad.name, "latest"]
+    assert "lost over half" in night(max_features="all").message
+    assert night(max_features="all", promote="force").verdict == "Completed"
+    assert (out / "latest").read_text().strip() == bad.name
 
 
 def test_one_row_of_a_new_class_does_not_carry_a_worse_model_through_the_gate(night, data):
@@ -193,6 +145,17 @@ def test_a_run_that_stopped_just_before_the_pointer_is_promoted_by_the_next(nigh
     assert (out / "latest").read_text().strip() == stopped.name
 
 
+def test_a_run_that_is_cancelled_at_the_gate_leaves_latest(night, out):
+    def cancelled():
+        raise Interrupted
+
+    first = night(flow_run=FlowRunLink("first", lambda: None))
+    with pytest.raises(Interrupted):
+        night(n_estimators=5, flow_run=FlowRunLink("second", cancelled))
+    history = RunHistory(str(out))
+    assert (history.latest, history.promotion(first.name).flow_run) == (first.name, "first")
+
+
 def test_two_runs_do_not_overlap(night, out):
     with RunHistory(str(out)).claimed(), pytest.raises(BusyError):
         night()
@@ -205,19 +168,55 @@ def test_a_schedule_on_a_url(night, data, tmp_path):
     night(out=url)
     assert read_summary(url)["trees_kept"] == 2
     assert night(out=url).verdict == "Unchanged"
-    last = night(out=url, n_estimators=5, keep_runs=1)
-    assert RunHistory(url).names() == [last.name]
-    assert daskforest.load(url).fingerprint == fingerprint(data, 5)
+    kept = [night(out=url, n_estimators=trees, keep_runs=1).name for trees in (5, 6)]
+    assert RunHistory(url).names() == kept
+    assert daskforest.load(url).fingerprint == fingerprint(data, 6)
 
 
-def test_only_run_folders_are_ever_removed(out):
-    runs = [f"2020-01-0{day}T000000Z" for day in range(1, 5)]
-    for name in [*runs, "notes"]:
-        (out / name).mkdir(parents=True)
-    history = RunHistory(str(out))
-    history.promote(runs[0])
-    assert history.keep(2) == [runs[1]]
-    assert names(out) == [runs[0], *runs[2:], "latest", "notes"]
+def test_keep_runs_keeps_the_model_to_go_back_to(night, out):
+    first, second, third = (night(n_estimators=trees).name for trees in (4, 5, 6))
+    (out / "latest").write_text(first)
+    current = night(n_estimators=7).name
+    rejected = night(n_estimators=8, max_error=0).name
+    last = night(n_estimators=9, promote="never", keep_runs=2)
+    assert f"Removed {second}, {third} " in last.said
+    assert names(out) == [first, current, rejected, last.name, "latest"]
+
+
+def test_keep_runs_removes_only_what_daskforest_wrote(night, out):
+    (out / "2020-01-01T000000Z").mkdir(parents=True)
+    (out / "2020-01-01T000000Z" / "outcome").write_text("mine")
+    first = night().name
+    (out / first / "tuning.csv").write_text("mine")
+    night(n_estimators=5)
+    assert f"Removed {first} " in night(n_estimators=6, keep_runs=1).said
+    assert names(out / first) == ["tuning.csv"]
+    assert names(out / "2020-01-01T000000Z") == ["outcome"]
+    assert "Removed" not in night(n_estimators=6, keep_runs=1).said
+
+
+@pytest.mark.parametrize("outcome", [True, False], ids=["today's", "without an outcome"])
+def test_a_run_whose_model_was_archived_is_not_taken_for_unfinished(night, out, outcome):
+    night()
+    archived = out / night(n_estimators=5, promote="never").name
+    (archived / "model.forest").unlink()
+    if not outcome:
+        (archived / "outcome").unlink()
+    (archived / "notes.txt").write_text("mine")
+    before = names(archived)
+    run = night()
+    assert (run.verdict, "Adopting" in run.said) == ("Unchanged", False)
+    assert names(archived) == before
+
+
+def test_only_the_checkpoint_of_an_unfinished_run_is_adopted(night, out):
+    with pytest.raises(Interrupted):
+        night(stop_at=2, batch_trees=2)
+    [unfinished] = names(out)
+    (out / unfinished / "notes.txt").write_text("mine")
+    assert read_summary(night().folder)["trees_kept"] == 2
+    assert names(out / unfinished) == ["notes.txt"]
+    assert "Adopting" not in night().said
 
 
 def months(count, seed=0):
@@ -228,10 +227,16 @@ def months(count, seed=0):
         frame["p"] * frame["q"] + np.where(month == 4, 0.6, 0.1) * random.normal(size=5000) > 0
     )
     frame["day"] = pd.Timestamp("2030-01-01") + pd.to_timedelta(np.arange(5000) * 3 // 100, "D")
+    frame["customer"] = np.random.default_rng(0).permutation(5000)
     return frame[month < count]
 
 
-LATEST = {"time": "day", "drop": "day", "holdout": "30 days", "max_error_increase": 0.02}
+LATEST = {
+    "time": "day",
+    "drop": ["day", "customer"],
+    "holdout": "30 days",
+    "max_error_increase": 0.02,
+}
 
 
 def test_in_a_harder_month_a_better_model_passes_and_one_of_shuffled_labels_does_not(
@@ -279,16 +284,26 @@ def test_a_change_in_the_held_out_rows_alone_is_a_change(night, data):
     assert "the held-out rows changed" in night(**LATEST).said
 
 
-BY_ROW = {"drop": "day", "holdout": 0.3}
+INPUTS_ONLY = {"features": ["p", "q", "r"]}
+BY_ROW = INPUTS_ONLY | {"holdout": 0.3}
+BY_ID = BY_ROW | {"id": "customer"}
+BY_GROUP = BY_ROW | {"group": "customer"}
+UPDATED = months(4).assign(r=lambda rows: rows["r"] + 1e-6)[::-1]
+RENUMBERED = UPDATED.assign(customer=UPDATED["customer"] + 10_000)
 FALLBACKS = {
     "a longer window": (LATEST, LATEST | {"holdout": "70 days"}, months(5), "has trained on"),
-    "no holdout before": ({"drop": "day"}, LATEST, months(4), "has trained on"),
+    "no holdout before": (INPUTS_ONLY, LATEST, months(4), "has trained on"),
     "rows in a new order": (BY_ROW, BY_ROW, months(4)[::-1], "has trained on"),
     "an input is gone": (LATEST, LATEST, months(5).drop(columns="r"), 'has no column "r"'),
-    "no validation rows": (LATEST, {"drop": "day"}, months(5), "has no validation rows"),
+    "no validation rows": (LATEST, INPUTS_ONLY, months(5), "has no validation rows"),
     "rows are added": (BY_ROW, BY_ROW, months(5), None),
-    "all rows are new": (BY_ROW, BY_ROW, months(4, seed=1), None),
-    "a holdout of new rows": ({"drop": "day"}, LATEST, months(5), None),
+    "every row has changed": (BY_ROW, BY_ROW, UPDATED, "not known to be new"),
+    "rows keep their id": (BY_ID, BY_ID, UPDATED, None),
+    "rows keep their group": (BY_GROUP, BY_GROUP, UPDATED, None),
+    "ids were trained on": (BY_ID | {"holdout": 0.1}, BY_ID, UPDATED, "has trained on"),
+    "groups were trained on": (BY_GROUP | {"holdout": 0.1}, BY_GROUP, UPDATED, "not known to be"),
+    "ids are drawn anew": (BY_ID, BY_ID, RENUMBERED, "too well not to know them"),
+    "a holdout of new rows": (INPUTS_ONLY, LATEST, months(5), None),
 }
 
 
@@ -296,9 +311,10 @@ FALLBACKS = {
 def test_when_the_gate_compares_recorded_errors_it_says_why(night, data, case):
     before, now, rows, why = FALLBACKS[case]
     months(4).to_parquet(data)
-    old = read_summary(night(**before).folder)
+    forest = {"n_estimators": 10, "max_features": "all", "max_samples": 0.7}
+    old = read_summary(night(**before, **forest).folder)
     rows.to_parquet(data)
-    run = night(**now | {"max_error_increase": 9})
+    run = night(**now | {"max_error_increase": 9}, **forest)
     found = read_summary(run.folder)["changes"]
     assert found["same_rows"] == (why is None)
     if why:
@@ -336,9 +352,27 @@ def test_a_custom_run_of_another_target_or_task_neither_serves_nor_opens_the_gat
     assert RunHistory(str(out)).latest == forced.name
 
 
-def test_a_deployment_may_change_its_own_target_and_a_custom_run_other_options(night):
-    night(deployed={})
-    assert night(deployed={}, max_depth=3, task="classification").verdict == "Completed"
+@pytest.mark.parametrize("custom", [{"filters": "x > -1"}, {"max_depth": 3}, {"data": "other"}])
+def test_a_trial_is_promoted_only_by_force(night, data, out, custom):
+    if "data" in custom:
+        custom = {"data": data.with_stem("other")}
+        make_table(seed=1).to_parquet(custom["data"])
+    served = partial(night, deployed={"n_estimators": 30}, n_estimators=30)
+    first = served()
+    trial = served(**custom)
+    assert trial.verdict == "Unpromoted"
+    assert f"differs from the deployment in {next(iter(custom))}." in trial.message
+    assert served().verdict == "Unchanged"
+    assert served(out=f"{out}/../out/", **custom).verdict == "Unpromoted"
+    assert served(out=out.with_stem("apart"), **custom).verdict == "Completed"
+    assert RunHistory(str(out)).latest == first.name
+    served(promote="force", **custom)
+    assert RunHistory(str(out)).latest == trial.name
+
+
+def test_a_deployment_may_change_its_own_target_and_a_custom_run_its_cluster(night, data):
+    make_table().assign(flag=lambda table: table["x"] + table["count"] > 2).to_parquet(data)
+    assert night(deployed={}, threads=1, batch_trees=2).verdict == "Completed"
     run = night(deployed={"target": "flag"}, target="flag", max_error_increase=0)
     assert (run.verdict, "max_error_increase does not apply" in run.said) == ("Completed", True)
 

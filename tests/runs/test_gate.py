@@ -7,26 +7,43 @@ import pandas as pd
 import pytest
 
 from daskforest.config import split_schedule
-from daskforest.runs.changes import changes, moved_inputs
+from daskforest.runs.changes import Rescored, changes_since, moved_inputs
 from daskforest.runs.gate import rejection
 
 
-def fitted(oob, validation=None, target="y"):
-    figures = [error and {"average_square_error": error} for error in (oob, validation)]
-    kind = {
+def fitted(oob, validation=None, noise=0.0, baseline=20, target="y", **options):
+    """A run with these errors. `noise` is the standard error of each, and of its skill's root."""
+    errors = {"oob": oob, "validation": validation}
+    skill = {"standard_error": noise, "z": 9, "relative_errors": {"average_square_error": noise}}
+    return {
         "target": target,
         "task": "regression",
         "classes": None,
+        "event": None,
         "rows_used": 1,
         "unbiased_formula": 2,
+        "options": {"group": None, "time": None} | options,
+        "origin": {"data": str(oob)},
+        "inputs": [],
+        "copied_share": 0,
+        "lone_predictors": [],
+        "baseline": {"average_square_error": baseline},
+        "validation_baseline": {"average_square_error": baseline},
+        "skill": {rows: skill | {"correlation": 0} for rows, error in errors.items() if error},
+        **{rows: error and {"average_square_error": error} for rows, error in errors.items()},
     }
-    return kind | {"oob": figures[0], "validation": figures[1]}
 
 
 @pytest.mark.parametrize(
     ("gate", "new", "current", "cause"),
     [
-        ({}, fitted(9), fitted(1), None),
+        ({}, fitted(11.9), fitted(4), None),
+        ({}, fitted(12.1), fitted(4), "explains 39.5% of the baseline's error, where that model"),
+        ({}, fitted(13, noise=0.05), fitted(4), None),
+        ({}, fitted(1, 13), fitted(4, 4), "lost over half"),
+        ({}, fitted(13, 4), fitted(4, 4), None),
+        ({}, fitted(13, group="shop"), fitted(4), None),
+        ({}, fitted(3, baseline=4), fitted(4), "lost over half"),
         ({"max_error": 2}, fitted(2), None, None),
         ({"max_error": 2}, fitted(2.5), None, "out of bag is 2.5, above max_error = 2"),
         ({"max_error": 2}, fitted(1, 3), None, "on validation rows is 3"),
@@ -35,6 +52,7 @@ def fitted(oob, validation=None, target="y"):
         ({"max_error_increase": 0.25}, fitted(9), None, None),
         ({"max_error_increase": 0.25}, fitted(5), fitted(4), None),
         ({"max_error_increase": 0.25}, fitted(5.1), fitted(4), "rose from 4 to 5.1"),
+        ({"max_error_increase": 0.25}, fitted(5.1, noise=0.1), fitted(4, noise=0.1), None),
         ({"max_error_increase": 0}, fitted(5, 1), fitted(4), "rose from 4 to 5"),
         ({"max_error_increase": 0}, fitted(5, 1), fitted(4, 2), None),
         ({"max_error_increase": 0}, fitted(5), fitted(4, target="other"), None),
@@ -42,9 +60,10 @@ def fitted(oob, validation=None, target="y"):
 )
 def test_the_gate(gate, new, current, cause):
     empty = pd.DataFrame({"Unbiased": []})
-    since = current and changes("old", current, empty, new, empty, "there are none")
-    found = rejection(split_schedule(gate)[1], new, current, since)
-    assert found is None if cause is None else cause in found
+    unfit = Rescored("there are none")
+    since = current and changes_since("old", current, empty, new, empty, unfit)
+    reason = rejection(split_schedule(gate)[1], new, current, since)
+    assert reason is None if cause is None else cause in reason
 
 
 def test_inputs_move_when_they_leave_the_noise():

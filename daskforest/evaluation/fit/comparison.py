@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from daskforest.arrays import Array
-from daskforest.evaluation.fit.curves import ranking_figures
+from daskforest.evaluation.fit.curves import r_squared, ranking_figures
 from daskforest.evaluation.fit.score_counts import MOST_CELLS, ScoreCounts
 from daskforest.kernels.statistics.fit import PROBABILITY_FLOOR
 from daskforest.sources.values import encode_labels
@@ -48,6 +48,7 @@ class RowErrors(NamedTuple):
     is_event: Array
     groups: Array  # hashes
     alone: Array  # bool: the row is a group by itself
+    flags: Array  # bool[rows, model, seen_rows.Flag]
 
     def take(self, rows: Array) -> "RowErrors":
         return RowErrors(*(array[rows] for array in self))
@@ -79,6 +80,7 @@ class SegmentSums:
     pooled: bool
     alone: int
     products: Array  # of the same for rows that are alone: [Σ w², Σ w²d, Σ w²d²][model]
+    flags: Array  # [model, seen_rows.Flag]: the rows that have each
 
     @classmethod
     def of(cls, rows: RowErrors, thresholds: Sequence[float | None], cells: int) -> "SegmentSums":
@@ -98,6 +100,7 @@ class SegmentSums:
             *_pooled(Sums.of(rows.groups[~alone], grouped), False),
             int(alone.sum()),
             np.array([weight[alone] ** 2 @ differences[alone] ** power for power in range(3)]),
+            rows.flags.sum(axis=0),
         )
 
     def __add__(self, other: "SegmentSums") -> "SegmentSums":
@@ -110,6 +113,7 @@ class SegmentSums:
             *_pooled(self.groups + other.groups, self.pooled or other.pooled),
             self.alone + other.alone,
             self.products + other.products,
+            self.flags + other.flags,
         )
 
     def figures(self, classes: int) -> dict[str, Array]:
@@ -120,10 +124,8 @@ class SegmentSums:
         if classes:
             found |= {"misclassification": mistakes, "log_loss": log_loss}
         else:
-            variance = squares / weight - (summed / weight) ** 2
-            # Equal targets leave a variance of rounding error.
-            variance = variance if variance > 1e-13 * squares / weight else np.nan
-            found |= {"rmse": np.sqrt(error), "r2": 1 - error / variance}
+            found["rmse"] = np.sqrt(error)
+            found["r2"] = r_squared(error, summed / weight, squares / weight)
         if len(self.intervals):
             found["coverage_90"], found["width_90"] = (self.intervals / weight).T
         if classes == 2:

@@ -52,14 +52,23 @@ def count_classes(labels: Array, chosen: Array, weights: Array, classes: int) ->
     return np.bincount(labels * classes + chosen, weights, classes**2)
 
 
+def variance(mean: Array, mean_square: Array) -> Array:
+    """NaN for equal values, which leave a variance of rounding error."""
+    difference = mean_square - mean**2
+    return np.where(difference > 1e-13 * mean_square, difference, np.nan)
+
+
+def r_squared(square_error: Array | float, mean: Array, mean_square: Array) -> Array:
+    """Of a target with these moments; NaN if it is constant."""
+    return 1 - square_error / variance(mean, mean_square)
+
+
 def describe_outcomes(outcomes: Array, outputs: int, square_error: float) -> FitFigures:
     """The figures of a set of predictions, as summary.json holds them."""
     if outputs == 1:
         weight, summed, squares = outcomes
-        variance = squares / weight - (summed / weight) ** 2
-        # Equal targets leave a variance of rounding error.
-        r2 = float(1 - square_error / variance) if variance > 1e-13 * squares / weight else None
-        return {"rmse": float(np.sqrt(square_error)), "r2": r2}
+        r2 = float(r_squared(square_error, summed / weight, squares / weight))
+        return {"rmse": float(np.sqrt(square_error)), "r2": None if np.isnan(r2) else r2}
     return {"confusion": outcomes.reshape(outputs, outputs).tolist()}
 
 

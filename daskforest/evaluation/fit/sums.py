@@ -24,6 +24,7 @@ from daskforest.evaluation.fit.curves import (
 )
 from daskforest.evaluation.fit.mean_prediction import PredictionSums
 from daskforest.evaluation.fit.score_counts import CELL_BYTES, MOST_CELLS, ScoreCounts
+from daskforest.evaluation.fit.skill import SkillSums
 from daskforest.evaluation.intervals import ResidualGrid, Residuals, Targets, count_residuals
 from daskforest.evaluation.statistic import HELD_OUT, EvaluationSettings, RoutedTree
 from daskforest.kernels.statistics.fit import (
@@ -47,6 +48,7 @@ class FitSums:
     outcomes: Array  # see curves.count_numbers and count_classes
     scores: ScoreCounts | None  # for two classes
     predictions: PredictionSums  # held out, or of all trees for a row that none left out
+    skill: SkillSums
     # For the intervals of a numeric target:
     targets: Targets | None
     residuals: Residuals | None
@@ -63,7 +65,8 @@ class Fit:
 
     def nbytes(self, leaves: Sequence[int]) -> int:
         scores = MOST_CELLS * CELL_BYTES if self.settings.outputs == 2 else 0
-        return 64 * len(leaves) + scores + (self.grid.nbytes if self.grid else 0)
+        skill = SkillSums.nbytes(self.settings.outputs)
+        return 64 * len(leaves) + scores + skill + (self.grid.nbytes if self.grid else 0)
 
     def chunk(self, block: Block) -> "_RunningFit":
         return _RunningFit(block, self)
@@ -79,6 +82,7 @@ class Fit:
             np.sum([part.outcomes for part in parts], axis=0),
             ScoreCounts.merged(scores) if scores else None,
             sum((part.predictions for part in parts), PredictionSums()),
+            SkillSums.merged([part.skill for part in parts]),
             reduce(add, targets) if targets else None,
             reduce(add, residuals) if residuals else None,
         )
@@ -154,6 +158,7 @@ class _RunningFit:
             outcomes,
             scores,
             PredictionSums.of(predicted.T),
+            SkillSums.from_block(self._block, predicted, decision, weights, fit.settings.mean),
             None if classes else Targets.of(rows),
             count_residuals(fit.grid, self._held_out, rows) if fit.grid else None,
         )
