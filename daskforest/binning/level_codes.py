@@ -25,6 +25,7 @@ UNSEEN = -1
 NO_VALUE = -2
 EXACT_INTEGERS = 2**53  # From here on, one float stands for several whole numbers.
 
+_SPELLINGS_A_LOOKUP = 20  # Arrow hashes about so many while Python finds one label.
 _TRUTHS = {"false": "0", "true": "1", "0": "false", "1": "true"}
 _PLAIN_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?(e[-+]?[0-9]+)?")
 _ANY_NUMBER = re.compile(r"[-+]?(?:\d{1,40}\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?", re.ASCII)
@@ -111,10 +112,20 @@ class LevelCodes:
         codes = np.array([*self._codes.values(), UNSEEN], np.int32)
         return pa.array(self._codes, pa.large_string()), codes
 
-    def _find_labels(self, labels: pa.Array, floating: bool) -> Array:
+    def _listed_codes(self, labels: pa.Array) -> Array:
+        """The code of each label as it is spelt."""
+        # Arrow hashes all known spellings in every call, which a few rows do not repay.
+        if _SPELLINGS_A_LOOKUP * len(labels) < len(self._codes):
+            return np.array(
+                [self._codes.get(text, UNSEEN) for text in labels.to_pylist()], np.int32
+            )
         known, known_codes = self._table
         places = pc.index_in(labels, value_set=known).fill_null(len(known))
         codes: Array = known_codes[places.to_numpy()]
+        return codes
+
+    def _find_labels(self, labels: pa.Array, floating: bool) -> Array:
+        codes = self._listed_codes(labels)
         codes[labels.is_null().to_numpy(zero_copy_only=False)] = NO_VALUE
         others = np.flatnonzero(codes == UNSEEN)
         if len(others):

@@ -1,11 +1,10 @@
 """The sums of the target by level and fold, for the commonest levels of a category.
 
-A table may have more levels than memory holds. So one pass counts rows in buckets of the levels'
-hashes, and a second keeps the levels whose buckets are fullest. A level's rank is then the same in
-every partition, so a level that is kept in the end was kept throughout, and its sums are whole.
+A table may have more levels than memory holds. So one pass estimates each level's rows in a
+count-min sketch, and a second keeps the levels of the highest estimates. A level's rank is then the
+same in every partition, so a level that is kept in the end was kept throughout, with all its rows.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,9 +20,11 @@ _LEVELS_OF_AN_INPUT = 1 << 17
 _LEVELS_OF_A_MODEL = 1 << 18
 _FEWEST_LEVELS = 1 << 10  # of an input, however many inputs share the model's
 _BYTES_A_LEVEL = 96  # of text, on average
-_BUCKETS_OF_A_MODEL = 1 << 21
-_FEWEST_BUCKETS = 1 << 13
-_BUCKETS_A_ROW = 4
+# A level has a bucket for each of these parts of its hash. Other levels seldom share all three.
+_HASH_SHIFTS = np.array([0, 21, 42])
+_BUCKETS_OF_A_MODEL = 1 << 20
+_FEWEST_BUCKETS = 1 << 12
+_BUCKETS_A_ROW = 2
 _LANES = 2 * FOLDS + 1
 
 
@@ -41,17 +42,29 @@ class RowLevels:
         labels, indices = encode_labels(column)
         present = labels.is_valid().to_numpy(zero_copy_only=False)[indices]
         used, indices = np.unique(indices[present], return_inverse=True)
-        labels = labels.take(used)
-        return cls(labels, label_hashes(labels), present, indices)
+        # A dictionary may hold one label twice.
+        hashes, first, places = np.unique(
+            label_hashes(labels.take(used)), return_index=True, return_inverse=True
+        )
+        return cls(labels.take(used[first]), hashes, present, places[indices])
 
-    def count(self, buckets: Array) -> None:
-        """Add each row to the bucket of its level."""
-        np.add.at(buckets, self.hashes % len(buckets), np.bincount(self.indices))
+    def count(self, sketch: Array) -> None:
+        """Add each row to the buckets of its level."""
+        rows = np.bincount(self.indices)
+        for counts, buckets in zip(sketch, _buckets(self.hashes, sketch), strict=True):
+            np.add.at(counts, buckets, rows)
 
 
-def bucket_count(rows: int, inputs: int) -> int:
-    """How many buckets each of so many inputs has, in a table of so many rows."""
-    return min(_BUCKETS_A_ROW * rows, max(_BUCKETS_OF_A_MODEL // inputs, _FEWEST_BUCKETS))
+def empty_sketches(rows: int, inputs: int) -> Array:
+    """int64[inputs, hashes, buckets], for a table of so many rows."""
+    buckets = max(_BUCKETS_OF_A_MODEL // inputs, _FEWEST_BUCKETS)
+    return np.zeros((inputs, len(_HASH_SHIFTS), min(buckets, _BUCKETS_A_ROW * rows)), np.int64)
+
+
+def _buckets(hashes: Array, sketch: Array) -> Array:
+    """[hashes of the sketch, levels]"""
+    buckets: Array = (hashes >> _HASH_SHIFTS[:, None]) % sketch.shape[1]
+    return buckets
 
 
 @dataclass(frozen=True)
@@ -103,7 +116,7 @@ class LevelSums:
 class LevelLimit:
     """Which levels of one input are kept."""
 
-    buckets: Array  # the rows in each
+    sketch: Array
     most_levels: int
 
     def merge(self, first: LevelSums, second: LevelSums) -> LevelSums:
@@ -112,7 +125,8 @@ class LevelLimit:
             np.concatenate([first.hashes, second.hashes]), return_index=True, return_inverse=True
         )
         labels = pa.concat_arrays([first.labels, second.labels])
-        ranked = np.argsort(-self.buckets[hashes % len(self.buckets)], kind="stable")
+        rows = np.take_along_axis(self.sketch, _buckets(hashes, self.sketch), axis=1).min(axis=0)
+        ranked = np.argsort(-rows, kind="stable")
         lengths = pc.binary_length(labels).to_numpy()[sources[ranked]]
         # The level that passes the limit of text is kept too, so that it shuts out all after it.
         fits = np.cumsum(lengths) - lengths < _BYTES_A_LEVEL * self.most_levels
@@ -120,18 +134,18 @@ class LevelLimit:
         new_places = np.full(len(hashes), len(kept))  # One more row takes the other levels.
         new_places[kept] = np.arange(len(kept))
         cells = np.zeros((len(kept) + 1, _LANES), np.int64)
-        np.add.at(cells, new_places[places[: len(first.cells)]], first.cells)
-        np.add.at(cells, new_places[places[len(first.cells) :]], second.cells)
+        cells[new_places[places[: len(first.cells)]]] = first.cells
+        cells[new_places[places[len(first.cells) :]]] += second.cells
         return LevelSums(labels.take(sources[kept]), hashes[kept], cells[:-1])
 
 
-def level_limits(buckets: Sequence[Array]) -> list[LevelLimit]:
+def level_limits(sketches: Array) -> list[LevelLimit]:
     """Share out the levels that a model keeps. What one input leaves goes to the others."""
-    # Levels share buckets, so twice the filled buckets are allowed.
-    wanted = np.array([2 * np.count_nonzero(counts) for counts in buckets])
-    wanted[wanted > len(buckets[0])] = _LEVELS_OF_AN_INPUT
-    allowed = np.zeros(len(buckets), np.int64)
+    # Until half of the buckets are filled, there are fewer than two levels for each that is.
+    wanted = np.array([2 * np.count_nonzero(sketch[0]) for sketch in sketches])
+    wanted[wanted > sketches.shape[2]] = _LEVELS_OF_AN_INPUT
+    allowed = np.zeros(len(sketches), np.int64)
     for served, place in enumerate(np.argsort(wanted, kind="stable")):
-        share = (_LEVELS_OF_A_MODEL - allowed.sum()) // (len(buckets) - served)
+        share = (_LEVELS_OF_A_MODEL - allowed.sum()) // (len(sketches) - served)
         allowed[place] = max(min(wanted[place], share, _LEVELS_OF_AN_INPUT), _FEWEST_LEVELS)
-    return list(map(LevelLimit, buckets, allowed.tolist()))
+    return list(map(LevelLimit, sketches, allowed.tolist()))

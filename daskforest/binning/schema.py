@@ -136,6 +136,10 @@ class CategoricalInput:
         return bins
 
     @cached_property
+    def _has_numbers(self) -> bool:
+        return are_numbers(self.levels)
+
+    @cached_property
     def unordered(self) -> "CategoricalInput":
         """The input with a bin for each of its commonest levels, and a pool for the others."""
         if self.order is None:
@@ -150,7 +154,7 @@ class CategoricalInput:
             raise InputError(
                 f'{source_name}: column "{self.name}" has type {column.type}, which is no input.'
             )
-        if are_numbers(self.levels):
+        if self._has_numbers:
             column = as_sas_number(column)
         return as_known_category(column, self.levels, self.missing)
 

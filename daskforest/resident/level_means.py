@@ -16,7 +16,7 @@ from daskforest.binning.level_sums import (
     LevelLimit,
     LevelSums,
     RowLevels,
-    bucket_count,
+    empty_sketches,
     level_limits,
 )
 from daskforest.binning.repeats import Sketch, has_copies, merge_sketches, row_sketch
@@ -68,7 +68,7 @@ def with_level_means(
     weight_scale = whole_scale(counts.weight, _TOTAL_BITS)
     summing = _Summing(
         _Reading.for_inputs(training, schema, names, fold_inputs),
-        dict(zip(names, level_limits(list(census.buckets)), strict=True)),
+        dict(zip(names, level_limits(census.levels), strict=True)),
         centre=counts.mean if schema.target.labels is None else 0.0,
         weight_scale=weight_scale,
         target_scale=whole_scale(deviation, _TOTAL_BITS),
@@ -145,7 +145,7 @@ class _Reading:
 
 @dataclass(frozen=True)
 class _Census:
-    buckets: Array  # int64[categories, buckets]: the rows of the levels in each
+    levels: Array  # see level_sums.empty_sketches
     rows: Sketch  # of the compared inputs and the target
 
 
@@ -156,20 +156,19 @@ class _Counting:
 
     def chunk(self, pieces: Iterable[Piece]) -> _Census:
         reading = self.reading
-        size = bucket_count(self.table_rows, len(reading.names))
-        buckets = np.zeros((len(reading.names), size), np.int64)
+        levels = empty_sketches(self.table_rows, len(reading.names))
         sketches = [Sketch()]
         for batch in reading.batches(pieces):
             for name in batch.names:
-                RowLevels.from_column(batch.table[name]).count(buckets[reading.names.index(name)])
+                RowLevels.from_column(batch.table[name]).count(levels[reading.names.index(name)])
             if reading.compared and batch.in_first_stream:
                 hashes = content_hashes(batch.table, reading.roles, reading.compared)
                 sketches.append(row_sketch(hashes, reading.targets(batch.table), self.table_rows))
-        return _Census(buckets, merge_sketches(sketches))
+        return _Census(levels, merge_sketches(sketches))
 
     def merge(self, parts: Sequence[_Census]) -> _Census:
-        buckets = reduce(np.add, (part.buckets for part in parts))
-        return _Census(buckets, merge_sketches([part.rows for part in parts]))
+        levels = reduce(np.add, (part.levels for part in parts))
+        return _Census(levels, merge_sketches([part.rows for part in parts]))
 
 
 @dataclass(frozen=True)
