@@ -26,4 +26,4 @@ def from_files(files: dict[str, bytes]) -> Run:
         buffer = io.BytesIO(content)
         buffer.name = f"The estimator's {name}"
         parts[_KEPT[name].attribute] = _KEPT[name].read(buffer)
-    return Run(Forest.of(parts.pop("forest")), **parts)
+    return Run(Forest.from_model(parts.pop("forest")), **parts)

@@ -28,7 +28,7 @@ from daskforest.sources.projection import table_columns
 from daskforest.sources.source import Source
 from daskforest.sources.tables.pinning import files_of, pinned
 from daskforest.sources.text.inference import as_id
-from daskforest.stages.score import Scoring, score
+from daskforest.stages.score import PartitionScorer, score
 from daskforest.urls import redacting
 
 
@@ -61,18 +61,18 @@ class ScoreJob(Job[ScoreOptions]):
             )
         self._training = training_facts(run, self._forest)
         self._outputs: list[Output] = [
-            Quantiles.of(self._forest, options.quantiles)
+            Quantiles.from_model(self._forest, options.quantiles)
             if options.quantiles
             else Predictions(
                 self._forest.schema.target, self._forest.ensemble, self._forest.decision
             )
         ]
-        self._explaining = None
+        self._effects = None
         if options.explain or options.reasons:
-            from daskforest.stages.explain import Explaining
+            from daskforest.stages.explain import EffectsPlan
 
-            self._explaining = Explaining(self._forest, options, self._monitor)
-            self._outputs = self._explaining.outputs(self._outputs)
+            self._effects = EffectsPlan(self._forest, options, self._monitor)
+            self._outputs = self._effects.outputs(self._outputs)
         check_names(options.id, [field for output in self._outputs for field in output.fields])
         self.rows = 0
         self.data_version: str | None = None
@@ -93,27 +93,28 @@ class ScoreJob(Job[ScoreOptions]):
         inputs, copied = self._columns(source)
         if not source.rows:
             raise InputError(f"{source.name}: there are no rows to score.")
-        explaining = self._explaining
-        votes = explaining.votes_a_row if explaining else len(forest.trees)
+        effects = self._effects
+        votes = effects.votes_a_row if effects else len(forest.trees)
         pool.ask_for(useful_threads(source.rows, votes, growing=False))
         budget = Budget(tuple(pool.workers), row_bytes(len(inputs)), source.rows)
         working_bytes = sum(output.row_bytes for output in self._outputs)
-        if explaining:
-            table, block_rows = explaining.plan(source, budget, working_bytes)
+        if effects:
+            table, block_rows = effects.plan(source, budget, working_bytes)
         else:
             table = PartitionedTable.of(source, budget, options, len(inputs))
             block_rows = budget.block_rows(working_bytes)
         reader = table.reader(copied, inputs)
-        groups, metadata = BinGroups.from_model(forest), part_metadata(forest)
-        scoring = Scoring(
+        groups = BinGroups.from_model(forest)
+        method = effects.method if effects else None
+        scorer = PartitionScorer(
             reader,
             forest.schema,
             copied,
             self._outputs,
             block_rows,
-            metadata=metadata,
+            metadata=part_metadata(forest, method),
             groups=groups,
-            quoting=explaining.quoting(table, inputs) if explaining else None,
+            cells=effects.cell_reader(table, inputs) if effects else None,
         )
         unseen, counts = Counter[str](), GroupCounts()
         progress = self._monitor.reporter("Scoring")
@@ -121,9 +122,9 @@ class ScoreJob(Job[ScoreOptions]):
             self._folder.staging() as staging,
             shared_trees(pool, forest, budget, growing=False) as trees,
         ):
-            if explaining:
-                explaining.tell_time_left(pool, table, trees)
-            for _, part in score(pool, table, trees, scoring, staging, progress):
+            if effects:
+                effects.announce(pool, table, trees)
+            for _, part in score(pool, table, trees, scorer, staging, progress):
                 self.rows += part.rows
                 unseen += part.unseen
                 counts += part.counts
@@ -132,7 +133,8 @@ class ScoreJob(Job[ScoreOptions]):
             progress(1)
             self._judge(groups, counts, unseen)
             facts = self._training, self.rows, self._monitor.warnings, self.drift
-            self._folder.describe(staging, score_summary(forest, options, source.version, *facts))
+            summary = score_summary(forest, options, source.version, *facts)
+            self._folder.describe(staging, summary | {"explained_by": method})
 
     def _judge(self, groups: BinGroups | None, counts: GroupCounts, unseen: Counter[str]) -> None:
         """While the parts are still staged, so that max_drift leaves the old ones alone."""

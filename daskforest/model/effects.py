@@ -1,10 +1,11 @@
-"""Each input's effect on a row's vote, by SHAP or by its path. With the base they are the vote.
+"""Each input's effect on a row, by SHAP or by its path. With the base they are its prediction.
 
 A row's effects are summed in forest order and apart from other rows', so blocks do not change them.
 """
 
 import math
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -15,16 +16,22 @@ from daskforest.kernels.statistics.shap import (
     FACTORS,
     STEP,
     TILE,
+    Quadrature,
     Tiles,
     Walk,
     add_shap,
     measure_paths,
 )
+from daskforest.kernels.statistics.shap import LANES as POINT_LANES
+from daskforest.model.decision import BY_VOTE, Decision
 from daskforest.model.ensemble import Ensemble, Votes
-from daskforest.model.quadrature import gauss_legendre, points_for
 from daskforest.model.record import Model
 from daskforest.model.tree import Tree, TreeStream
 
+# SHAP takes a row through every leaf. With this many, that is about 2 ms of a core.
+MOST_LEAVES_FOR_SHAP = 250_000
+_SAME_VOTE = 1e-9  # A vote this near the base tells nothing of the calibration's slope.
+_MOST_STRETCH = 10  # of effects with over two classes, against the calibration's slope at the base
 _SLOT_BYTES = 4 << 20  # A tree that is too deep for this takes fewer rows at once.
 _TOP_BYTES = 1 << 20
 _MOST_TOP_INPUTS = 100  # With more, climbing to the root is quicker than adding a number for each.
@@ -32,7 +39,7 @@ _MOST_TOP_INPUTS = 100  # With more, climbing to the root is quicker than adding
 
 @dataclass(frozen=True)
 class ExplainedTree:
-    """What does not depend on the rows."""
+    """A tree with what explaining needs of it, whatever the rows."""
 
     tree: Tree
     values: Array  # float64[nodes, 1 or over two classes]
@@ -41,24 +48,30 @@ class ExplainedTree:
 
 @dataclass(frozen=True)
 class Explainer:
+    """Computes the effects of rows, one tree at a time."""
+
     method: str  # a key of SUMS
     ensemble: Ensemble
     inputs: int
     # The output that is explained: the event's, or 0 for a number. None for each row's own class.
     output: int | None
+    decision: Decision = BY_VOTE
 
     @classmethod
-    def of(cls, model: Model, method: str) -> "Explainer":
-        labels, decision = model.schema.target.labels, model.decision
+    def from_model(cls, model: Model, method: str) -> "Explainer":
+        labels = model.schema.target.labels
+        decision = model.decision
         output = decision.event if decision.event_among(labels) is not None else None
-        return cls(method, model.ensemble, len(model.schema.inputs), output if labels else 0)
+        return cls(
+            method, model.ensemble, len(model.schema.inputs), output if labels else 0, decision
+        )
 
     def explain(self, trees: TreeStream, bins: Array) -> tuple[Array, Array, Array]:
-        """The votes[rows, outputs], the effects[rows, inputs], and each row's base."""
+        """The predictions[rows, outputs], the effects[rows, inputs], and each row's base."""
         ensemble = self.ensemble
         if self.output is None:
             votes = ensemble.votes(trees(), bins)
-            outputs = votes.argmax(axis=1)
+            outputs = self.decision.probabilities(votes).argmax(axis=1)
             running = None
         else:
             outputs = np.full(len(bins), self.output)
@@ -76,7 +89,37 @@ class Explainer:
             del tree  # A worker may have room for only one tree.
         if running is not None:
             votes = running.result()
-        return votes, ensemble.vote(sums.total(), len(roots)), ensemble.base(roots)[outputs]
+        base = ensemble.base(roots)
+        effects = ensemble.vote(sums.total(), len(roots))
+        self.calibrate(effects, votes, base, outputs)
+        bases = self.decision.probabilities(base[None])[0, outputs]
+        return self.decision.probabilities(votes), effects, bases
+
+    def calibrate(self, effects: Array, votes: Array, base: Array, outputs: Array) -> None:
+        """Scale effects[rows, inputs] on the votes, so that they add up to the probabilities.
+
+        A row's factor is (calibrated − calibrated base) / (vote − base), for its output. Where the
+        vote is the base, it is the calibration's slope there.
+        """
+        if self.decision.calibration is None:
+            return
+        probabilities = self.decision.probabilities
+        rows = np.arange(len(votes))
+        calibrated_base = probabilities(base[None])[0]
+        change = (votes - base)[rows, outputs]
+        wanted = (probabilities(votes) - calibrated_base)[rows, outputs]
+        step = 1e-6 * (np.eye(len(base)) - base)  # towards each class in turn
+        rises = np.diag(probabilities(base + step)) - calibrated_base
+        slopes = (rises / np.maximum(np.diag(step), np.finfo(float).tiny))[outputs]
+        factors = np.divide(wanted, change, out=slopes.copy(), where=np.abs(change) > _SAME_VOTE)
+        if len(base) > 2:
+            # The other classes' votes move a probability too, so the ratio may have any size.
+            factors = np.clip(factors, slopes / _MOST_STRETCH, slopes * _MOST_STRETCH)
+        sizes = np.abs(effects, order="C")
+        sizes[~sizes.any(axis=1) & (wanted != 0)] = 1
+        shares = sizes / np.maximum(sizes.sum(axis=1, keepdims=True), np.finfo(float).tiny)
+        effects *= factors[:, None]
+        effects += shares * (wanted - factors * change)[:, None]  # what the factor has left over
 
     def ready(self, tree: Tree) -> ExplainedTree:
         values = self.ensemble.node_values(tree, self.ensemble.scale.centre)
@@ -89,6 +132,24 @@ class Explainer:
         """For these rows, each with the output that it is explained for."""
         columns = outputs if self.ensemble.outputs > 2 else np.zeros(len(bins))
         return SUMS[self.method](bins, self.inputs, columns.astype(np.uint16))
+
+
+def affordable_method(model: Model) -> str:
+    """The method for reasons. It follows the model's size alone, and never that of a batch."""
+    return "shap" if sum(model.trees.leaves) <= MOST_LEAVES_FOR_SHAP else "path"
+
+
+@cache
+def _quadrature(distinct_inputs: int) -> Quadrature:
+    """Gauss-Legendre on [0, 1], for the SHAP integral of a path with this many inputs.
+
+    Half as many points are exact. Each factor is between 0 and 1, so n points err by at most about
+    exp(−4n² / inputs), and beyond 36 inputs fewer are exact but for rounding.
+    """
+    count = min(math.ceil(distinct_inputs / 2), math.ceil(3 * math.sqrt(distinct_inputs)))
+    roots, weights = np.polynomial.legendre.leggauss(count)
+    points = np.pad((roots + 1) / 2, (0, -count % POINT_LANES), constant_values=0.5)
+    return Quadrature(points, weights / 2)
 
 
 def _zero_effects(shape: tuple[int, ...], inputs: int) -> Array:
@@ -140,7 +201,7 @@ class ShapSums:
         levels, distinct = measure_paths(nodes.feature, nodes.left, uses, np.empty_like(nodes.left))
         if not levels:
             return
-        rule = gauss_legendre(points_for(distinct))
+        rule = _quadrature(distinct)
         slots = (2 * levels + 1) * len(rule.weights)
         width = min(TILE, STEP * max(1, _SLOT_BYTES // (8 * STEP * slots)))
         walk = Walk(

@@ -39,7 +39,7 @@ class Forest(Model):
     """
 
     @classmethod
-    def of(cls, model: Model) -> "Forest":
+    def from_model(cls, model: Model) -> "Forest":
         return cls(**{part.name: getattr(model, part.name) for part in fields(Model)})
 
     @property
@@ -52,8 +52,10 @@ class Forest(Model):
         if is_dask_frame(frame):
             dtype = np.dtype(float) if self.classes is None else self.classes.dtype
             return frame.map_partitions(self._series, meta=(self.schema.target.name, dtype))
-        found = self._predicted(frame)
-        return found[:, 0] if self._classes is None else self._classes[self.decision.choose(found)]
+        predicted = self._predicted(frame)
+        if self._classes is None:
+            return predicted[:, 0]
+        return self._classes[self.decision.choose(predicted)]
 
     def predict_proba(self, frame: Any) -> Any:
         """Each row's probabilities, with a column for each of `classes`."""
@@ -80,10 +82,10 @@ class Forest(Model):
     def explain(self, frame: Any, method: str = "shap") -> Any:
         """Each input's effect on each row, by "shap" or "path": [rows, inputs].
 
-        With `base_value` they add up to the number, or to the event's uncalibrated probability.
+        With `base_value` they add up to the number, or to the event's probability.
         With over two classes they are [rows, inputs, classes].
         """
-        from daskforest.prediction.explaining import check_method, effects_frame
+        from daskforest.prediction.effects import check_method, effects_frame
 
         check_method(method)
         if is_dask_frame(frame):
@@ -94,7 +96,7 @@ class Forest(Model):
     @cached_property
     def base_value(self) -> float | Array:
         """The prediction before any input's effect. With over two classes, one for each."""
-        from daskforest.prediction.explaining import forest_base
+        from daskforest.prediction.effects import forest_base
 
         return forest_base(self)
 
@@ -124,12 +126,12 @@ class Forest(Model):
         return intervals_of(self).predict(self.ensemble, by_tree, len(bins), levels).quantiles
 
     def _effects(self, data: Any, method: str) -> Array:
-        from daskforest.prediction.explaining import forest_effects
+        from daskforest.prediction.effects import forest_effects
 
         return forest_effects(self, self._bins(data), method, _free_threads())
 
     def _bins(self, data: Any) -> Array:
-        """Its warnings blame the caller of the public method, two calls up."""
+        """The rows as bins. Warnings blame the caller of the public method, two calls up."""
         bins, messages = self._row_binner.bin(data, _thread_count)
         for message in messages:
             warnings.warn(one_line(message), stacklevel=4)
@@ -153,7 +155,7 @@ class Forest(Model):
         return pd.DataFrame(self._quantiles(frame, levels), frame.index, names)
 
     def _effects_frame(self, frame: Any, method: str) -> Any:
-        from daskforest.prediction.explaining import effects_frame
+        from daskforest.prediction.effects import effects_frame
 
         return effects_frame(self, self._effects(frame, method), frame.index)
 

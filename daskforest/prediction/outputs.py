@@ -1,7 +1,7 @@
 """What scoring writes. Name checks, block sizes and the Parquet schema all come from these."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -18,8 +18,13 @@ from daskforest.model.decision import Decision
 from daskforest.model.ensemble import Ensemble, HeldOutVotes
 from daskforest.model.tree import TreeStream
 
+# Takes inputs[rows, columns] for a block's rows, and gives their values as columns of text.
+CellTexts = Callable[[Array], list[pa.Array]]
+
 
 class Output(Protocol):
+    """Some of the columns that scoring writes."""
+
     @property
     def fields(self) -> Sequence[pa.Field]: ...
 
@@ -27,11 +32,13 @@ class Output(Protocol):
     def row_bytes(self) -> int:
         """Working memory for each row of a block."""
 
-    def columns(self, block: Block, trees: TreeStream) -> list[pa.Array]: ...
+    def columns(
+        self, block: Block, trees: TreeStream, cells: CellTexts | None
+    ) -> list[pa.Array]: ...
 
 
 def check_names(copied: Iterable[str], fields: Iterable[pa.Field]) -> None:
-    """Takes the columns that are copied to scored output, and those that are added."""
+    """Refuse a name that two columns of scored output would have, copied or added."""
     added = Counter(field.name for field in fields)
     if twice := [name for name in copied if name in added]:
         raise InputError(
@@ -86,12 +93,12 @@ class Predictions:
     def row_bytes(self) -> int:
         return 8 * (3 * self.target.outputs + 9)
 
-    def columns(self, block: Block, trees: TreeStream) -> list[pa.Array]:
+    def columns(self, block: Block, trees: TreeStream, cells: CellTexts | None) -> list[pa.Array]:
         if self.bags is None:
             votes = self.ensemble.votes(trees(), block.bins)
         else:
             votes = self._out_of_bag_votes(block.rows(), trees, self.bags)
-        return self.of_predicted(self.decision.probabilities(votes))
+        return self.arrays(self.decision.probabilities(votes))
 
     def _out_of_bag_votes(self, rows: Rows, trees: TreeStream, bags: Bags) -> Array:
         votes = HeldOutVotes(self.ensemble, len(rows.bins))
@@ -102,8 +109,8 @@ class Predictions:
             del tree  # A worker may have room for only one tree.
         return votes.result()
 
-    def of_predicted(self, predicted: Array) -> list[pa.Array]:
-        """From the probabilities, after any calibration, or the numbers."""
+    def arrays(self, predicted: Array) -> list[pa.Array]:
+        """The columns, from the probabilities, after any calibration, or the numbers."""
         unscored = np.isnan(predicted[:, 0])
         columns = [pa.array(values, mask=unscored) for values in predicted.T]
         if self.target.labels:

@@ -14,7 +14,7 @@ from daskforest.model.ensemble import Ensemble
 from daskforest.model.intervals import Intervals
 from daskforest.model.record import Model
 from daskforest.model.tree import TreeStream
-from daskforest.prediction.outputs import prediction_fields
+from daskforest.prediction.outputs import CellTexts, prediction_fields
 
 NO_INTERVALS = (
     "has no table of intervals: an earlier daskforest wrote it, or its trees saw every row. Train "
@@ -62,7 +62,7 @@ class Quantiles:
     levels: tuple[float, ...]
 
     @classmethod
-    def of(cls, model: Model, levels: Sequence[float]) -> "Quantiles":
+    def from_model(cls, model: Model, levels: Sequence[float]) -> "Quantiles":
         distinct = tuple(dict.fromkeys(levels))
         return cls(model.schema.target, model.ensemble, intervals_of(model), distinct)
 
@@ -75,7 +75,7 @@ class Quantiles:
     def row_bytes(self) -> int:
         return 8 * (2 * len(self.levels) + 16)
 
-    def columns(self, block: Block, trees: TreeStream) -> list[pa.Array]:
+    def columns(self, block: Block, trees: TreeStream, cells: CellTexts | None) -> list[pa.Array]:
         by_tree = self.ensemble.tree_predictions(trees(), block.bins)
-        found = self.intervals.predict(self.ensemble, by_tree, len(block), self.levels)
-        return [pa.array(column) for column in (*found.votes.T, *found.quantiles.T)]
+        predicted = self.intervals.predict(self.ensemble, by_tree, len(block), self.levels)
+        return [pa.array(column) for column in (*predicted.votes.T, *predicted.quantiles.T)]

@@ -78,7 +78,7 @@ def load_run(run: str | os.PathLike[str]) -> Run:
             parts[attribute] = Spool(open_file(location, name))
         else:
             parts[attribute] = read_file(location, name)
-    forest = Forest.of(parts.pop("forest"))
+    forest = Forest.from_model(parts.pop("forest"))
     if parts["summary"]["fingerprint"] != forest.fingerprint:
         raise InputError(
             f"{StoragePath(location)}: {SUMMARY} is of another model than {MODEL}. If a run is "

@@ -11,30 +11,33 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskforest.arrays import Array
+from daskforest.binning.level_codes import NO_VALUE
+from daskforest.binning.schema import Input, NumericInput
 from daskforest.cluster.store import Store
 from daskforest.errors import InputError
 from daskforest.resident.source import Piece
 from daskforest.sources.partitions import coalesced
 from daskforest.sources.source import Reader
+from daskforest.sources.text.cell_format import only_where
 from daskforest.sources.values import as_labels, plain_array
 
 
 @dataclass(frozen=True)
-class Quoting:
-    """Which output columns quote a row's inputs, and how those are read: in the model's order."""
+class CellReader:
+    """Reads the inputs of any partition, in the model's order."""
 
-    columns: Sequence[str]
-    inputs: Sequence[str]
+    inputs: Sequence[Input]
     reader: Reader
 
     @contextmanager
-    def of(self, piece: Piece, store: Store, block_rows: int) -> Iterator["Cells"]:
-        """A wide table has streams that memory cannot hold at once, so some wait on disk."""
+    def open(self, piece: Piece, store: Store, block_rows: int) -> Iterator["Cells"]:
+        """A partition's cells. Memory cannot hold all streams of a wide table, so some use disk."""
         batches = self.reader.streams(*piece)
         *earlier, last = (coalesced((b.table for b in s), self.reader.batch_rows) for s in batches)
+        name = piece[0].segments[0].name
         with ExitStack() as files:
             streams = [files.enter_context(_on_disk(s, store, block_rows)) for s in earlier]
-            yield Cells(self, [_Rows(s, piece[0].segments[0].name) for s in (*streams, last)])
+            yield Cells(self.inputs, [_Rows(stream, name) for stream in (*streams, last)])
 
 
 @contextmanager
@@ -75,19 +78,13 @@ class _Rows:
 class Cells:
     """Follows the blocks of a partition, in order."""
 
-    def __init__(self, quoting: Quoting, streams: list[_Rows]) -> None:
-        self._quoting, self._streams = quoting, streams
-        self._positions = {name: position for position, name in enumerate(quoting.inputs)}
+    def __init__(self, inputs: Sequence[Input], streams: list[_Rows]) -> None:
+        self._inputs = inputs
+        self._streams = streams
+        self._positions = {column.name: position for position, column in enumerate(inputs)}
 
-    def quoted(self, names: Sequence[str], arrays: list[pa.Array]) -> list[pa.Array]:
-        """The next rows' output columns, with cells in place of the positions of inputs."""
-        places = [names.index(name) for name in self._quoting.columns]
-        texts = self._texts(np.column_stack([arrays[at].fill_null(-1) for at in places]))
-        found = dict(zip(places, texts, strict=True))
-        return [found.get(at, array) for at, array in enumerate(arrays)]
-
-    def _texts(self, wanted: Array) -> list[pa.Array]:
-        """A column for each of wanted[rows, columns]."""
+    def texts(self, wanted: Array) -> list[pa.Array]:
+        """For the next rows, the values of the inputs in wanted[rows, columns], and null for -1."""
         by_type: defaultdict[pa.DataType, list[tuple[Array, pa.Array]]] = defaultdict(list)
         for stream in self._streams:
             start = 0
@@ -98,7 +95,7 @@ class Cells:
         texts, count = [pa.nulls(1, pa.large_string())], 1
         numbers = np.zeros(wanted.size, np.int64)  # of each cell's text
         for picked in by_type.values():
-            cells = np.concatenate([own for own, _ in picked])
+            cells = np.concatenate([places for places, _ in picked])
             texts.append(as_text(pa.chunked_array([values for _, values in picked])))
             numbers[cells] = count + np.arange(len(cells))
             count += len(cells)
@@ -113,7 +110,18 @@ class Cells:
         starts, stops = np.searchsorted(keys[order], [positions, positions + 1])
         for column in np.flatnonzero(stops > starts):
             cells = order[starts[column] : stops[column]]
-            yield cells, plain_array(table.column(int(column)).take(cells // wanted.shape[1]))
+            values = table.column(int(column)).take(cells // wanted.shape[1])
+            yield cells, _without_codes(self._inputs[positions[column]], values)
+
+
+def _without_codes(column: Input, values: pa.ChunkedArray) -> pa.Array:
+    """The values, with null for those that the input takes for missing, as a text file has it."""
+    array = plain_array(values)
+    if not column.missing:
+        return array
+    if isinstance(column, NumericInput):
+        return only_where(pa.array(~np.isnan(column.numbers(values))), array)
+    return only_where(pa.array(column.codes.find_all(values) != NO_VALUE), array)
 
 
 def as_text(column: pa.ChunkedArray) -> pa.Array:

@@ -15,8 +15,9 @@ from daskforest.urls import redacted
 from daskforest.version import __version__
 
 
-def part_metadata(model: Model) -> dict[str, str]:
-    return {FINGERPRINT_KEY: model.fingerprint}
+def part_metadata(model: Model, explained_by: str | None) -> dict[str, str]:
+    method = {"daskforest.explained_by": explained_by} if explained_by else {}
+    return {FINGERPRINT_KEY: model.fingerprint} | method
 
 
 def training_facts(run: str, model: Model) -> dict[str, Any] | None:

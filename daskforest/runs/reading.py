@@ -82,7 +82,7 @@ def read_file(run: str | os.PathLike[str], name: str) -> Any:
 
 def load_forest(run: str | os.PathLike[str]) -> Forest:
     """Open the model of a run folder, or a model file. No cluster is started."""
-    return Forest.of(read_file(run, MODEL))
+    return Forest.from_model(read_file(run, MODEL))
 
 
 def read_summary(run: str | os.PathLike[str]) -> "Summary":

@@ -23,14 +23,14 @@ from daskforest.evaluation.importance.shap_sample import (
     sample_rows,
 )
 from daskforest.kernels.statistics.shap import TILE
-from daskforest.model.effects import Explainer
+from daskforest.model.effects import MOST_LEAVES_FOR_SHAP, Explainer, affordable_method
 from daskforest.model.record import Model
 from daskforest.model.tree import Tree
 from daskforest.monitor import Monitor
-from daskforest.prediction.explanations import Explanations
+from daskforest.prediction.effects import EffectColumns
 from daskforest.prediction.outputs import Output, Predictions
 from daskforest.resident.budget import Budget
-from daskforest.resident.cells import Quoting
+from daskforest.resident.cells import CellReader
 from daskforest.resident.prepared import Prepared
 from daskforest.resident.source import PartitionedTable
 from daskforest.resident.trees import HeldTrees, SharedTrees
@@ -46,23 +46,33 @@ _TIMED_SECONDS = 0.3
 _HOUR = 3600
 
 
-class Explaining:
+class EffectsPlan:
     """What the options explain and reasons change in a scoring run."""
 
     def __init__(self, model: Model, options: ScoreOptions, monitor: Monitor) -> None:
-        self._model, self._options, self._monitor = model, options, monitor
-        self._explainer = Explainer.of(model, options.explain or "path")
-        self._by_shap, self._leaves = options.explain == "shap", sum(model.trees.leaves)
+        self.method = options.explain or affordable_method(model)
+        self._model = model
+        self._options = options
+        self._monitor = monitor
+        self._explainer = Explainer.from_model(model, self.method)
+        self._by_shap = self.method == "shap"
+        self._leaves = sum(model.trees.leaves)
 
     def outputs(self, others: list[Output]) -> list[Output]:
+        """The outputs with the effects, which take over any plain predictions."""
         first, *rest = others
         if isinstance(first, Predictions):
-            return [self._explanations(first), *rest]
-        return [*others, self._explanations(None)]
+            return [self._columns(first), *rest]
+        return [*others, self._columns(None)]
 
-    def _explanations(self, predictions: Predictions | None) -> Explanations:
-        asked = self._options.explain is not None, self._options.reasons or 0
-        return Explanations(predictions, self._explainer, self._model.schema.names, *asked)
+    def _columns(self, predictions: Predictions | None) -> EffectColumns:
+        return EffectColumns(
+            predictions,
+            self._explainer,
+            self._model.schema.names,
+            every_effect=self._options.explain is not None,
+            reasons=self._options.reasons or 0,
+        )
 
     @property
     def votes_a_row(self) -> int:
@@ -70,7 +80,7 @@ class Explaining:
         return self._leaves // _LEAVES_A_VOTE if self._by_shap else 2 * len(self._model.trees)
 
     def plan(self, source: Source, budget: Budget, row_bytes: int) -> tuple[PartitionedTable, int]:
-        """With the rows of a block. For SHAP even a small table is shared, and shows progress."""
+        """The partitions, and the rows of a block. For SHAP even a small table is shared out."""
         options, inputs = self._options, self._explainer.inputs
         block_rows = budget.block_rows(row_bytes + (8 * inputs if options.reasons else 0))
         budget.require(block_rows * row_bytes, f" It explains {counted(inputs, 'input')}.")
@@ -84,14 +94,22 @@ class Explaining:
         table = PartitionedTable.of(source, budget, options, inputs)
         return table, min(block_rows, _SHAP_BLOCK_ROWS)
 
-    def quoting(self, table: PartitionedTable, inputs: Sequence[Column]) -> Quoting | None:
-        if not (columns := self._explanations(None).quoting):
+    def cell_reader(self, table: PartitionedTable, inputs: Sequence[Column]) -> CellReader | None:
+        if not self._options.reasons:
             return None
-        return Quoting(columns, [column.name for column in inputs], table.reader((), inputs))
+        return CellReader(self._model.schema.inputs, table.reader((), inputs))
 
-    def tell_time_left(self, pool: Pool, table: PartitionedTable, trees: SharedTrees) -> None:
-        """Every row visits every node, so a moment's work on any rows tells what all will take."""
+    def announce(self, pool: Pool, table: PartitionedTable, trees: SharedTrees) -> None:
+        """Say which method is used, and for SHAP how long it will take.
+
+        Every row visits every node, so a moment's work on any rows tells what all will take.
+        """
         if not self._by_shap:
+            if self._options.explain is None:
+                self._monitor.note(
+                    f"Reasons are by path, since the model has over {MOST_LEAVES_FOR_SHAP:,} "
+                    "leaves. --explain shap gives exact ones, far more slowly."
+                )
             return
         timed = partial(_time, explainer=self._explainer, bins=self._model.schema.empty_bins(TILE))
         seconds, done = pool.map_reduce("timing", trees, timed, _total, _total)
@@ -150,7 +168,7 @@ def shap_importance(
     progress = monitor.reporter("Explaining", f"a sample of {counted(len(bins), 'row')}")
 
     def step() -> list[Array]:
-        common = Local.STORE, trees.broadcast(pool), Explainer.of(model, "shap")
+        common = Local.STORE, trees.broadcast(pool), Explainer.from_model(model, "shap")
 
         def start(worker: str, part: Array) -> Handle[Array]:
             return pool.submit(worker, _explain, pool.send(worker, part), *common)

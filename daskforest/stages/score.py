@@ -22,7 +22,7 @@ from daskforest.monitor import Monitor
 from daskforest.place import StoragePath
 from daskforest.prediction.outputs import Output, Predictions, check_names, vote_names
 from daskforest.resident.blocks import BinnedTable
-from daskforest.resident.cells import Quoting
+from daskforest.resident.cells import CellReader
 from daskforest.resident.prepared import ForestConfig
 from daskforest.resident.source import PartitionedTable, Piece, Turn
 from daskforest.resident.trees import HeldTrees, SharedTrees
@@ -36,7 +36,7 @@ _OPEN = "open"
 
 
 @dataclass(frozen=True)
-class Scoring:
+class PartitionScorer:
     """How a worker scores any partition: all its rows, or those that training used."""
 
     rows: Reader | UsedRows
@@ -47,7 +47,7 @@ class Scoring:
     checksums: Mapping[int, int] = field(default_factory=dict)  # of used rows, by partition
     metadata: Mapping[str, str] = field(default_factory=dict)  # of each part
     groups: BinGroups | None = None  # in which rows are counted for drift
-    quoting: Quoting | None = None
+    cells: CellReader | None = None  # for the outputs that quote a row's values
 
     def __post_init__(self) -> None:
         check_names([column.name for column in self.copied], self.fields)
@@ -90,7 +90,7 @@ def score(
     pool: Pool,
     table: PartitionedTable,
     trees: SharedTrees,
-    scoring: Scoring,
+    scorer: PartitionScorer,
     folder: StoragePath,
     progress: Callable[[float], None],
 ) -> Iterator[tuple[StoragePath, Scored]]:
@@ -100,7 +100,7 @@ def score(
     def score_turn(
         turn: Turn, progress: Callable[[float], None]
     ) -> list[tuple[StoragePath, Scored]]:
-        common = Local.STORE, trees.broadcast(pool), pool.broadcast(scoring), folder
+        common = Local.STORE, trees.broadcast(pool), pool.broadcast(scorer), folder
         tasks = [pool.submit(w, _score, table.piece(pool, w, p), *common) for w, p in turn]
         scored = pool.gather(tasks, progress)
         places = [folder / part_name(partition.index) for _, partition in turn]
@@ -120,10 +120,10 @@ def out_of_bag_predictions(
     copied = tuple({c.name: c for c in counted.roles.ids + counted.roles.outcome}.values())
     outputs = [Predictions(schema.target, config.ensemble, config.decision, growth.bags)]
     rows = counted.training_rows(schema, copied)
-    scoring = Scoring(rows, schema, copied, outputs, training.block_rows, training.checksums)
+    scorer = PartitionScorer(rows, schema, copied, outputs, training.block_rows, training.checksums)
     progress = monitor.reporter("Predicting out of bag")
     with closing(Scratch(None)) as scratch:
-        parts = score(pool, counted.table, trees, scoring, StoragePath(str(scratch.path)), progress)
+        parts = score(pool, counted.table, trees, scorer, StoragePath(str(scratch.path)), progress)
         return Spool.of(table for place, _ in parts for table in _taken(place))
 
 
@@ -154,42 +154,43 @@ def _is_open(folder: StoragePath) -> bool:
 
 
 def _score(
-    piece: Piece, store: Store, keys: list[Key], scoring: Scoring, folder: StoragePath
+    piece: Piece, store: Store, keys: list[Key], scorer: PartitionScorer, folder: StoragePath
 ) -> Scored:
     trees = HeldTrees(store, keys)
     if not _is_open(folder):
         with store.new_file("Predictions wait there for the driver.") as file:
-            return replace(_write(piece, trees, scoring, file), waiting=file.name)
+            return replace(_write(piece, trees, scorer, file), waiting=file.name)
 
     def check_open() -> None:
         if not (folder / _OPEN).exists():
             raise RunError(f"{folder} was removed during the run.")
 
     with (folder / part_name(piece[0].index)).replacing(check=check_open) as file:
-        return _write(piece, trees, scoring, file)
+        return _write(piece, trees, scorer, file)
 
 
-def _write(piece: Piece, trees: HeldTrees, scoring: Scoring, file: IO[bytes]) -> Scored:
-    copied = pa.schema([(column.name, column.type) for column in scoring.copied])
-    schema, scored = pa.schema([*copied, *scoring.fields], dict(scoring.metadata)), Scored()
+def _write(piece: Piece, trees: HeldTrees, scorer: PartitionScorer, file: IO[bytes]) -> Scored:
+    copied = pa.schema([(column.name, column.type) for column in scorer.copied])
+    schema = pa.schema([*copied, *scorer.fields], dict(scorer.metadata))
+    scored = Scored()
     plain = [field.name for field in schema if not pa.types.is_floating(field.type)]
-    quoting, names = scoring.quoting, schema.names[len(copied) :]
+    reader = scorer.cells
     with (
-        quoting.of(piece, trees.store, scoring.block_rows) if quoting else nullcontext() as cells,
+        reader.open(piece, trees.store, scorer.block_rows) if reader else nullcontext() as cells,
         pq.ParquetWriter(file, schema, use_dictionary=plain) as writer,
     ):
-        binned = scoring.binned(piece, scored)
+        texts = cells.texts if cells else None
+        binned = scorer.binned(piece, scored)
         pairs = ((_in_one_type(t.select(copied.names), copied), block) for t, block in binned)
-        for ids, block in joined_with_tables(pairs, scoring.block_rows):
-            added = [array for output in scoring.outputs for array in output.columns(block, trees)]
-            added = cells.quoted(names, added) if cells else added
+        for ids, block in joined_with_tables(pairs, scorer.block_rows):
+            added = [a for output in scorer.outputs for a in output.columns(block, trees, texts)]
             written = pa.table([*ids.columns, *added], schema=schema)
             writer.write_table(written)
             scored.rows += len(block)
             scored.unseen += block.unseen
-            if scoring.groups is not None:
-                predicted = (written[name].to_numpy() for name in vote_names(scoring.schema.target))
-                scored.counts += scoring.groups.count(block.drift_bins(), predicted)
+            if scorer.groups is not None:
+                predicted = (written[name].to_numpy() for name in vote_names(scorer.schema.target))
+                scored.counts += scorer.groups.count(block.drift_bins(), predicted)
                 del predicted
             del added, written  # They may be most of what a block takes.
         if not scored.rows:

@@ -34,7 +34,7 @@ class ServedForest:
     def predict(self, model_input: Any, params: object = None) -> pd.DataFrame:
         try:
             rows = self._with_durations(_without_arrays(model_input))
-            columns = self._output.of_predicted(self._forest._predicted(rows))
+            columns = self._output.arrays(self._forest._predicted(rows))
         except InputError as error:
             raise _for_the_client(error) from None
         frame = pa.table(columns, schema=pa.schema(self.fields)).to_pandas()

@@ -199,5 +199,5 @@ def test_random_damage_under_a_fresh_checksum_is_refused_or_harmless(forest, fli
         loaded = read(signed(bytes(body)))
     except InputError:
         return
-    found = daskforest.Forest.of(loaded)
+    found = daskforest.Forest.from_model(loaded)
     np.testing.assert_array_equal(found.predict_proba(FRAME), forest.predict_proba(FRAME))

@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections import Counter
+from dataclasses import replace
 
 import dask.dataframe as dd
 import numpy as np
@@ -11,6 +12,7 @@ import pyarrow as pa
 import pytest
 
 import daskforest
+from daskforest.model.effects import Explainer
 from tests.compatibility.stored import FORMAT_1
 from tests.helpers import ROOT, make_table, run_python
 from tests.reference_effects import by_definition
@@ -51,12 +53,29 @@ def test_effects_meet_their_definitions_and_add_up(method, classes, options):
     np.testing.assert_allclose(effects.sum(axis=1) + forest.base_value, votes, rtol=0, atol=1e-13)
 
 
-def test_calibration_changes_no_effect():
-    frame, plain = trained(2)
-    _, calibrated = trained(2, calibrate=True, threshold=0.2)
-    assert not np.allclose(calibrated.predict_proba(frame), plain.predict_proba(frame))
-    np.testing.assert_array_equal(calibrated.explain(frame), plain.explain(frame))
-    assert calibrated.base_value == plain.base_value
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("event", [0, 1])
+def test_effects_are_scaled_to_add_up_to_the_calibrated_probability(method, event):
+    frame, calibrated = trained(2, calibrate=True, event=f"c{event}")
+    plain = replace(calibrated, decision=replace(calibrated.decision, calibration=None))
+    raw, shown = (forest.predict_proba(frame)[:, event] for forest in (plain, calibrated))
+    assert not np.allclose(raw, shown)
+    effects = calibrated.explain(frame, method)
+    np.testing.assert_allclose(effects.sum(axis=1) + calibrated.base_value, shown, atol=1e-13)
+    factors = (shown - calibrated.base_value) / (raw - plain.base_value)
+    expected = plain.explain(frame, method) * factors[:, None]
+    np.testing.assert_allclose(effects, expected, atol=1e-12)
+    np.testing.assert_array_equal(calibrated.explain(frame[7:8], method), effects[7:8])
+
+
+def test_effects_that_cancel_keep_their_signs_under_calibration():
+    _, forest = trained(2, calibrate=True, event="c1")
+    effects, base = np.array([[0.2, -0.2, 0], [0, 0, 0]]), np.array([0.7, 0.3])
+    explainer = Explainer.from_model(forest, "shap")
+    explainer.calibrate(effects, np.array([base, base]), base, np.array([1, 1]))
+    low, high = forest.decision.probabilities(np.array([base, [0.6999, 0.3001]]))[:, 1]
+    slope = (high - low) / 0.0001
+    np.testing.assert_allclose(effects, [[0.2 * slope, -0.2 * slope, 0], [0, 0, 0]], rtol=0.01)
 
 
 @pytest.mark.parametrize("method", METHODS)

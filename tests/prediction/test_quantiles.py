@@ -321,4 +321,4 @@ def test_a_damaged_table_is_refused(run, change):
     damaged = replace(run.forest, intervals=run.forest.intervals.model_copy(update=change))
     write_model(damaged, file := io.BytesIO())
     with pytest.raises(InputError, match="damaged: its intervals"):
-        Forest.of(read_model(file, "model.forest"))
+        Forest.from_model(read_model(file, "model.forest"))

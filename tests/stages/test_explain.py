@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import json
 
 import numpy as np
 import pandas as pd
@@ -94,7 +95,7 @@ def test_reasons_are_the_largest_effects_with_the_rows_own_cells(tmp_path, class
         return str(value).lower() if isinstance(value, bool) else f"{value + 0:g}"
 
     cells = [{name: text(value) for name, value in r.items()} for r in kept.to_dict("records")]
-    effects, rows = forest.explain(kept, method or "path"), pq.read_table("out").to_pylist()
+    effects, rows = forest.explain(kept, method or "shap"), pq.read_table("out").to_pylist()
     assert_reasons(rows, effects, forest.inputs, cells, 8, by_size=not classes)
 
 
@@ -110,7 +111,7 @@ def test_reasons_of_a_table_that_is_read_in_several_streams(tmp_path, monkeypatc
     monkeypatch.setattr(Budget, "block_rows", lambda *_: 90)
     scored(tmp_path, reasons=3, id="x5")
     rows, cells = pq.read_table("out").to_pylist(), frame.astype(str).to_dict("records")
-    assert_reasons(rows, forest.explain(frame, "path"), forest.inputs, cells, 3, by_size=True)
+    assert_reasons(rows, forest.explain(frame), forest.inputs, cells, 3, by_size=True)
 
 
 @pytest.mark.parametrize(
@@ -129,6 +130,32 @@ def test_reasons_of_a_table_that_is_read_in_several_streams(tmp_path, monkeypatc
 )
 def test_a_cell_is_plain_text(value, kind, text):
     assert as_text(pa.chunked_array([[value, None]], kind)).to_pylist() == [text, None]
+
+
+@pytest.mark.parametrize(("spare", "method"), [(0, "shap"), (-1, "path")])
+def test_the_models_size_alone_chooses_the_method_of_reasons(tmp_path, monkeypatch, spare, method):
+    write_parts(frame := make_table(300, 0), tmp_path / "data")
+    forest = trained(frame)
+    most = sum(forest.trees.leaves) + spare
+    monkeypatch.setattr("daskforest.model.effects.MOST_LEAVES_FOR_SHAP", most)
+    largest = np.abs(forest.explain(frame, method)).max(axis=1)
+    for filters, rows in (([], frame.index), (["count == 1"], frame["count"] == 1)):
+        found = scored(tmp_path, log := Log(), reasons=1, filters=filters)
+        np.testing.assert_array_equal(found["ReasonEffect1"].abs(), largest[rows])
+        assert {"shap": "SHAP values of", "path": "Reasons are by path"}[method] in str(log)
+    assert json.loads((tmp_path / "out/_summary.json").read_text())["explained_by"] == method
+    marks = pq.read_metadata(next((tmp_path / "out").glob("*.parquet"))).metadata
+    assert marks[b"daskforest.explained_by"].decode() == method
+
+
+def test_a_missing_code_is_quoted_as_missing_from_any_file(tmp_path, scheduler):
+    frame = pd.DataFrame({"x": [-999, 1, 2] * 30, "z": ["a", "?", "b"] * 30, "y": [9.5, 5, 1] * 30})
+    frame.to_csv("data.csv", index=False)
+    write_parts(frame, tmp_path / "data")
+    trained("data.csv", missing_values=["-999", "?"], scheduler=scheduler)
+    expected = scored(tmp_path, data="data.csv", reasons=2)
+    assert expected.filter(like="ReasonValue")[:2].isna().any(axis=1).all()
+    pd.testing.assert_frame_equal(scored(tmp_path, reasons=2), expected)
 
 
 def test_quantiles_and_reasons_go_together(tmp_path):

@@ -1,0 +1,171 @@
+"""Effects as users get them: the arrays of `Forest.explain`, and the columns of `score`."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from daskforest.arrays import Array
+from daskforest.binning.blocks import Block
+from daskforest.errors import InputError
+from daskforest.model.effects import SUMS, ExplainedTree, Explainer, PathSums, ShapSums
+from daskforest.model.record import Model
+from daskforest.model.tree import Tree, TreeStream
+from daskforest.prediction.outputs import CellTexts, Predictions
+
+_ROUNDING = 1e-12  # Below this share of a row's largest effect, one is what a sum of 0 has left.
+_TRANSPOSED_ROWS = 256  # at once, in cache
+# Fewer rows would not repay a thread. More would keep Ctrl-C waiting, or outgrow the result.
+_FEWEST_ROWS = {"shap": 32, "path": 10_000}
+_MOST_ROWS = {"shap": 4096, "path": 1 << 19}
+_MOST_EFFECTS = 1 << 24
+
+
+def check_method(method: object) -> None:
+    if method not in tuple(SUMS):
+        raise InputError(f'The method of explaining is "shap" or "path", and not {method!r:.80}.')
+
+
+def forest_effects(model: Model, bins: Array, method: str, threads: int) -> Array:
+    """float64[rows, inputs], and by class if there are over two."""
+    explainer = Explainer.from_model(model, method)
+    classes = model.scale.classes
+    outputs = list(range(classes)) if classes > 2 else [explainer.output or 0]
+    threads = max(1, min(threads, len(bins) * len(outputs) // _FEWEST_ROWS[method]))
+    effects = np.empty((len(bins), explainer.inputs, len(outputs)))
+    most = _MOST_EFFECTS // (explainer.inputs * len(outputs))
+    step = threads * max(_FEWEST_ROWS[method], min(_MOST_ROWS[method], most))
+    base = None if model.decision.calibration is None else _base_vote(model)
+    with ThreadPoolExecutor(threads) as pool:
+        for start in range(0, len(bins), step):
+            rows = slice(start, start + step)
+            _fill(model, explainer, bins[rows], effects[rows], pool, threads)
+            if base is not None:
+                votes = model.ensemble.votes(model.trees.decoded(), bins[rows])
+                for place, output in enumerate(outputs):
+                    each = np.full(len(votes), output)
+                    explainer.calibrate(effects[rows, :, place], votes, base, each)
+    return effects if classes > 2 else effects[:, :, 0]
+
+
+def _fill(
+    model: Model,
+    explainer: Explainer,
+    bins: Array,
+    effects: Array,
+    pool: ThreadPoolExecutor,
+    threads: int,
+) -> None:
+    """Fill in the effects on the votes. In turns, each thread readies a tree for all of them."""
+    outputs = range(effects.shape[2])
+    sums = [
+        explainer.sums(share, np.full(len(share), output))
+        for share in np.array_split(bins, threads)
+        for output in outputs
+    ]
+    targets = [share[:, :, o] for share in np.array_split(effects, threads) for o in outputs]
+
+    def ready(number: int) -> ExplainedTree:
+        return explainer.ready(Tree.decode(model.trees[number].data))
+
+    def add(trees: list[ExplainedTree], part: ShapSums | PathSums) -> None:
+        for tree in trees:
+            part.add(tree)
+
+    def finish(part: ShapSums | PathSums, target: Array) -> None:
+        target[...] = model.ensemble.vote(part.total(), len(model.trees))
+
+    numbers = range(len(model.trees))
+    for start in numbers[::threads]:
+        turn = list(pool.map(ready, numbers[start : start + threads]))
+        list(pool.map(partial(add, turn), sums))
+    list(pool.map(finish, sums, targets))
+
+
+def _base_vote(model: Model) -> Array:
+    return model.ensemble.base(map(model.ensemble.root_value, model.trees.decoded()))
+
+
+def forest_base(model: Model) -> float | Array:
+    """The prediction before any input's effect. With over two classes, one for each."""
+    bases: Array = model.decision.probabilities(_base_vote(model)[None])[0]
+    if model.scale.classes > 2:
+        return bases
+    return float(bases[model.decision.event if model.scale.classes else 0])
+
+
+def effects_frame(model: Model, effects: Array, index: Any) -> Any:
+    """A column for each input, or for each input and class."""
+    import pandas as pd
+
+    names: Any = model.schema.names
+    if model.scale.classes > 2:
+        names = pd.MultiIndex.from_product([names, model.schema.target.classes])
+    return pd.DataFrame(effects.reshape(len(index), len(names)), index, names)
+
+
+@dataclass(frozen=True)
+class EffectColumns:
+    """The columns of every input's effect, and of the largest effects as reasons."""
+
+    predictions: Predictions | None  # if given, they come first, from the same pass over the trees
+    explainer: Explainer
+    inputs: list[str]
+    every_effect: bool
+    reasons: int
+
+    @property
+    def fields(self) -> list[pa.Field]:
+        fields = self.predictions.fields if self.predictions else []
+        if self.every_effect:
+            fields += [pa.field(f"S_{name}", pa.float64()) for name in [*self.inputs, "base"]]
+        for rank in range(1, self.reasons + 1):
+            fields.append(pa.field(f"Reason{rank}", pa.string()))
+            fields.append(pa.field(f"ReasonValue{rank}", pa.large_string()))
+            fields.append(pa.field(f"ReasonEffect{rank}", pa.float64()))
+        return fields
+
+    @property
+    def row_bytes(self) -> int:
+        # The effects as they are summed, by row, by column, and as Parquet encodes them.
+        effects = 8 * (4 * len(self.inputs) + 20 * self.reasons + 8)
+        return effects + (self.predictions.row_bytes if self.predictions else 0)
+
+    def columns(self, block: Block, trees: TreeStream, cells: CellTexts | None) -> list[pa.Array]:
+        predicted, effects, base = self.explainer.explain(trees, block.bins)
+        columns = self.predictions.arrays(predicted) if self.predictions else []
+        if self.every_effect:
+            columns += map(pa.array, [*_by_input(effects), base])
+        if self.reasons:
+            assert cells is not None
+            chosen = self._strongest(effects)
+            rows = np.arange(len(effects))
+            for inputs, values in zip(chosen.T, cells(chosen), strict=True):
+                names = pa.array(self.inputs).take(pa.array(inputs, mask=inputs < 0))
+                columns += [names, values, pa.array(effects[rows, inputs], mask=inputs < 0)]
+        return columns
+
+    def _strongest(self, effects: Array) -> Array:
+        """int[rows, reasons]: the inputs that push most, and then -1. A tie goes to the first."""
+        rows = np.arange(len(effects))
+        pushes = np.abs(effects)
+        least = _ROUNDING * pushes.max(axis=1)
+        if self.explainer.ensemble.scale.classes:
+            np.copyto(pushes, effects)
+        chosen = np.empty((len(effects), self.reasons), np.int64)
+        for rank in range(self.reasons):
+            best = pushes.argmax(axis=1)
+            chosen[:, rank] = np.where(pushes[rows, best] > least, best, -1)
+            pushes[rows, best] = 0
+        return chosen
+
+
+def _by_input(effects: Array) -> Array:
+    columns = np.empty(effects.shape[::-1])
+    for start in range(0, len(effects), _TRANSPOSED_ROWS):
+        some = slice(start, start + _TRANSPOSED_ROWS)
+        columns[:, some] = effects[some].T
+    return columns
