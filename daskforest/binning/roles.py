@@ -221,7 +221,9 @@ def target_column(
         respell = LevelCodes(target.labels, missing=markers).respell
         column = as_known_category(found, target.labels, missing)
         return replace(column, stored_as=found.stored_as, respell=respell)
-    column = replace(as_known_outcome(as_sas_number(found)).checked(), stored_as=found.stored_as)
+    column = replace(
+        as_known_outcome(as_sas_number(found)).checked_for_model(), stored_as=found.stored_as
+    )
     if column.kind == Kind.UNSUPPORTED or (target.labels is None and column.kind == Kind.TEXT):
         raise InputError(f'{source_name}: the target "{target.name}" is {column.kind} here.')
     return column
@@ -229,7 +231,9 @@ def target_column(
 
 def weight_column(name: str, columns: Mapping[str, Column], source_name: str) -> Column:
     found = _known_column(columns, name, "the weight", source_name)
-    column = replace(as_known_outcome(as_sas_number(found)).checked(), stored_as=found.stored_as)
+    column = replace(
+        as_known_outcome(as_sas_number(found)).checked_for_model(), stored_as=found.stored_as
+    )
     if column.kind != Kind.NUMBER:
         raise InputError(f'{source_name}: the weight "{name}" is {column.kind} here.')
     return column

@@ -67,7 +67,7 @@ class NumericInput:
             return column
         if self.kind == Kind.NUMBER:
             column = as_sas_number(column)
-        column = as_known_number(column).checked()
+        column = as_known_number(column).checked_for_model()
         kinds = {column.kind, self.kind}
         if kinds not in ({self.kind}, INSTANTS, {Kind.NUMBER, Kind.BOOLEAN}):
             raise InputError(

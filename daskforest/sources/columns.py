@@ -62,6 +62,12 @@ class Column:
     def stored_name(self) -> str:
         return self.name if self.stored_as is None else self.stored_as
 
+    def checked_for_model(self) -> "Column":
+        """As `checked`, but without advice on options that only training has."""
+        if self.error:
+            raise InputError(self.error.removesuffix(or_leave_out(self.stored_name)).rstrip())
+        return self
+
     def checked(self) -> "Column":
         if self.error:
             raise InputError(self.error)

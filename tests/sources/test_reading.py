@@ -2,6 +2,7 @@
 
 import csv
 import warnings
+from contextlib import closing
 from dataclasses import replace
 
 import dask.dataframe as dd
@@ -154,3 +155,18 @@ def test_a_target_of_numbers_stored_as_text(task, warned):
     with warnings.catch_warnings(action="ignore"):
         run = daskforest.train(frame, "y", task=task, n_estimators=1)
     assert any("pandas.to_numeric" in text for text in run.summary["warnings"]) == warned
+
+
+def test_a_model_does_not_advise_options_of_training(fit):
+    frame = pd.DataFrame({"x": pd.to_datetime(["2020-01-01", "2020-03-01"] * 20), "y": [0, 1] * 20})
+    with pytest.raises(InputError, match=r"could have the day or the month first.*the year\.$"):
+        fit(frame).forest.predict({"x": "01/09/2017"})
+
+
+@pytest.mark.parametrize("name", ["DuckDB", "SQLite"])
+def test_a_database_is_called_one(fit, tmp_path, name):
+    module = pytest.importorskip({"DuckDB": "duckdb", "SQLite": "sqlite3"}[name])
+    with closing(module.connect(str(tmp_path / "warehouse.db"))) as connection:
+        connection.execute("create table rows as select 1 as y")
+    with pytest.raises(InputError, match=f"is an? {name} database"):
+        fit(tmp_path / "warehouse.db")

@@ -22,6 +22,7 @@ _MAGIC = {
     b"\xd0\xcf\x11\xe0": "an Excel workbook",
     b"ARROW1": "Arrow IPC",
     b"Obj\x01": "Avro",
+    b"SQLite format 3\0": "an SQLite database",
     b"\x28\xb5\x2f\xfd": "compressed with Zstandard",
     b"\xfd7zXZ": "compressed with xz",
 }
@@ -43,6 +44,8 @@ def _format(file: File) -> str:
         raise InputError(
             f"{file.name} cannot be opened: {error}. Every worker must be able to read the data."
         ) from error
+    if head[8:12] == b"DUCK" and b"\0" in head[12:]:
+        return "a DuckDB database"
     # A header may begin with PAR1, but holds no control characters.
     if named and head.startswith(b"PAR1") and b"\x15" not in head:
         return named
