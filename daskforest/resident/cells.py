@@ -12,10 +12,11 @@ import pyarrow.compute as pc
 
 from daskforest.arrays import Array
 from daskforest.binning.level_codes import NO_VALUE
-from daskforest.binning.schema import Input, NumericInput
+from daskforest.binning.schema import CategoricalInput, Input, NumericInput
 from daskforest.cluster.store import Store
 from daskforest.errors import InputError
 from daskforest.resident.source import Piece
+from daskforest.sources.columns import Kind, describe
 from daskforest.sources.partitions import coalesced
 from daskforest.sources.source import Reader
 from daskforest.sources.text.cell_format import only_where
@@ -111,12 +112,14 @@ class Cells:
         for column in np.flatnonzero(stops > starts):
             cells = order[starts[column] : stops[column]]
             values = table.column(int(column)).take(cells // wanted.shape[1])
-            yield cells, _without_codes(self._inputs[positions[column]], values)
+            yield cells, _as_read(self._inputs[positions[column]], values)
 
 
-def _without_codes(column: Input, values: pa.ChunkedArray) -> pa.Array:
-    """The values, with null for those that the input takes for missing, as a text file has it."""
+def _as_read(column: Input, values: pa.ChunkedArray) -> pa.Array:
+    """The values as the input reads them: null for a missing code, and a level's own spelling."""
     array = plain_array(values)
+    if isinstance(column, CategoricalInput) and describe("", array.type).kind == Kind.TEXT:
+        return column.codes.respell(array)
     if not column.missing:
         return array
     if isinstance(column, NumericInput):
