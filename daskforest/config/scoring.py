@@ -42,7 +42,7 @@ class _ScoreFiles(ReadOptions):
     reasons: Annotated[int, Field(ge=1, le=100)] | None = Field(
         default=None,
         description="Add the inputs that pushed each row most, up to this many, with their values. "
-        "By SHAP, or by path for a model of over 250,000 leaves, unless explain says otherwise.",
+        "By SHAP, or by path for a model of over 500,000 leaves, unless explain says otherwise.",
     )
     quantiles: list[Annotated[float, Field(ge=0, le=1, allow_inf_nan=False)]] = Field(
         default=[],

@@ -28,8 +28,8 @@ from daskforest.model.ensemble import Ensemble, Votes
 from daskforest.model.record import Model
 from daskforest.model.tree import Tree, TreeStream
 
-# SHAP takes a row through every leaf. With this many, that is about 2 ms of a core.
-MOST_LEAVES_FOR_SHAP = 250_000
+# SHAP takes a row through every leaf. With this many, that is a few ms of a core.
+MOST_LEAVES_FOR_SHAP = 500_000
 _SAME_VOTE = 1e-9  # A vote this near the base tells nothing of the calibration's slope.
 _MOST_STRETCH = 10  # of effects with over two classes, against the calibration's slope at the base
 _SLOT_BYTES = 4 << 20  # A tree that is too deep for this takes fewer rows at once.
