@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tomllib
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from daskforest.kernels.layout import LEAF, MISSING, MISSING_LEFT, NUMERIC_RULES
 from tests.reference import Node, Reference
 
 ROOT = Path(__file__).parents[1]
+CLASSIC = tomllib.loads((ROOT / "configs" / "hpforest.toml").read_text())
 # Shared clusters are idle for most of the session, and Dask's watch on itself would take a core.
 IDLE_CHEAPLY = {
     "distributed.worker.profile.enabled": False,
@@ -146,7 +148,7 @@ def reference_node(tree, node):
 def train_both(frame, local_rows=None, **options):
     """A run on a table like `make_table`'s, and the reference for it."""
     options["task"] = "regression" if frame["y"].dtype.kind == "f" else "classification"
-    run = daskforest.train(frame, "y", local_rows=local_rows, **options)
+    run = daskforest.train(frame, "y", local_rows=local_rows, **CLASSIC | options)
     return run, Reference(frame, "y", **options)
 
 

@@ -96,6 +96,7 @@ class Reference:
     min_level_rows: int | None = None
     class_weight: dict | str | None = None
     random_state: int = 0
+    smoothing: float = 0
 
     def __post_init__(self):
         used = self._used(self.frame)
@@ -275,6 +276,22 @@ class Reference:
         nodes = self.walk(root, self.rows, np.flatnonzero(weights))
         return {key: self._predict(self.rows.y[rows], weights[rows]) for _, key, _, rows in nodes}
 
+    def _smoothed(self, tree, root):
+        """What each node predicts, by its key: v(parent) + (m − m(parent)) × n / (n + λ)."""
+        means = self._predictions(tree, root)
+        if not self.smoothing:
+            return means
+        weights = self.rows.growth_weight * self.bag(tree)
+        thinning = [self.thinning[self.classes[y]] for y in self.rows.y] if self.thinning else None
+        row_weight = np.average(self.rows.growth_weight, weights=thinning)
+        values = {0: means[0]}
+        for node, key, _, rows in self.walk(root, self.rows, np.flatnonzero(weights)):
+            n = weights[rows].sum() / row_weight
+            for side in range(len(node.children)):
+                child = combine(key, side)
+                values[child] = values[key] + (means[child] - means[key]) * n / (n + self.smoothing)
+        return values
+
     def _measures(self, y, weight, predicted):
         """Gini and Margin, or MSE and AAE."""
         if self.classes:
@@ -349,7 +366,7 @@ class Reference:
         """[tree, row, output]"""
         votes = np.zeros((len(roots), len(data.y), len(self.classes) or 1))
         for tree, root in enumerate(roots):
-            predictions = self._predictions(tree, root)
+            predictions = self._smoothed(tree, root)
             for node, key, _, rows in self.walk(root, data, data.numbers):
                 if not node.children:
                     votes[tree, rows] = predictions[key]

@@ -11,7 +11,7 @@ from tests.helpers import reference_node
 
 
 class PlainTree:
-    def __init__(self, tree, scale):
+    def __init__(self, tree, scale, smoothing=None):
         self.root, self.weights, self.means = reference_node(tree, 0), {}, {}
         level, sums = [self.root], iter(tree.leaf_sums.astype(float))
         nodes = []
@@ -30,6 +30,17 @@ class PlainTree:
             if node.children:
                 self.weights[id(node)] = sum(self.weights[id(child)] for child in node.children)
                 self.means[id(node)] = self._averaged(node, lambda child: self.means[id(child)])
+        if smoothing is not None and smoothing.strength:
+            self._smooth(nodes, smoothing)
+
+    def _smooth(self, nodes, smoothing):
+        values = {id(self.root): self.means[id(self.root)]}
+        for node in nodes:
+            rows = self.weights[id(node)] / smoothing.row_weight
+            for child in node.children:
+                change = self.means[id(child)] - self.means[id(node)]
+                values[id(child)] = values[id(node)] + change * rows / (rows + smoothing.strength)
+        self.means = values
 
     def _averaged(self, node, value):
         total = sum(self.weights[id(child)] * value(child) for child in node.children)
@@ -66,7 +77,7 @@ class PlainTree:
 
 def by_definition(forest, bins, method):
     """[rows, inputs, outputs]"""
-    trees = [PlainTree(tree, forest.scale) for tree in forest.trees.decoded()]
+    trees = [PlainTree(tree, forest.scale, forest.smoothing) for tree in forest.trees.decoded()]
     inputs = len(forest.schema.inputs)
     return np.mean([[getattr(t, method)(row, inputs) for row in bins] for t in trees], axis=0)
 

@@ -19,6 +19,7 @@ class SampleStream(Enum):
     LONG_LABELS = 3
     HOLDOUT = 4
     FOLDS = 5
+    TRIALS = 6
 
     def draws(
         self, first_row: int, rows: int, thresholds: Array, keys: Array | None = None

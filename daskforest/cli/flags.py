@@ -22,7 +22,7 @@ def flags(model: type[Options], without: Collection[str] = ()) -> Callable[[Comm
             if name in without:
                 continue
             flag, text = "--" + name.replace("_", "-"), field.description or ""
-            if field.annotation is bool:
+            if field.annotation in (bool, bool | None):
                 option = click.option(f"{flag}/--no-{flag[2:]}", default=None, help=text)
             else:
                 many = _is_list(field.annotation)

@@ -16,6 +16,7 @@ from daskforest.config.cluster import GrowthOptions
 from daskforest.config.data import DataOptions
 
 _AS_GIVEN = PlainSerializer(lambda value: value, return_type=Any)  # so that 1 is not written 1.0
+_Strength = Annotated[float, Field(ge=0, le=1e15)]
 
 
 class ModelOptions(Options):
@@ -30,9 +31,10 @@ class ModelOptions(Options):
         default=None,
         description="gini (the default), entropy or margin for classes; squared_error for numbers.",
     )
-    max_features: Annotated[Literal["sqrt", "all"] | Positive, _AS_GIVEN] = Field(
-        default="sqrt",
-        description="Inputs tried at a node: sqrt, all, a count, or a fraction: 1.0 is all.",
+    max_features: Annotated[Literal["auto", "sqrt", "all"] | Positive, _AS_GIVEN] = Field(
+        default="auto",
+        description="Inputs tried at a node: auto (by a small trial), sqrt, all, a count, or a "
+        "fraction: 1.0 is all.",
     )
     max_samples: Annotated[float, Field(gt=0, le=1)] | None = Field(
         default=None, description="A row's chance to be in a bag: 0.6, or 1.0 with bootstrap."
@@ -55,7 +57,8 @@ class ModelOptions(Options):
     min_level_rows: Annotated[int, Field(ge=1, le=2**60)] | None = Field(
         default=None,
         description="Fewest distinct in-bag rows for a level to stand alone in a node; rarer ones "
-        "travel together. By default that happens only in inputs of 32 levels or more.",
+        "travel together. By default that happens in inputs of 32 levels or more, and where the "
+        "trial of max_features = auto finds that it helps.",
     )
     level_means: bool = Field(
         default=True,
@@ -68,6 +71,11 @@ class ModelOptions(Options):
     )
     ccp_alpha: Annotated[float, Field(ge=0, allow_inf_nan=False)] | Literal["auto"] = Field(
         default=0.0, description="Cost-complexity pruning: the price of a leaf, or auto."
+    )
+    smoothing: Annotated[Literal["auto"] | _Strength, Shapes.FILES] = Field(
+        default="auto",
+        description="How far small nodes are drawn towards their ancestors: a split of this many "
+        "rows counts half. 0 for none, or auto to choose by held-out error.",
     )
     random_state: int = Field(default=0, ge=0, lt=2**63, description="Seed of bags and splits.")
     # Trees are the same whether a search or the user chose their options and inputs.
@@ -121,13 +129,13 @@ class DecisionOptions(Options):
 
     event: str | None = Field(
         default=None,
-        description="The class that curves, effects and the threshold are about; by default the "
-        "second of two.",
+        description="The class that curves, effects and the threshold are about. By default true, "
+        "1 or yes among such a pair, and otherwise the rarer of two classes.",
     )
-    calibrate: bool = Field(
-        default=False,
-        description="For two classes: map the forest's vote to a probability, by the validation "
-        "rows if there are any, else out of bag.",
+    calibrate: bool | None = Field(
+        default=None,
+        description="Map the forest's votes to probabilities, by the validation rows if there are "
+        "any, else out of bag. By default only with balanced_bags.",
     )
     threshold: Annotated[float, Field(gt=0, le=1)] | None = Field(
         default=None, description="For two classes: predict the event from this probability up."
@@ -191,3 +199,8 @@ class TrainOptions(
     GrowthOptions, TrackingOptions, ReportOptions, DecisionOptions, ModelOptions, DataOptions
 ):
     """The options of a training run."""
+
+    @property
+    def calibrates(self) -> bool:
+        """Balanced bags overstate rare classes, so by default their votes are calibrated."""
+        return self.balanced_bags if self.calibrate is None else self.calibrate

@@ -55,6 +55,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     level_means: bool = _DEFAULTS.level_means
     max_bins: int = _DEFAULTS.max_bins
     ccp_alpha: float | str = _DEFAULTS.ccp_alpha
+    smoothing: float | str = _DEFAULTS.smoothing
     random_state: int | np.random.RandomState | None = _DEFAULTS.random_state
     tune: bool = _DEFAULTS.tune
     select: bool = _DEFAULTS.select
@@ -238,7 +239,7 @@ class ForestClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 
     class_weight: str | Mapping[Any, float] | None = _DEFAULTS.class_weight
     event: str | float | None = _DEFAULTS.event
-    calibrate: bool = _DEFAULTS.calibrate
+    calibrate: bool | None = _DEFAULTS.calibrate
     threshold: float | None = _DEFAULTS.threshold
     balanced_bags: bool = _DEFAULTS.balanced_bags
 

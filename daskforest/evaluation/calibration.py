@@ -1,11 +1,10 @@
-"""Fitting the map from a forest's vote to the observed share of a class.
+"""Fitting the map from a forest's vote to the observed share of the second of two classes.
 
 The share's log odds are a broken line in the vote's log odds, of greatest likelihood under a prior
 that keeps neighbouring slopes alike. Slopes are exponentials, so the line rises. Few events give
 nearly a straight line, which is Platt's scaling, and many let it follow the data.
 
-The map is part of the model, so it must have the same bits everywhere. The counts are exact, and
-the fit uses only what IEEE 754 rounds in one way: no BLAS, and no logarithm of the C library's.
+The map is part of the model, so it must have the same bits everywhere: see portable_math.
 """
 
 import math
@@ -22,6 +21,7 @@ from daskforest.evaluation.statistic import RoutedTree
 from daskforest.exact import whole_scale
 from daskforest.model.decision import MOST_KNOTS, Calibration
 from daskforest.model.ensemble import Ensemble, HeldOutVotes
+from daskforest.portable_math import exp, log, logistic, ordered_sum, solved
 
 _CELLS = 1024
 _MOST_SEGMENTS = 24
@@ -38,7 +38,9 @@ class VoteCounts:
 
     ensemble: Ensemble
     counts: RowCounts  # of the same table
-    all_lacking: bool = False  # Also the trees vote that lack a row because its class is thinned.
+    by_all_who_lack: bool = (
+        False  # Also the trees vote that lack a row because its class is thinned.
+    )
 
     @property
     def scale(self) -> float:
@@ -72,7 +74,7 @@ class _Counter:
 
     def add(self, routed: RoutedTree) -> None:
         bags = routed.settings.bags
-        if bags is not None and self._statistic.all_lacking:
+        if bags is not None and self._statistic.by_all_who_lack:
             rows = np.flatnonzero(bags.counts(routed.number, routed.rows) == 0)
             self._votes.add_to(rows, routed.predictions, routed.leaves[rows])
         else:
@@ -90,19 +92,28 @@ def fit_calibration(counts: ScoreCounts, row_weight: float) -> Calibration:
     """Both classes have weight in `counts`."""
     votes = (counts.low + counts.high) / 2
     others, events = counts.others / row_weight, counts.events / row_weight
-    weights, other_total, event_total = others + events, _sum(others), _sum(events)
-    telling = 1 / (1 / other_total + 1 / event_total)  # about the rows of the rarer class
+    weights, other_total, event_total = others + events, ordered_sum(others), ordered_sum(events)
+    effective_rows = 1 / (1 / other_total + 1 / event_total)  # about the rows of the rarer class
     # As in Platt's method, about one row of each class counts as the other. That keeps the mean,
     # and keeps the odds finite where the classes are perfectly separated.
-    events = events + telling / (telling + 2) * (others / other_total - events / event_total)
+    events = events + effective_rows / (effective_rows + 2) * (
+        others / other_total - events / event_total
+    )
 
     # A vote of 0 means less than one tree's, which is no certainty.
-    doubt = max(min(_sum(weights * votes), _sum(weights * (1 - votes))) / _sum(weights) / 4, 1e-9)
-    places = _log((votes + doubt) / (1 - votes + doubt))
-    segments = min(2 + int(math.sqrt(telling) / 3), _MOST_SEGMENTS)
+    padding = max(
+        min(ordered_sum(weights * votes), ordered_sum(weights * (1 - votes)))
+        / ordered_sum(weights)
+        / 4,
+        1e-9,
+    )
+    places = log((votes + padding) / (1 - votes + padding))
+    segments = min(2 + int(math.sqrt(effective_rows) / 3), _MOST_SEGMENTS)
     knots = places[_at_even_steps((others / other_total + events / event_total).cumsum(), segments)]
     spans = np.clip(places[:, None] - knots[:-1], 0, np.diff(knots))
-    log_odds = _most_probable(spans - _sum(spans * events[:, None]) / event_total, weights, events)
+    log_odds = _most_probable(
+        spans - ordered_sum(spans * events[:, None]) / event_total, weights, events
+    )
 
     kept = _at_even_steps(np.maximum.accumulate(places + log_odds), MOST_KNOTS - 3)
     excess = np.maximum(np.abs(log_odds) - _MOST_LOG_ODDS, 0)
@@ -110,8 +121,8 @@ def fit_calibration(counts: ScoreCounts, row_weight: float) -> Calibration:
     return _broken_line(votes[kept], log_odds[kept])
 
 
-def levelled(line: Calibration, counts: ScoreCounts, share: float) -> Calibration:
-    """With all its odds scaled, by e at most, so that its mean on `counts` is `share`.
+def with_mean(line: Calibration, counts: ScoreCounts, share: float) -> Calibration:
+    """The line with all its odds scaled, by e at most, so that its mean on `counts` is `share`.
 
     Out of bag, fewer trees vote on a row than will on a new one, so those votes scatter more. With
     balanced bags the map is convex, and would then fall short on new rows: by 5% with 100 trees,
@@ -119,10 +130,10 @@ def levelled(line: Calibration, counts: ScoreCounts, share: float) -> Calibratio
     """
     votes, weights = (counts.low + counts.high) / 2, counts.others + counts.events
     knots, chances = np.array(line.votes), np.array(line.probabilities)
-    log_odds, shift = _log(chances / (1 - chances)), 0.0
+    log_odds, shift = log(chances / (1 - chances)), 0.0
     for halving in range(1, 17):
         line = _broken_line(knots, log_odds + shift)
-        too_low = _sum(weights * line(votes)) < share * _sum(weights)
+        too_low = ordered_sum(weights * line(votes)) < share * ordered_sum(weights)
         shift += math.ldexp(1 if too_low else -1, -halving)
     return line
 
@@ -142,25 +153,27 @@ def _most_probable(spans: Array, weights: Array, events: Array) -> Array:
         prior[segment : segment + 2, segment : segment + 2] += [[_BEND, -_BEND], [-_BEND, _BEND]]
 
     def log_odds(point: Array) -> Array:
-        found: Array = point[0] + _sum((spans * (_exp(point[1:]) + _LEAST_SLOPE)).T)
+        found: Array = point[0] + ordered_sum((spans * (exp(point[1:]) + _LEAST_SLOPE)).T)
         return found
 
     def loss(point: Array) -> float:
         z = log_odds(point)
-        each = weights * (np.maximum(z, 0) + _log(1 + _exp(-np.abs(z)))) - events * z
-        return float(_sum(each) + _sum(point * _sum(prior * point[:, None])) / 2)
+        each = weights * (np.maximum(z, 0) + log(1 + exp(-np.abs(z)))) - events * z
+        return float(
+            ordered_sum(each) + ordered_sum(point * ordered_sum(prior * point[:, None])) / 2
+        )
 
-    point = np.append(_log(_sum(events) / _sum(weights - events)), np.zeros(size))
+    point = np.append(log(ordered_sum(events) / ordered_sum(weights - events)), np.zeros(size))
     for _ in range(_MOST_STEPS):
-        chances = _logistic(log_odds(point))
-        by_point = np.column_stack([np.ones(len(spans)), spans * _exp(point[1:])])
-        gradient = _sum(by_point * (weights * chances - events)[:, None])
-        gradient += _sum(prior * point[:, None])
+        chances = logistic(log_odds(point))
+        by_point = np.column_stack([np.ones(len(spans)), spans * exp(point[1:])])
+        gradient = ordered_sum(by_point * (weights * chances - events)[:, None])
+        gradient += ordered_sum(prior * point[:, None])
         spread = by_point * (weights * (chances * (1 - chances) + 1e-12))[:, None]
-        curvature = _sum(spread[:, :, None] * by_point[:, None, :]) + prior
+        curvature = ordered_sum(spread[:, :, None] * by_point[:, None, :]) + prior
         # Where a slope wants to be below 0, the exponential's own curvature prevents a zigzag.
-        pressure = np.maximum(gradient - _sum(prior * point[:, None]), 0)
-        step = _solved(curvature + np.diag(np.append(0, pressure[1:])), gradient)
+        pressure = np.maximum(gradient - ordered_sum(prior * point[:, None]), 0)
+        step = solved(curvature + np.diag(np.append(0, pressure[1:])), gradient)
         step, before = step / max(1, np.abs(step).max() / 2), loss(point)
         while np.abs(step).max() > 1e-5 and not loss(point - step) < before:
             step /= 2
@@ -176,48 +189,7 @@ def _broken_line(votes: Array, log_odds: Array) -> Calibration:
         votes, log_odds = np.append(0, votes), np.append(log_odds[0] - 0.7, log_odds)
     if votes[-1] < 1:
         votes, log_odds = np.append(votes, 1), np.append(log_odds, log_odds[-1] + 0.7)
-    chances = _logistic(log_odds).tolist()
+    chances = logistic(log_odds).tolist()
     for knot in range(1, len(chances)):  # Rounding may have left two knots level.
         chances[knot] = max(chances[knot], math.nextafter(chances[knot - 1], 1))
     return Calibration(tuple(votes.tolist()), tuple(chances))
-
-
-def _sum(values: Array) -> Array:
-    """Over the first axis, strictly in order."""
-    total: Array = values.cumsum(axis=0)[-1] if len(values) else np.zeros(values.shape[1:])
-    return total
-
-
-def _solved(matrix: Array, vector: Array) -> Array:
-    """By Gauss-Jordan elimination. The matrix is positive definite, and so needs no pivoting."""
-    table = np.column_stack([matrix, vector])
-    for place in range(len(table)):
-        row = table[place] / table[place, place]
-        table -= table[:, place, None] * row
-        table[place] = row
-    return table[:, -1]
-
-
-def _logistic(x: Array) -> Array:
-    chances: Array = 1 / (1 + _exp(-x))
-    return chances
-
-
-def _exp(x: Array) -> Array:
-    """To about 13 digits: a series for a small part of x, which is then squared back."""
-    part, power = np.clip(x, -200, 200) / 1024, np.ones_like(x)
-    for order in range(10, 0, -1):
-        power = 1 + power * part / order
-    for _ in range(10):
-        power = power * power
-    return power
-
-
-def _log(x: Array) -> Array:
-    """To about 15 decimals: the series of artanh, for the mantissa."""
-    mantissa, exponent = np.frexp(x)
-    ratio, series = (mantissa - 1) / (mantissa + 1), np.zeros_like(x)
-    for odd in range(33, 0, -2):
-        series = 1 / odd + series * ratio * ratio
-    logarithm: Array = 2 * ratio * series + exponent * 0.6931471805599453
-    return logarithm

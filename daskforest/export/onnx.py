@@ -104,13 +104,25 @@ def onnx_model(forest: Forest) -> Any:
 
 def _calibrated(graph: Graph, calibration: Calibration, votes: str) -> str:
     """The steps of Decision.probabilities, in its order, so that the bits are the same."""
-    second, starts = graph.add("Gather", votes, [1], axis=1), calibration.segments[0]
+    if not calibration.factors:
+        second = _on_line(graph, calibration, graph.add("Gather", votes, [1], axis=1))
+        return graph.add("Concat", graph.add("Sub", 1.0, second), second, axis=1)
+    classes = len(calibration.factors)
+    mapped = _on_line(graph, calibration, graph.add("Reshape", votes, [-1, 1]))
+    by_class = graph.add("Reshape", mapped, [-1, classes])
+    scaled = graph.add("Mul", by_class, np.array(calibration.factors))
+    totals = graph.add("Gather", graph.add("CumSum", scaled, 1), [classes - 1], axis=1)
+    return graph.add("Div", scaled, totals)
+
+
+def _on_line(graph: Graph, calibration: Calibration, votes: str) -> str:
+    """A column of votes, mapped by the calibration's broken line."""
+    starts = calibration.segments[0]
     edges = np.pad(starts[1:], (0, BINS + 1 - len(starts)), constant_values=np.inf)
-    at = _number_bins(graph, second, edges[:, None])
+    at = _number_bins(graph, votes, edges[:, None])
     start, low, slope, high = (graph.add("Gather", lane, at) for lane in calibration.segments)
-    rise = graph.add("Mul", graph.add("Sub", second, start), slope)
-    mapped = graph.add("Min", graph.add("Add", rise, low), high)
-    return graph.add("Concat", graph.add("Sub", 1.0, mapped), mapped, axis=1)
+    rise = graph.add("Mul", graph.add("Sub", votes, start), slope)
+    return graph.add("Min", graph.add("Add", rise, low), high)
 
 
 def _chosen(graph: Graph, decision: Decision, probabilities: str) -> str:

@@ -1,6 +1,7 @@
 """From options and exact totals to the integers that decide a tree."""
 
 import math
+import operator
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -46,6 +47,7 @@ class GrowthSettings:
     alpha: float
     table_sums: Array  # int64[lanes]: what a tree with an empty bag predicts from
     thinning: Array  # float64[classes]: see BagScheme
+    row_weight: float  # of a mean in-bag row, in the units of the sums
     most_bagged: float  # bounds the rows of a thinned bag; otherwise infinite
 
     def root_rows(self, table_rows: int) -> int:
@@ -151,13 +153,15 @@ def growth_settings(
         fixed=FixedPoint(class_weights, weight_scale, centre, target_scale),
     )
     alpha = 0.0 if options.ccp_alpha == "auto" else options.ccp_alpha
+    bagged_rows = sum(map(operator.mul, class_rows, thinning)) or counts.rows_used
+    bagged_row_weight = float((sum(totals) if labels else weight) / bagged_rows) * weight_scale
     most_bagged = math.inf
     if options.balanced_bags:
         expected = roles.bags.fraction * min(class_rows) * len(class_rows)
         # By Bernstein's inequality, a bag passes this with a chance below 1e-21.
         most_bagged = expected + 10 * math.sqrt(expected) + 100
     sums, factors = np.array(table_sums, np.int64), np.array(thinning, np.float64)
-    return GrowthSettings(settings, scale, alpha, sums, factors, most_bagged)
+    return GrowthSettings(settings, scale, alpha, sums, factors, bagged_row_weight, most_bagged)
 
 
 def _class_weights(options: ModelOptions, labels: tuple[str, ...], totals: list[Fraction]) -> Array:

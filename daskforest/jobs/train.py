@@ -29,11 +29,12 @@ from daskforest.runs.warm_start import EarlierRun
 from daskforest.search.journal import Journal
 from daskforest.stages.assess import assess
 from daskforest.stages.calibrate import calibrate, check_calibration_rows
+from daskforest.stages.defaults import choose_smoothing, plan_line, try_defaults
 from daskforest.stages.grow import grow
 from daskforest.stages.prepare import prepare, prepare_selected, release_frames
 from daskforest.stages.prune import prune
 from daskforest.stages.search import open_options, select, tune, with_selected
-from daskforest.stages.trials import with_stand_ins
+from daskforest.stages.trials import config_for, with_stand_ins
 from daskforest.tracking.stage import STAGE, log_run
 
 
@@ -68,6 +69,8 @@ class TrainJob(Job[TrainOptions]):
         self._validation = options.validation if validation is None else validation
         self._folder: RunFolder | None = None
         self._trees = PackedTrees()
+        self._chosen: dict[str, Any] = {}  # by the trial of the defaults
+        self._trial_smoothing = 0.0
         self._findings = PartialSummary(seconds=self._seconds, warnings=self._monitor.warnings)
 
     def _open(self, stack: ExitStack) -> None:
@@ -103,12 +106,15 @@ class TrainJob(Job[TrainOptions]):
         methods = {"connect": self._connect, "prepare": self._prepare}
         if self._searches("select"):
             methods["select"] = self._select
+        methods["plan"] = self._plan
         if self._searches("tune"):
             methods["tune"] = self._tune
         methods["grow"] = self._grow
         if self._options.ccp_alpha == "auto":
             methods["prune"] = self._prune
-        if self._options.calibrate:
+        if self._options.smoothing == "auto":
+            methods["smooth"] = self._smooth
+        if self._options.calibrates:
             methods["calibrate"] = self._calibrate
         methods["evaluate"] = self._evaluate
         if self._options.out is not None:
@@ -151,7 +157,7 @@ class TrainJob(Job[TrainOptions]):
         check_calibration_rows(self._prepared, self._options, self._monitor)
         if self._searches("tune") and not open_options(self._prepared, self._config):
             raise nothing_to_tune(self._options)
-        if self._searches("tune") or self._searches("select"):
+        if self._earlier is None:
             self._findings["origin_before_search"] = self.origin
 
     @cached_property
@@ -171,11 +177,30 @@ class TrainJob(Job[TrainOptions]):
             self._prepared, self._config = prepare_selected(pool, self._prepared, options, monitor)
         release_frames(self._prepared, options)
 
+    def _plan(self) -> None:
+        options = self._config.options
+        # The trials of tune are judged with the smoothing that suits the defaults.
+        tunes_smoothed = self._searches("tune") and options.smoothing == "auto"
+        if options.max_features == "auto" or tunes_smoothed:
+            self._chosen, self._trial_smoothing = try_defaults(
+                self._pool, self._prepared, self._config, self._monitor
+            )
+        if self._chosen and not self._searches("tune"):
+            self._findings["chosen"] = self._chosen
+            self._use_options(self._chosen)
+        self._monitor.note(plan_line(self._prepared, self._config, self._chosen))
+
     def _tune(self) -> None:
-        self._config, found = tune(
-            self._pool, self._prepared, self._config, self._journal, self._monitor
+        smoothed = replace(self._config, chosen_smoothing=self._trial_smoothing)
+        record = tune(
+            self._pool, self._prepared, smoothed, self._chosen, self._journal, self._monitor
         )
-        self._findings.update(found)
+        self._findings.update(record)
+        self._use_options(record["tuned"])
+
+    def _use_options(self, choices: dict[str, Any]) -> None:
+        options = self._config.options.model_copy(update=choices)
+        self._config = config_for(options, self._prepared, self._config)
 
     def _grow(self) -> None:
         checkpoint, total, monitor = None, self._options.n_estimators, self._monitor
@@ -197,6 +222,14 @@ class TrainJob(Job[TrainOptions]):
         growth = replace(self._config.growth, alpha=self._findings["pruning"]["alpha"])
         self._config = replace(self._config, growth=growth)
 
+    def _smooth(self) -> None:
+        strength, rows = choose_smoothing(
+            self._pool, self._prepared, self._config, self._trees, self._monitor
+        )
+        self._config = replace(self._config, chosen_smoothing=strength)
+        if rows is not None:
+            self._findings["smoothed_on"] = rows
+
     @cached_property
     def _voting_trees(self) -> PackedTrees:
         progress = self._monitor.reporter("Evaluating", "growing stand-ins", 0, 0)
@@ -208,9 +241,12 @@ class TrainJob(Job[TrainOptions]):
             self._config = replace(self._config, calibration=earlier.model.decision.calibration)
             self._findings["calibrated_on"] = earlier.summary["calibrated_on"]
             return
-        trees = self._voting_trees
-        self._config = calibrate(self._pool, self._prepared, self._config, trees, self._monitor)
-        self._findings["calibrated_on"] = self._prepared.held_out(self._options).kind
+        calibration, rows = calibrate(
+            self._pool, self._prepared, self._config, self._voting_trees, self._monitor
+        )
+        self._config = replace(self._config, calibration=calibration)
+        if rows is not None:
+            self._findings["calibrated_on"] = rows
 
     def _evaluate(self) -> None:
         self.run = assess(

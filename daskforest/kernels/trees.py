@@ -62,6 +62,32 @@ def fill_shares(sums: Array, nodes: Array, shares: Array) -> None:
 
 
 @kernel
+def smooth_means(feature: Array, sums: Array, strength: float, values: Array, kept: Array) -> None:
+    """Turn each node's mean into its smoothed value: see model.ensemble.Smoothing.
+
+    A node's value is what its ancestors keep of their own means, plus its own mean times its
+    parent's trust. No term is negative, so rounding cannot take a probability to 0.
+    kept[split] holds the former for the split's children, and the split's trust in its last place.
+    """
+    outputs = values.shape[1]
+    split = 0
+    for node in range(len(feature)):
+        # In level order, split k has its children at 2k + 1. Row 0 stands for the root's parent.
+        above = u64((node + 1) >> 1)
+        trust_above = kept[above, outputs]
+        if feature[node] != LEAF:
+            split += 1
+            weight = float(sums[node, 0])
+            trust = min(weight / (weight + strength), trust_above)
+            kept[u64(split), outputs] = trust
+            for column in range(outputs):
+                own = scalar(values[node, column]) * (trust_above - trust)
+                kept[u64(split), column] = kept[above, column] + own
+        for column in range(outputs):
+            values[node, column] = kept[above, column] + scalar(values[node, column]) * trust_above
+
+
+@kernel
 def mark_worth(feature: Array, left: Array, gains: Array, alpha: float, worth: Array) -> None:
     """What the best subtree at each node gains beyond the price of its leaves; 0 for no subtree."""
     for node in range(len(feature) - 1, -1, -1):

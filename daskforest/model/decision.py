@@ -13,16 +13,22 @@ MOST_KNOTS = 256
 
 @dataclass(frozen=True)
 class Calibration:
-    """A rising broken line from the vote for the second of two classes to its probability."""
+    """A rising broken line from a vote to a probability.
+
+    Without `factors` it maps the second of two classes. With them it maps every class, whose
+    results are multiplied by its factor and scaled to add up to 1.
+    """
 
     votes: tuple[float, ...]  # from 0 to 1
     probabilities: tuple[float, ...]
+    factors: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
         if not (
             2 <= len(self.votes) == len(self.probabilities) <= MOST_KNOTS
             and (self.votes[0], self.votes[-1]) == (0, 1)
             and np.diff(self.votes).min() >= np.finfo(float).tiny
+            and all(1e-100 < factor < 1e100 for factor in self.factors)
             and np.diff([0, *self.probabilities, 1]).min() > 0
         ):
             raise ValueError("the calibration does not rise from a vote of 0 to one of 1")
@@ -45,7 +51,7 @@ class Calibration:
 class Decision:
     """The options event, threshold and calibrate, as a model keeps them."""
 
-    named_event: int | None = None  # the index of the class, if one was named
+    named_event: int | None = None  # its index; models of format 2 leave out a second of two
     threshold: float | None = None
     calibration: Calibration | None = None
 
@@ -64,7 +70,9 @@ class Decision:
         return labels[self.event]
 
     def suits(self, classes: int) -> bool:
-        if self.changes_predictions and classes != 2:
+        if self.threshold is not None and classes != 2:
+            return False
+        if self.calibration is not None and classes != (len(self.calibration.factors) or 2):
             return False
         known = self.named_event is None or 0 <= self.named_event < classes
         return known and (self.threshold is None or 0 < self.threshold <= 1)
@@ -73,6 +81,10 @@ class Decision:
         """Of votes[rows, outputs]. The NaN of a row without a vote stays."""
         if self.calibration is None:
             return votes
+        if self.calibration.factors:
+            scaled = self.calibration(votes) * self.calibration.factors
+            shares: Array = scaled / scaled.cumsum(axis=1)[:, -1:]  # A running sum has one order.
+            return shares
         second = self.calibration(votes[:, 1])
         return np.column_stack([1 - second, second])
 
@@ -93,6 +105,7 @@ class Decision:
             parts += [b"threshold", np.array([self.event, self.threshold], "<f8").tobytes()]
         if (line := self.calibration) is not None:
             parts += [b"calibration", np.array([line.votes, line.probabilities], "<f8").tobytes()]
+            parts.append(np.array(line.factors, "<f8").tobytes())
         return b"".join(parts)
 
 

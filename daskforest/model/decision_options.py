@@ -1,16 +1,20 @@
 """The options event, threshold and calibrate, checked against a target."""
 
+from collections.abc import Mapping
+
 from daskforest.binning.level_codes import LevelCodes
 from daskforest.binning.schema import Target
 from daskforest.config import DecisionOptions
-from daskforest.errors import InputError, suggest
+from daskforest.errors import InputError, one_line, suggest
 from daskforest.model.decision import Decision
 from daskforest.text import listed
 
+_YES_BY_NO = {"no": "yes", "n": "y", "false": "true", "f": "t", "0": "1", "-1": "1"}
+
 
 def _are_set(options: DecisionOptions) -> list[str]:
-    fields = DecisionOptions.model_fields
-    return [name for name, field in fields.items() if getattr(options, name) != field.default]
+    values = {name: getattr(options, name) for name in DecisionOptions.model_fields}
+    return [name for name, value in values.items() if value is not None and value is not False]
 
 
 def check_task(options: DecisionOptions, task: str | None) -> None:
@@ -21,22 +25,46 @@ def check_task(options: DecisionOptions, task: str | None) -> None:
         )
 
 
-def decision_for(options: DecisionOptions, target: Target) -> Decision:
-    """As yet without its calibration."""
-    for name in _are_set(options):
-        if target.labels is None:
+def decision_for(
+    options: DecisionOptions, target: Target, class_rows: Mapping[str, int]
+) -> Decision:
+    """The model's decision, as yet without its calibration."""
+    labels = target.labels
+    if labels is None:
+        for name in _are_set(options):
             raise InputError(
                 f'Option {name} is for classes, and the target "{target.name}" holds numbers, so '
                 f"the task is regression. Unset {name}, or pass --task classification."
             )
-        if name != "event" and len(target.labels) > 2:
-            raise InputError(
-                f'Option {name} is for two classes, and the target "{target.name}" has '
-                f"{len(target.labels):,}: {listed(target.labels)}. Unset {name}, or choose a "
-                "target of two."
-            )
-    event = None if options.event is None else _class_index(options.event, target)
+        return Decision()
+    if options.threshold is not None and len(labels) > 2:
+        raise InputError(
+            f'Option threshold is for two classes, and the target "{target.name}" has '
+            f"{len(labels):,}: {listed(labels)}. Unset threshold, or choose a target of two."
+        )
+    if options.event is not None:
+        return Decision(_class_index(options.event, target), options.threshold)
+    if len(labels) > 2:
+        return Decision()
+    event = _usual_event(labels, class_rows)
+    if options.threshold is not None and event == 0:
+        # Many tools take the second class, and a threshold for the wrong one flags nearly all rows.
+        raise InputError(
+            f'Option threshold needs option event here, since "{one_line(labels[0])}" is the '
+            f'likelier event and "{one_line(labels[1])}" sorts second. Pass --event with the class '
+            "that the threshold is for."
+        )
     return Decision(event, options.threshold)
+
+
+def _usual_event(labels: tuple[str, ...], class_rows: Mapping[str, int]) -> int:
+    """The yes of a yes and a no, or else the rarer class. A tie takes the second."""
+    first, second = (label.strip().casefold() for label in labels)
+    if _YES_BY_NO.get(first) == second:
+        return 1
+    if _YES_BY_NO.get(second) == first:
+        return 0
+    return 0 if class_rows[labels[0]] < class_rows[labels[1]] else 1
 
 
 def _class_index(event: str, target: Target) -> int:

@@ -6,8 +6,47 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskforest.arrays import Array
-from daskforest.kernels.trees import add_held_out_votes, add_votes
+from daskforest.kernels.layout import LEAF
+from daskforest.kernels.trees import add_held_out_votes, add_votes, smooth_means
 from daskforest.model.tree import SumScale, Tree
+
+
+@dataclass(frozen=True)
+class Smoothing:
+    """Hierarchical shrinkage. A child moves from its parent's value by only a part of the change in
+    their means: the parent's *trust*, n / (n + strength) for a parent of n in-bag rows.
+    """
+
+    strength: float = 0.0
+    row_weight: float = 1.0  # of a mean in-bag row, in the units of a tree's sums
+
+    def __post_init__(self) -> None:
+        if not (self.strength >= 0 and self.row_weight > 0):
+            raise ValueError("the smoothing is negative")
+
+    def smoothed(self, tree: Tree, means: Array) -> Array:
+        """float64[nodes, outputs]: the nodes' values, from their in-bag means."""
+        if not self.strength:
+            return means
+        values = means.copy()
+        kept = np.empty((1 + len(tree.splits), means.shape[1] + 1))
+        kept[0] = self._above_root(tree, means[0])
+        smooth_means(tree.feature, tree.sums, self.strength * self.row_weight, values, kept)
+        return values
+
+    def _above_root(self, tree: Tree, root: Array) -> Array:
+        """What the kernel starts from. A class that the bag happens to lack gets half a row."""
+        lacking = (root == 0) * 0.5 if len(root) > 1 else np.zeros(1)
+        rows = tree.sums[0, 0] / self.row_weight
+        start: Array = np.append(lacking, rows) / (rows + lacking.sum())
+        return start
+
+    def digested(self) -> bytes:
+        """What enters the fingerprint."""
+        return b"smoothing" + np.array(self.strength, "<f8").tobytes() if self.strength else b""
+
+
+NO_SMOOTHING = Smoothing()
 
 
 @dataclass(frozen=True)
@@ -15,6 +54,7 @@ class Ensemble:
     """The rule by which a forest's trees predict. It does not hold them, since they may not fit."""
 
     scale: SumScale
+    smoothing: Smoothing = NO_SMOOTHING
 
     @property
     def outputs(self) -> int:
@@ -22,11 +62,16 @@ class Ensemble:
 
     def node_values(self, tree: Tree, origin: float = 0.0) -> Array:
         """float64[nodes, outputs]: what each node predicts as a leaf. Numbers are less `origin`."""
-        return tree.means(self.scale, origin)
+        if self.scale.classes or not self.smoothing.strength:
+            return self.smoothing.smoothed(tree, tree.means(self.scale, origin))
+        # Numbers are smoothed about their centre, so that an offset costs no digits.
+        values = self.smoothing.smoothed(tree, tree.means(self.scale, self.scale.centre))
+        values += self.scale.centre - origin
+        return values
 
     def leaf_values(self, tree: Tree) -> Array:
         """The same as `node_values`, but the rows of splits may be unset, which is quicker."""
-        return tree.leaf_means(self.scale)
+        return self.node_values(tree) if self.smoothing.strength else tree.leaf_means(self.scale)
 
     def vote(self, sums: Array, voters: Array | int) -> Array:
         """The vote of some trees, from the sum of their values. It overwrites `sums`."""
@@ -51,7 +96,8 @@ class Ensemble:
     def root_value(self, tree: Tree) -> Array:
         """float64[outputs]: what a tree predicts before its first split."""
         root = tree.leaf_sums.sum(axis=0, dtype=np.int64, keepdims=True)
-        value: Array = self.scale.values(root)[0]
+        stump = Tree(np.array([LEAF], np.int32), np.zeros(1, np.int32), tree.subsets[:0], root)
+        value: Array = self.node_values(stump)[0]
         return value
 
     def base(self, root_values: Iterable[Array]) -> Array:

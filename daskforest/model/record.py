@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict
 from daskforest.binning.schema import Input, NumericInput, Schema
 from daskforest.config import ReadOptions
 from daskforest.model.decision import BY_VOTE, Decision
-from daskforest.model.ensemble import Ensemble
+from daskforest.model.ensemble import NO_SMOOTHING, Ensemble, Smoothing
 from daskforest.model.intervals import Intervals
 from daskforest.model.known_rows import KnownRows
 from daskforest.model.packed_trees import PackedTrees
@@ -64,20 +64,21 @@ class Model:
     remembered: ColumnRoles
     # Optional parts. Each is stored by a field of the same name in the file's header.
     training_counts: TrainingCounts | None = None
+    smoothing: Smoothing = NO_SMOOTHING
     decision: Decision = BY_VOTE
     intervals: Intervals | None = None
     known_rows: KnownRows | None = None
 
     @property
     def ensemble(self) -> Ensemble:
-        return Ensemble(self.scale)
+        return Ensemble(self.scale, self.smoothing)
 
     @cached_property
     def fingerprint(self) -> str:
-        """A SHA-256 of the bins, the classes and the trees, and of any calibration or threshold."""
+        """A SHA-256 of the bins, classes and trees, and any smoothing, calibration or threshold."""
         inputs = [_binning(column) for column in self.schema.inputs]
         schema = json.dumps([inputs, self.schema.target.labels]).encode()
-        parts = [schema, *self.trees.digests, self.decision.digested()]
+        parts = [schema, *self.trees.digests, self.smoothing.digested(), self.decision.digested()]
         return hashlib.sha256(b"".join(parts)).hexdigest()
 
 

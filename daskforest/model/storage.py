@@ -26,6 +26,7 @@ from daskforest.errors import InputError
 from daskforest.kernels.layout import NUMERIC_RULES
 from daskforest.kernels.routing.tiles import MAX_INPUTS
 from daskforest.model.decision import Decision
+from daskforest.model.ensemble import Smoothing
 from daskforest.model.intervals import Intervals
 from daskforest.model.known_rows import KnownRows
 from daskforest.model.packed_counts import packed_counts, unpacked_counts
@@ -85,6 +86,7 @@ class _Header(_Record):
     target_scale: _Scale
     remembered: ColumnRoles
     training_counts: TrainingCounts | None = None
+    smoothing: Smoothing = Smoothing()
     decision: Decision = Decision()
     intervals: Intervals | None = None
     known_rows: KnownRows | None = None

@@ -105,13 +105,11 @@ def no_skill(summary: Summary) -> Iterator[str]:
 def balanced_votes(summary: Summary) -> Iterator[str]:
     """Why a forest that has skill shows a larger error than the baseline."""
     (oob, valid), options = _fits(summary), summary["options"]
-    if not options["balanced_bags"] or options["calibrate"]:
+    if not options["balanced_bags"] or options["calibrate"] is not False:
         return
     if (fit := valid or oob) and fit.ratio > 1 and fit.tells_classes_apart:
-        remedy = "Pass --calibrate for probabilities."
-        if len(summary["classes"] or ()) > 2:
-            remedy = "Judge it by the confusion matrix, or unset balanced_bags for probabilities."
         yield (
             "With balanced_bags the votes rank the rows but are no probabilities: they overstate "
-            f"rare classes, so the error is {fit.ratio:,.0%} of the baseline's. {remedy}"
+            f"rare classes, so the error is {fit.ratio:,.0%} of the baseline's. Pass "
+            "--calibrate for probabilities."
         )

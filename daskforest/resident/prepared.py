@@ -19,8 +19,7 @@ from daskforest.evaluation.held_out import HeldOutRows, Use
 from daskforest.evaluation.statistic import EvaluationSettings
 from daskforest.growth.settings import GrowthSettings, most_leaves
 from daskforest.model.decision import Calibration, Decision
-from daskforest.model.decision_options import decision_for
-from daskforest.model.ensemble import Ensemble
+from daskforest.model.ensemble import Ensemble, Smoothing
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.model.record import ColumnRoles, Model
 from daskforest.monitor import Monitor
@@ -34,6 +33,9 @@ from daskforest.resident.trees import SharedTrees, shared_trees
 from daskforest.runs.identity import origin_of
 from daskforest.runs.summary import Origin
 from daskforest.sources.text.cell_format import Spelling
+
+_RARE_LEVEL_ROWS = 50
+_RARE_LEVELS = 8
 
 
 @dataclass
@@ -53,6 +55,13 @@ class Prepared:
     def counts(self) -> RowCounts:
         """Of the training rows."""
         return self.training.counted.counts
+
+    @property
+    def has_rare_levels(self) -> bool:
+        """Whether some category has enough small levels for a split on them to fit noise."""
+        level_rows = self.training.profile.bin_counts[self.schema.categorical]
+        rare = (level_rows > 0) & (level_rows < _RARE_LEVEL_ROWS)
+        return bool(rare.sum(axis=1).max(initial=0) >= _RARE_LEVELS)
 
     def out_of_bag_rows(self, options: TrainOptions) -> HeldOutRows:
         fraction = bag_scheme(options).fraction
@@ -108,16 +117,20 @@ class ForestConfig:
     schema: Schema
     growth: GrowthSettings
     mean: float  # of the training target
+    uncalibrated: Decision
     spellings: dict[str, Spelling] = field(default_factory=dict)
+    chosen_smoothing: float = 0.0  # for smoothing = auto
     calibration: Calibration | None = None  # once it is fitted
 
     @property
     def ensemble(self) -> Ensemble:
-        return Ensemble(self.growth.scale)
+        asked = self.options.smoothing
+        strength = self.chosen_smoothing if asked == "auto" else asked
+        return Ensemble(self.growth.scale, Smoothing(strength, self.growth.row_weight))
 
     @property
     def decision(self) -> Decision:
-        return replace(decision_for(self.options, self.schema.target), calibration=self.calibration)
+        return replace(self.uncalibrated, calibration=self.calibration)
 
     @property
     def remembered(self) -> ColumnRoles:
@@ -135,7 +148,12 @@ class ForestConfig:
 
     def forest(self, trees: PackedTrees) -> Forest:
         return Forest(
-            self.schema, self.growth.scale, trees, self.remembered, decision=self.decision
+            self.schema,
+            self.growth.scale,
+            trees,
+            self.remembered,
+            smoothing=self.ensemble.smoothing,
+            decision=self.decision,
         )
 
     def evaluation(self, rows: HeldOutRows) -> EvaluationSettings:

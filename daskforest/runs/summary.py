@@ -78,6 +78,7 @@ class Changes(TypedDict):
 class Choices(TypedDict, total=False):
     """What searches and trials chose for the trees, and their records. A warm start keeps these."""
 
+    chosen: dict[str, Any]  # by the trial of max_features = auto
     tuned: dict[str, Any]
     tuning: Tuning
     selected: list[str]
@@ -101,6 +102,7 @@ class PartialSummary(Choices, total=False):
     unbiased_formula: int
     trees_kept: int
     splits: dict[str, int]
+    smoothed_on: HeldOut  # if smoothing = auto had rows to choose by
     calibrated_on: HeldOut
     intervals: Coverage
     shap: ShapSpread
@@ -118,6 +120,7 @@ class Summary(PartialSummary):
     event: str | None
     criterion: str
     inputs_tried: int
+    smoothing: float
     data_version: str | None
     rows_read: int
     rows_used: int

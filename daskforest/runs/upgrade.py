@@ -21,12 +21,14 @@ OLD_OPTIONS: dict[str, Any] = {
     "select": False,
     "event": None,
     "calibrate": False,
+    "smoothing": 0.0,
     "threshold": None,
     # Since format 3.
     "level_means": False,
 }
 # The same for the summary's own keys.
 OLD_KEYS: dict[str, Any] = {
+    "smoothing": 0.0,
     "data_version": None,
     "validation_baseline": None,
     "skill": {},

@@ -107,6 +107,7 @@ class EarlierRun:
             "task": summary["task"],
             "event": summary["event"],
         }
+        chosen |= summary.get("chosen", {})
         if "tuning" in summary:
             chosen |= {"tune": True, **summary["tuned"]}
         if "selection" in summary:

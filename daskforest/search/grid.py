@@ -53,6 +53,11 @@ class OptionGrid:
     default: Any
     patience: int = 0  # steps that may fail before a longer walk ends
 
+    def from_value(self, default: int) -> "OptionGrid":
+        """The same grid of counts, with another place to start from."""
+        values = sorted({*self.values, default}, key=lambda count: count or 0)
+        return OptionGrid(values, default, self.patience)
+
 
 @dataclass(frozen=True)
 class Candidate:
@@ -98,7 +103,6 @@ def option_grids(
     """The grids of the options that are unset and have a choice on such a table."""
     root = round(math.sqrt(inputs))
     counts = {max(1, min(inputs, round(root * math.sqrt(2**step)))) for step in range(-4, 7)}
-    tried = ["sqrt" if count == root else count for count in sorted(counts)]
     bags = OptionGrid(_BOOTSTRAP_BAGS, 1.0) if options.bootstrap else OptionGrid(_BAGS, 0.6)
     if out_of_bag and not options.bootstrap:
         # A larger bag would leave too few trees to vote on a row, in the report and the gate.
@@ -111,7 +115,7 @@ def option_grids(
     # No depth may need much more memory than the default does.
     bounded = rows <= 2**20 or options.min_weight_fraction_leaf >= 2**-20
     found = {
-        "max_features": OptionGrid(tried, "sqrt"),
+        "max_features": OptionGrid(sorted(counts), root),
         "min_samples_leaf": OptionGrid([1, *(n for n in _LEAVES if least < n <= rows / 20)], 1, 1),
         "max_depth": OptionGrid(["none", *DEPTHS] if bounded else DEPTHS, 20),
         "criterion": OptionGrid(["gini", "entropy"] if classes else ["gini"], "gini"),

@@ -1,7 +1,7 @@
 """Forests that are judged in one pass, since their trees differ only in what the leaves predict."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -52,6 +52,20 @@ class Alphas:
         gains = split_gains(routed.tree, routed.settings.scale, self.entropy)
         for alpha in self.settings:
             yield _cut(routed, kept_splits(routed.tree, gains, alpha))
+
+
+@dataclass(frozen=True)
+class Smoothings:
+    """The same trees with each strength of smoothing."""
+
+    settings: Sequence[float]
+
+    def of_tree(self, routed: RoutedTree) -> Iterator[TreeVariant]:
+        _, reached = routed.held_out
+        for strength in self.settings:
+            smoothing = replace(routed.settings.ensemble.smoothing, strength=strength)
+            values = smoothing.smoothed(routed.tree, routed.means)
+            yield TreeVariant(values, reached, len(routed.tree.leaf_sums))
 
 
 def _splits_above(tree: Tree, depth: int) -> int:

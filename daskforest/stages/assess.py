@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -156,6 +156,7 @@ def assess(
         "event": forest.decision.event_among(target.labels),
         "criterion": criterion_name(options, target),
         "inputs_tried": config.growth.kernel.max_features,
+        "smoothing": forest.smoothing.strength,
         "data_version": training.counted.table.source.version,
         "rows_read": counts.rows_read,
         "rows_used": counts.rows_used,
@@ -171,7 +172,7 @@ def assess(
         "skill": skill,
         "copied_share": _copied_share(prepared, options),
         "lone_predictors": lone_predictors(schema, training.profile),
-        "options": redacted(options.model_dump()) | {"cluster_class": options.cluster_class},
+        "options": _recorded_options(options, findings),
         **findings,
         **coverage,
         **_held_out_rows(prepared),
@@ -184,6 +185,13 @@ def assess(
     monitor.warn_all(fit_warnings.balanced_votes(summary), Harm.NO_SKILL)
     statistics = fit_statistics(target, trees.leaves, oob.fit, validation_fit)
     return Run(forest, importance, statistics, by_tree, summary, spool)
+
+
+def _recorded_options(options: TrainOptions, findings: PartialSummary) -> dict[str, Any]:
+    """The options as they were given, since a trial may choose otherwise on tomorrow's rows."""
+    unset = {name: TrainOptions.model_fields[name].default for name in findings.get("chosen", {})}
+    given: dict[str, Any] = redacted(options.model_dump())
+    return given | unset | {"cluster_class": options.cluster_class}
 
 
 def _out_of_bag(

@@ -2,16 +2,21 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from daskforest.bags import has_unseen_rows
-from daskforest.cluster.pool import Pool
+from daskforest.cluster.pool import Pool, Reporter
 from daskforest.config import TrainOptions
 from daskforest.errors import InputError, counted
-from daskforest.evaluation.calibration import VoteCounts, fit_calibration, levelled
-from daskforest.evaluation.held_out import CALIBRATING
+from daskforest.evaluation.calibration import VoteCounts, fit_calibration, with_mean
+from daskforest.evaluation.class_calibration import RowVotes, fit_class_calibration, unweighted
+from daskforest.evaluation.held_out import CALIBRATING, HeldOut, HeldOutRows
+from daskforest.model.decision import Calibration
 from daskforest.model.decision_options import check_task
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.monitor import Monitor
 from daskforest.resident.prepared import ForestConfig, Prepared, shared_forest
+from daskforest.resident.sample import sampled
 
 _FEW_ROWS = 25  # of a class, whose share is then uncertain by a fifth
 
@@ -28,14 +33,14 @@ def check_decision(options: TrainOptions, validation: object) -> None:
 
 def check_calibration_rows(prepared: Prepared, options: TrainOptions, monitor: Monitor) -> None:
     """Refuse rows that cannot fit a calibration, before any tree is grown."""
-    if not options.calibrate:
+    if not options.calibrate:  # Calibrating by default refuses nothing.
         return
     held_out = prepared.held_out(options)
     held_out.require(CALIBRATING, "calibrate")
     rows = held_out.counts.label_rows
     label = min(prepared.schema.target.labels or (), key=rows.__getitem__)
     which = f"the rows of option {held_out.option}" if held_out.option else "the training rows"
-    if rows[label] < _FEW_ROWS:
+    if rows[label] < _FEW_ROWS and len(prepared.schema.target.labels or ()) == 2:
         monitor.warn(
             f'The calibration rests on only {counted(rows[label], "row")} of the class "{label}" '
             f"among {which}, so its probabilities are rough."
@@ -44,21 +49,60 @@ def check_calibration_rows(prepared: Prepared, options: TrainOptions, monitor: M
 
 def calibrate(
     pool: Pool, prepared: Prepared, config: ForestConfig, trees: PackedTrees, monitor: Monitor
-) -> ForestConfig:
-    held_out = prepared.held_out(config.options)
-    votes = VoteCounts(config.ensemble, held_out.counts)
-    thinned = config.options.balanced_bags and held_out.kind == "oob"
-    fuller = [replace(votes, all_lacking=True)] if thinned else []
-    with shared_forest(pool, prepared, config, trees) as forest:
-        found = forest.passes(held_out).measure(
-            dict.fromkeys([votes, *fuller], range(len(trees))), monitor.reporter("Calibrating")
-        )
-    if not found[votes].has_both_classes:
+) -> tuple[Calibration, HeldOut | None]:
+    """The calibration, and the rows that it was fitted on, if there were any."""
+    options = config.options
+    rows = prepared.held_out(options)
+    if options.calibrate is None:
+        rows = prepared.held_out_for(CALIBRATING, options) or prepared.out_of_bag_rows(options)
+    if rows.voting_share:
+        fit = _of_two_classes if config.ensemble.outputs == 2 else _of_many_classes
+        if calibration := fit(pool, prepared, config, trees, rows, monitor.reporter("Calibrating")):
+            return calibration, rows.kind
+    if options.calibrate:
         raise InputError(
-            "Option calibrate needs out-of-bag rows of both classes, and one class was in every "
+            "Option calibrate needs out-of-bag rows of two classes, and the others were in every "
             "bag. Raise n_estimators, lower max_samples, or pass --validation."
         )
-    line = fit_calibration(found[votes], votes.row_weight)
-    if fuller:
-        line = levelled(line, found[fuller[0]], found[votes].event_share)
-    return replace(config, calibration=line)
+    return unweighted(config.evaluation(rows).class_weights), None
+
+
+def _of_two_classes(
+    pool: Pool,
+    prepared: Prepared,
+    config: ForestConfig,
+    trees: PackedTrees,
+    rows: HeldOutRows,
+    progress: Reporter,
+) -> Calibration | None:
+    votes = VoteCounts(config.ensemble, rows.counts)
+    fuller_votes = replace(votes, by_all_who_lack=True)
+    thinned = config.options.balanced_bags and rows.kind == "oob"
+    statistics = [votes, fuller_votes] if thinned else [votes]
+    with shared_forest(pool, prepared, config, trees) as forest:
+        counts = forest.passes(rows).measure(dict.fromkeys(statistics, range(len(trees))), progress)
+    if not counts[votes].has_both_classes:
+        return None
+    line = fit_calibration(counts[votes], votes.row_weight)
+    return with_mean(line, counts[fuller_votes], counts[votes].event_share) if thinned else line
+
+
+def _of_many_classes(
+    pool: Pool,
+    prepared: Prepared,
+    config: ForestConfig,
+    trees: PackedTrees,
+    rows: HeldOutRows,
+    progress: Reporter,
+) -> Calibration | None:
+    with (
+        sampled(pool, prepared, [rows.kind]) as sample,
+        shared_forest(pool, sample, config, trees) as forest,
+    ):
+        votes = RowVotes(config.ensemble, sample.table_of(rows).counted.counts.rows_used)
+        passes = forest.passes(rows)
+        row_votes = passes.measure({votes: range(len(trees))}, progress)[votes]
+    if len(np.unique(row_votes[:, 0])) < 2:
+        return None
+    class_weights = passes.settings.class_weights
+    return fit_class_calibration(row_votes, forest.class_sizes(rows) / class_weights, class_weights)

@@ -1,6 +1,5 @@
 """The prepare stage: three passes that count the rows, fix the bins and bin the partitions."""
 
-import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -32,14 +31,14 @@ from daskforest.cluster.memory import size_text
 from daskforest.cluster.pool import Local, Pool
 from daskforest.cluster.store import Store
 from daskforest.config import ReadOptions, TrainOptions
-from daskforest.errors import InputError, counted, one_line
+from daskforest.errors import InputError, one_line
 from daskforest.evaluation.held_out import JUDGING, HeldOutRows
 from daskforest.growth.settings import check_options, growth_settings
 from daskforest.model.decision_options import decision_for
 from daskforest.monitor import Harm, Monitor, Progress
 from daskforest.prediction.outputs import check_names, prediction_fields
 from daskforest.resident.blocks import BinnedTable
-from daskforest.resident.budget import Budget, GrowthPlan
+from daskforest.resident.budget import Budget
 from daskforest.resident.counting import CountedTable
 from daskforest.resident.demand import useful_threads
 from daskforest.resident.holdout import hold_out, without_new_classes
@@ -119,7 +118,10 @@ def _bin(
     )
     check_names(options.id, prediction_fields(schema.target))
     growth = growth_settings(options, schema, training.roles, training.counts, deviation)
-    config = ForestConfig(options, schema, growth, training.counts.mean, training.roles.spellings)
+    decision = decision_for(options, schema.target, training.counts.label_rows)
+    config = ForestConfig(
+        options, schema, growth, training.counts.mean, decision, training.roles.spellings
+    )
     other = count_validation(config)
     budget = replace(
         training.table.budget,
@@ -127,7 +129,8 @@ def _bin(
         rows=training.counts.rows_used,
         validation_rows=other.counts.rows_used if other else 0,
     )
-    monitor.note(_describe(training, schema, budget, config.plan(budget, training)))
+    config.plan(budget, training)  # It refuses workers that are too small.
+    monitor.note(_task_line(schema))
     _check_scratch(pool, budget.scratch_bytes)
 
     validation = BinnedTable(pool, other, schema, budget, validation=True) if other else None
@@ -311,7 +314,7 @@ def _fix_schema(
     table, roles, counts = training.table, training.roles, training.counts
     target = decide_target(counts, roles, options.task, roles.target.name in options.categorical)
     check_options(options, target, len(roles.inputs), monitor)
-    decision_for(options, target)
+    decision_for(options, target, counts.label_rows)  # to refuse before the next pass
     rate, mean = Rate.for_table(counts.rows_used, roles), None if target.labels else counts.mean
     how = _Sampling(
         training.used_rows(),
@@ -356,21 +359,10 @@ def _check_scratch(pool: Pool, size: int) -> None:
             )
 
 
-def _describe(training: CountedTable, schema: Schema, budget: Budget, plan: GrowthPlan) -> str:
-    target, counts, scratch = schema.target, training.counts, budget.scratch_bytes
+def _task_line(schema: Schema) -> str:
+    target = schema.target
     classes = f" ({len(target.labels)} classes)" if target.labels else ""
-    size = size_text(budget.table_bytes)
-    space = f"{size_text(scratch)} of scratch space" if scratch else "no scratch space"
-    where = f"in memory ({size}), {space}" if budget.in_memory else f"on disk, in {space}"
-    texts = [schema.names, target.labels]
-    texts += [column.levels for column in schema.inputs if isinstance(column, CategoricalInput)]
-    model = plan.model_bytes + len(json.dumps(texts))
-    kept = budget.tree_limit(model).memory - budget.block_limit(False).memory
-    spill = f", of which each worker may keep what is over {size_text(kept)} in scratch space"
-    spill = spill if model > kept else ""
     return (
         f'Task: {target.task} of "{one_line(target.name)}"{classes} '
-        f"from {len(schema.inputs):,} inputs.\n"
-        f"Plan: {counts.rows_used:,} rows in {counted(len(counts.first_rows), 'partition')}, "
-        f"binned {where}. The model takes at most {size_text(model)}{spill}."
+        f"from {len(schema.inputs):,} inputs."
     )

@@ -15,10 +15,11 @@ from daskforest.resident.narrowing import narrowed
 from daskforest.resident.prepared import ForestConfig, Prepared, shared_forest
 from daskforest.runs.summary import PartialSummary, Selection, SelectionStep
 from daskforest.search import grid
+from daskforest.search.defaults import strengths
 from daskforest.search.elimination import Step, eliminate, ranking, smallest_good, steps_left
 from daskforest.search.journal import Journal
 from daskforest.search.trial_error import Estimate
-from daskforest.search.variants import Depths
+from daskforest.search.variants import Depths, Smoothings, Variants
 from daskforest.stages.trials import (
     config_for,
     estimate_errors,
@@ -28,7 +29,6 @@ from daskforest.stages.trials import (
 )
 
 _KEPT_BYTES = 128 << 20  # of the trees that wait on the driver for a later round
-_ROWS_A_LEVEL = 50
 
 
 def select(
@@ -40,8 +40,10 @@ def select(
     held_out = prepared.held_out(options)
     first_round, *_ = grid.trees_by_round(prepared.counts.rows_used, options.n_estimators)
     count = grid.trees_for(4 * first_round, options, out_of_bag=True)
-    # Few inputs make deep trees overfit, which is no fault of theirs if tuning is to follow.
-    variants = _depths(config, lesser=options.tune and _can_cut_depth(config))
+    # Few inputs make deep trees overfit, which is no fault of theirs if a later stage mends it.
+    variants: Variants = _depths(config, lesser=options.tune and _can_cut_depth(config))
+    if options.smoothing == "auto":
+        variants = Smoothings(strengths(bool(config.schema.target.labels), rough=True))
     done = 0.0
 
     def measure(inputs: list[int]) -> list[Any]:
@@ -102,14 +104,10 @@ def with_selected(options: TrainOptions, selected: list[str], monitor: Monitor) 
 
 def open_options(prepared: Prepared, config: ForestConfig) -> dict[str, grid.OptionGrid]:
     """The options that tune may choose on this table, with their values."""
-    rows = prepared.counts.rows_used
-    kernel = config.growth.kernel
-    # In a small table, even a few levels are rare.
-    most_levels = kernel.bins[kernel.categorical].max(initial=0)
-    many_levels = kernel.level_weight.any() or rows < _ROWS_A_LEVEL * most_levels
+    many_levels = config.growth.kernel.level_weight.any() or prepared.has_rare_levels
     return grid.option_grids(
         config.options,
-        rows,
+        prepared.counts.rows_used,
         inputs=len(prepared.schema.inputs),
         classes=bool(prepared.schema.target.labels),
         many_levels=bool(many_levels),
@@ -118,11 +116,17 @@ def open_options(prepared: Prepared, config: ForestConfig) -> dict[str, grid.Opt
 
 
 def tune(
-    pool: Pool, prepared: Prepared, config: ForestConfig, journal: Journal, monitor: Monitor
-) -> tuple[ForestConfig, PartialSummary]:
-    """Try the model options that are unset. Returns how the best forest grows, and the record."""
+    pool: Pool,
+    prepared: Prepared,
+    config: ForestConfig,
+    chosen: dict[str, Any],
+    journal: Journal,
+    monitor: Monitor,
+) -> PartialSummary:
+    """Search the model options that are unset, starting from what their defaults have `chosen`."""
     options = config.options
     grids = open_options(prepared, config)
+    grids |= {name: grids[name].from_value(chosen[name]) for name in grids.keys() & chosen}
     cuts_depth = "max_depth" in grids and _can_cut_depth(config)
     deepest = {"max_depth": grids["max_depth"].values[0]} if cuts_depth else {}
     trees = grid.trees_by_round(prepared.counts.rows_used, options.n_estimators)
@@ -130,14 +134,12 @@ def tune(
     trials = _Trials(pool, prepared, config, journal, monitor, deepest, ranked)
     candidates = grid.Search(grids, trials.judge, trees, cuts_depth).run()
     monitor.progress(Progress("Tuning", 1, f"{len(candidates)} candidates"))
-    tuned = {name: value for name, value in candidates[0].options.items() if value is not None}
+    best = chosen | candidates[0].options
+    tuned = {name: value for name, value in best.items() if value is not None}
     monitor.note(f"The best of {len(candidates)} candidates has {', '.join(config_lines(tuned))}.")
     records = [_record(candidate, candidate is candidates[0]) for candidate in candidates]
     chosen_on = prepared.held_out(options).kind
-    return (
-        config_for(options.model_copy(update=tuned), prepared, config),
-        PartialSummary(tuned=tuned, tuning={"chosen_on": chosen_on, "candidates": records}),
-    )
+    return PartialSummary(tuned=tuned, tuning={"chosen_on": chosen_on, "candidates": records})
 
 
 def _record(candidate: grid.Candidate, chosen: bool) -> dict[str, Any]:

@@ -64,7 +64,7 @@ def with_stand_ins(
     options = config.options
     count = prepared.held_out(options).trees_for_voters(len(trees))
     work = (count - len(trees)) * prepared.counts.rows_used
-    decides = options.calibrate or options.threshold is not None
+    decides = options.calibrates or options.threshold is not None
     if not work or (work > _STAND_IN_WORK and not decides):
         return trees
     return grow_trial(pool, prepared, config, PackedTrees(trees), count, progress)

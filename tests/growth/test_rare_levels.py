@@ -26,7 +26,8 @@ def test_it_restores_the_accuracy_that_rare_levels_cost(rows, levels, codes):
         return np.mean(forest.predict(new) == new["y"])
 
     clean = accuracy(features=["a", "b"])
-    assert accuracy() < clean - 0.1
+    assert accuracy(max_features="sqrt") < clean - 0.1
+    assert accuracy() > clean - 0.02  # The trial of the defaults finds it.
     assert accuracy(min_level_rows=20) > clean - 0.01 > 0.96
 
 
@@ -42,6 +43,7 @@ def test_rare_levels_share_a_side_whatever_they_weigh(local_rows, cli, tmp_path)
     rows = [("a", 1.0)] * 9 + [("b", 0.0)] * 3 + [("c", 0.0)] * 2 + [("d", 1.0), (None, 0.0)]
     frame = pd.DataFrame(rows, columns=["level", "y"]).assign(w=[1] * 14 + [2, 5])
     exact = {"n_estimators": 1, "max_samples": 1.0, "weight": "w", "task": "regression"}
+    exact["smoothing"] = 0
     run = daskforest.train(
         frame, "y", min_level_rows=3, local_rows=local_rows, out=tmp_path, **exact
     )
