@@ -19,9 +19,9 @@ _POLL_SECONDS = 0.25
 
 
 def answer_requests(worker: Any) -> None:
-    def daskforest_pieces(keys: list[str], start: int, stop: int) -> dict[str, Any]:
+    async def daskforest_pieces(keys: list[str], start: int, stop: int) -> dict[str, Any]:
         # Workers in one process unwrap the value only if it is in a dict.
-        return {"pieces": to_serialize(_own_pieces(worker, keys, start, stop))}
+        return {"pieces": to_serialize(await _own_pieces(worker, keys, start, stop))}
 
     worker.handlers["daskforest_pieces"] = daskforest_pieces
 
@@ -37,10 +37,12 @@ class _Pieces:
     items: list[Any]
 
 
-def _own_pieces(worker: Any, keys: list[str], start: int, stop: int) -> _Pieces | None:
+async def _own_pieces(worker: Any, keys: list[str], start: int, stop: int) -> _Pieces | None:
     if not all(key in worker.data for key in keys):
         return None
-    return _Pieces([worker.data[key].part(start, stop) for key in keys])
+    results = [worker.data[key] for key in keys]
+    # A part may be read from disk, and the worker must go on answering meanwhile.
+    return _Pieces(await asyncio.to_thread(lambda: [each.part(start, stop) for each in results]))
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ async def _pieces_of(
     holder: str, worker: Any, keys: list[str], start: int, stop: int
 ) -> _Pieces | None:
     if holder == worker.address:
-        return _own_pieces(worker, keys, start, stop)
+        return await _own_pieces(worker, keys, start, stop)
     try:
         answer = await worker.rpc(holder).daskforest_pieces(keys=keys, start=start, stop=stop)
     except OSError as error:

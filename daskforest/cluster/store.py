@@ -9,8 +9,9 @@ import pickle
 import shutil
 import tempfile
 import threading
+import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -72,12 +73,24 @@ class Store:
     @contextmanager
     def new_file(self, need: str) -> Iterator[IO[bytes]]:
         """A file to write, which goes with the store. `need` says why, if the disk is full."""
-        full = f"The scratch disk at {self._folder.parent} is full. {need}"
         with (
-            if_disk_is_full(f"{full} Free some, or pass --scratch."),
+            self._if_full(need),
             tempfile.NamedTemporaryFile(dir=self._folder, delete=False) as file,
         ):
             yield file
+
+    @contextmanager
+    def reused_file(self, key: Key, need: str) -> Iterator[IO[bytes]]:
+        """The key's file, to write over from its start, which is faster than filling a new one."""
+        with self._if_full(need):
+            (path,) = self._items.setdefault(key, [self._folder / uuid.uuid4().hex])
+            path.touch()
+            with path.open("r+b") as file:
+                yield file
+
+    def _if_full(self, need: str) -> AbstractContextManager[None]:
+        full = f"The scratch disk at {self._folder.parent} is full. {need}"
+        return if_disk_is_full(f"{full} Free some, or pass --scratch.")
 
     def take_chunk(self, name: str, index: int) -> bytes:
         """Part of a file from `new_file`. The last is short, and removes the file."""

@@ -7,6 +7,7 @@ import numpy as np
 from daskforest.arrays import Array
 from daskforest.binning.schema import padded_width
 from daskforest.growth.frontier import Frontier
+from daskforest.growth.ranges import end_of_run
 from daskforest.kernels.hashing import MAX_BAG_COUNT
 from daskforest.kernels.layout import BINS, KernelSettings
 from daskforest.kernels.rounds.counts import BAG_BITS, MARK_BYTES, SLACK, Record
@@ -113,6 +114,5 @@ class RoundLimit:
         sizes = form.working_bytes(rows) + self.messages * form.shared_bytes(rows, find_constants)
         reached, cuts = np.append(0, np.cumsum(sizes)), [0]
         while cuts[-1] < len(rows):
-            fitting = int(reached.searchsorted(reached[cuts[-1]] + self.memory, "right")) - 1
-            cuts.append(max(cuts[-1] + 1, fitting))
+            cuts.append(end_of_run(reached, cuts[-1], self.memory))
         return cuts[1:-1]

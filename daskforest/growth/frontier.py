@@ -1,6 +1,5 @@
 """The driver's view of a batch of growing trees: one table of nodes, holding decisions only."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,14 +7,14 @@ import numpy as np
 from daskforest.arrays import Array
 from daskforest.kernels.layout import (
     LEAF,
+    NUMERIC_MASKS,
     NUMERIC_RULES,
     SUBSET_BYTES,
     KernelSettings,
-    NodePaths,
     Nodes,
 )
 from daskforest.kernels.rounds.decisions import Decisions
-from daskforest.kernels.routing.tiles import pack
+from daskforest.kernels.rounds.tops import NodePaths
 
 GAINED_ROWS = "The data changed during the run: a node has gained rows."
 # A node waits for histograms, waits to be finished on one worker, or is decided.
@@ -93,12 +92,14 @@ class Frontier:
         trees = self.trees.start + np.flatnonzero(
             np.bincount(self.column("tree", nodes) - self.trees.start)
         )
-        kept, numbers, table = self._cut(trees, np.flatnonzero(is_ancestor))
+        kept, numbers, (feature, rule, left, subsets) = self._cut(
+            trees, np.flatnonzero(is_ancestor)
+        )
         node_indices = np.full(len(kept), -1, np.int32)
         node_indices[numbers[nodes]] = np.arange(len(nodes))
-        reached = np.dot(self.column("rows", nodes), self.column("depth", nodes))
-        sweep = math.ceil(reached / max(1, self.column("rows", trees - self.trees.start).sum()))
-        paths = NodePaths(pack(*table, sweep), trees, np.arange(len(trees)), node_indices)
+        goes_right = np.concatenate([NUMERIC_MASKS, subsets])
+        depth = int(self.column("depth", nodes).max())
+        paths = NodePaths(trees, feature, rule, left, goes_right, node_indices, depth)
         names = ("tree", "key", "depth", "rows", "constant", "find_constants")
         return NodeBatch(paths, *(self.column(name, nodes) for name in names))
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from daskforest.growth.count_format import CountFormat, RoundLimit
 from daskforest.growth.frontier import Frontier, NodeBatch
+from daskforest.growth.ranges import end_of_run
 from daskforest.growth.rounds import Round
 from daskforest.kernels.layout import KernelSettings
 from daskforest.kernels.rounds.decisions import Decisions
@@ -37,6 +38,7 @@ def grow_subtrees(
     frontier: Frontier,
     trees: range,
     wave_rows: Callable[[], int],
+    wave_nodes: int,
     finish: Callable[[NodeBatch], list[Subtree]],
     progress: Callable[[float], None],
 ) -> dict[int, list[Subtree]]:
@@ -46,7 +48,8 @@ def grow_subtrees(
     subtrees: dict[int, list[Subtree]] = {tree: [] for tree in trees}
     done = 0
     while done < len(small):
-        stop = max(done + 1, int(reached.searchsorted(reached[done] + wave_rows(), "right")) - 1)
+        stop = end_of_run(reached, done, wave_rows())
+        stop = min(stop, done + wave_nodes)
         wave = frontier.batch(small[done:stop])
         for tree, subtree in zip(wave.trees.tolist(), finish(wave), strict=True):
             subtrees[tree].append(subtree)

@@ -10,23 +10,23 @@ from daskforest.binning.blocks import Block
 from daskforest.errors import InputError
 from daskforest.growth.count_format import CountFormat
 from daskforest.growth.frontier import GAINED_ROWS, NodeBatch, subset_bytes
+from daskforest.growth.ranges import end_of_run
+from daskforest.kernels.hashing import DRAWS
 from daskforest.kernels.layout import BINS
 from daskforest.kernels.rounds.counts import MARK_BYTES, SLACK, Parts, sum_counts
 from daskforest.kernels.rounds.decisions import Decisions, Undecided, choose_splits
 from daskforest.kernels.rounds.histograms import (
+    PLANE_PADDING,
     Seen,
     Tallies,
-    add_block,
+    Terms,
+    count_tile,
     draw_candidates,
     pack_counts,
 )
-from daskforest.kernels.routing.tiles import TILE
+from daskforest.kernels.rounds.tops import fill_in_turn, new_tile
 from daskforest.kernels.splitting import workspace
 
-# A stripe of rows should stay in cache across trees, yet bring each node enough rows to be worth
-# loading its histograms.
-_STRIPE_BYTES = 1 << 19
-_STRIPE_ROWS_A_NODE = 4096
 # A kernel reads the parts from one array, so they are joined, about this much at a time.
 _JOINED_BYTES = 1 << 20
 
@@ -70,12 +70,14 @@ class Round:
             np.zeros((len(searched), 2, form.words), np.uint64),
             np.where(batch.find_constants, batch.find_constants.cumsum() - 1, -1).astype(np.int32),
         )
-        nodes_a_tree = len(batch) // len(batch.paths.trees)
-        stripe = max(_STRIPE_BYTES // (8 * form.words + 8), nodes_a_tree * _STRIPE_ROWS_A_NODE)
-        tiles = -(-stripe // TILE)
         for block in blocks:
             rows = block.rows()
-            add_block(batch.paths, settings, rows, candidates, form.record, tallies, seen, tiles)
+            tile = new_tile(batch.paths, rows, candidates)
+            sums = np.empty((0 if form.paired else tile.rows, 2), np.int64)
+            terms = Terms(np.empty(tile.rows, np.uint16), sums)
+            outputs = candidates, form.record, tallies, seen
+            for first in fill_in_turn(tile, rows):
+                count_tile(batch.paths, settings, rows, first, tile, terms, *outputs)
         if (tallies.places[:, 0] > tallies.places[:, 1]).any():
             raise InputError(GAINED_ROWS)
         data = self._room(int((tallies.places[:, 0] - firsts).sum()), tallies.listed)
@@ -137,8 +139,11 @@ class Round:
         places[large] = np.arange(len(large))[:, None]
         cells = np.zeros((len(large), form.cells), np.int64)
         paired = len(large) if form.paired else 0
-        pairs = np.zeros((paired, form.classes, form.tried * BINS), np.uint32)
-        return Tallies(listed, places, np.empty(ends[-1], np.uint8), cells, pairs)
+        pairs = np.zeros((paired, form.classes, form.tried * BINS + PLANE_PADDING), np.uint32)
+        records = np.empty(ends[-1], np.uint8)
+        safe_rows = np.zeros(paired, np.int64)
+        most_draws = max(1, int((form.settings.bag < DRAWS).sum(axis=1).max()))
+        return Tallies(listed, places, records, cells, pairs, safe_rows, most_draws)
 
     def _room(self, record_bytes: int, listed: Array) -> Array:
         """For counts whose sums may take all 8 bytes. What is not written is never touched."""
@@ -162,8 +167,7 @@ def _seen(parts: Sequence[Counts]) -> tuple[Array, Array]:
 def _joined(parts: Sequence[Counts], listed: Array) -> Iterator[tuple[slice, Parts]]:
     reached, done = np.sum([part.starts for part in parts], axis=0), 0
     while done < len(listed):
-        fitting = int(np.searchsorted(reached, reached[done] + _JOINED_BYTES, "right")) - 1
-        stop = max(done + 1, fitting)
+        stop = end_of_run(reached, done, _JOINED_BYTES)
         pieces = [part.data[part.starts[done] : part.starts[stop]] for part in parts]
         starts = np.stack([part.starts[done : stop + 1] for part in parts])
         starts += (np.cumsum([0, *map(len, pieces[:-1])]) - starts[:, 0])[:, None]

@@ -96,6 +96,11 @@ def draw_rows(key: int, thresholds: Array, block: Rows, start: int, counts: Arra
     if len(thresholds) > 1:
         _draw_by_class(key, thresholds, i64(DRAWS), block, start, counts)
         return
+    if thresholds[0, 1] == DRAWS:  # No row is drawn twice.
+        least = thresholds[0, 0]
+        for i in range(len(counts)):
+            counts[i] = draw_row(key, block, start + i) >= least
+        return
     common, most = stack_array(_COMMON, np.int64), np.uint8(0)
     for k in range(_COMMON):
         common[k] = thresholds[0, k]

@@ -82,17 +82,8 @@ class Nodes(NamedTuple):
 
 
 class Routes(NamedTuple):
-    """Nodes packed for walking; see routing.pack."""
+    """Nodes packed for walking; see routing.tiles."""
 
     nodes: Array  # uint8[nodes × 8]
     masks: Array  # uint8[rules × SUBSET_BYTES]
     sweep: int  # levels that most rows descend; those that arrive sooner wait at their leaves
-
-
-class NodePaths(NamedTuple):
-    """The tops of some trees, cut down to the ways to a batch of nodes."""
-
-    routes: Routes
-    trees: Array  # int64[trees]: their numbers in the forest
-    roots: Array  # int64[trees]
-    node_indices: Array  # int32[nodes]: a node's index in the batch, or -1

@@ -10,6 +10,7 @@ from daskforest.config import GrowthOptions
 from daskforest.growth.count_format import RoundLimit, histogram_bytes
 from daskforest.growth.finishing import finishing_bytes
 from daskforest.growth.frontier import Frontier
+from daskforest.growth.gathering import CHUNKS_A_NODE
 from daskforest.growth.settings import GrowthSettings
 from daskforest.kernels.layout import SUBSET_BYTES
 from daskforest.kernels.statistics.permutation import MAX_BLOCK_ROWS
@@ -29,6 +30,7 @@ _MOST_BLOCK_ROWS = min(1 << 19, MAX_BLOCK_ROWS)
 _BATCH_WORK = 25_000_000
 _BATCHES = 4  # at least, since they are the checkpoints and the unit of progress
 _MOST_BATCH_TREES = 100
+_LEAST_CHUNK_BYTES = 1024
 _SMALL_TOP = 64  # nodes
 # Larger rounds only pay on a large cluster, where each costs the scheduler tasks for every thread.
 _ROUND_BYTES = 1 << 28
@@ -118,9 +120,13 @@ class Budget:
     @property
     def thread_bytes(self) -> int:
         """Working memory of one task."""
+        return min(_MOST_THREAD_BYTES, self.free_thread_bytes)
+
+    @property
+    def free_thread_bytes(self) -> int:
+        """A thread's part of what rows and trees leave. Few tasks gain from all of it."""
         free = 1 - _TREE_FRACTION - (TABLE_FRACTION if self.in_memory else 0)
-        each = min(free * usable(worker.memory) / worker.threads for worker in self.workers)
-        return int(min(_MOST_THREAD_BYTES, each))
+        return int(min(free * usable(worker.memory) / worker.threads for worker in self.workers))
 
     def block_limit(self, validation: bool) -> StoreLimit:
         room = 0 if validation and not self.all_in_memory else self._table_room
@@ -147,10 +153,24 @@ class Budget:
 
 
 @dataclass(frozen=True)
+class WaveLimit:
+    """What one thread takes on in a wave."""
+
+    kept_bytes: int  # of the rows that it gathers; the rest go to scratch space
+    spilled_bytes: int  # that it should gather beyond those, if the disk has room
+    fetched_bytes: int  # of the rows that it takes from all threads at once
+
+    def nodes(self, row_bytes: int) -> int:
+        """The most in a wave, since each has chunks of the thread's memory."""
+        chunk = max(_LEAST_CHUNK_BYTES, row_bytes)
+        return max(1, self.kept_bytes // (CHUNKS_A_NODE * chunk))
+
+
+@dataclass(frozen=True)
 class GrowthPlan:
     local_rows: int
     rounds: RoundLimit
-    wave_rows: int  # gathered on one thread at once
+    waves: WaveLimit
     batch_trees: int
     top_trees: int  # whose rounds are shared: a whole number of batches
     # Every worker holds the whole table and finishes whole trees, so no rows move after that.
@@ -167,6 +187,16 @@ def _plan_rounds(budget: Budget, node_bytes: int) -> RoundLimit:
     # The plan stays while the cluster grows a little, so it leaves room for that.
     fits = exchanging.can_exchange(math.ceil(OUTGROWN * budget.threads))
     return exchanging if fits else RoundLimit(memory, node_bytes, merging)
+
+
+def _plan_waves(budget: Budget) -> WaveLimit:
+    """Each wave sweeps the whole table, so it should gather about as much as that holds."""
+    share = budget.table_bytes // budget.threads
+    # A thread holds its own rows, as many again from the others, and a copy that is on its way.
+    if budget.in_memory:
+        kept = min(budget.free_thread_bytes // 3, max(budget.thread_bytes // 3, share))
+        return WaveLimit(kept, 0, kept)
+    return WaveLimit(budget.thread_bytes // 3, share, budget.thread_bytes // 8)
 
 
 def plan_growth(
@@ -206,7 +236,7 @@ def plan_growth(
     return GrowthPlan(
         local_rows=local_rows,
         rounds=rounds,
-        wave_rows=budget.thread_bytes // (3 * (budget.row_bytes + 1)),
+        waves=_plan_waves(budget),
         batch_trees=batch,
         top_trees=batch * max(1, batches),
         replicated=replicated,

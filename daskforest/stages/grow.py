@@ -4,10 +4,9 @@ In a round, every thread counts histograms for the open nodes of all the batch's
 partitions. Each then takes the counts of some nodes from all the others, and chooses their splits
 for the driver to record.
 
-When only small nodes are left, their rows are gathered in waves and each is finished on one thread.
+When only small nodes are left, their rows are gathered and each is finished on one thread.
 """
 
-import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -15,20 +14,21 @@ from functools import partial
 
 import numpy as np
 
-from daskforest.arrays import Array
-from daskforest.cluster.pool import Handle, Local, Pool, RemoteResults
+from daskforest.cluster.pool import Handle, Local, Pool
 from daskforest.cluster.store import Key, Store
-from daskforest.growth.finishing import Gathered, TreeGatherer, assemble, finish, gather
+from daskforest.growth.finishing import assemble, finish
 from daskforest.growth.frontier import Frontier, NodeBatch, TreeTop
+from daskforest.growth.gathering import RowFormat, gather
 from daskforest.growth.grower import grow_subtrees, grow_tops
+from daskforest.growth.ranges import even_ranges
 from daskforest.growth.rounds import Round, join_decisions
 from daskforest.growth.settings import GrowthSettings
-from daskforest.kernels.layout import KernelSettings
 from daskforest.kernels.rounds.decisions import Decisions
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.model.tree import PackedTree, Tree
 from daskforest.monitor import Monitor, Progress
 from daskforest.resident.prepared import ForestConfig, Prepared
+from daskforest.resident.waves import Waves
 from daskforest.runs.checkpoint import Checkpoint
 
 Grown = tuple[PackedTree, int]  # A tree, and the splits that it had before pruning.
@@ -81,6 +81,7 @@ class Grower:
         self._rows, self._total = self._table.counted.counts.rows_used, setup.options.n_estimators
         self.plan = setup.plan(prepared.budget, self._table.counted)
         self._frontier: Frontier | None = None
+        self._form = RowFormat(setup.growth.kernel, self._table.counted.roles.weight is not None)
         self._setup, self._largest = setup, 0
 
     def grow(self, trees: range, progress: Callable[[float, str], None]) -> list[PackedTree]:
@@ -92,8 +93,9 @@ class Grower:
             rows = self._growth.root_rows(self._rows)
             self._frontier = Frontier(ahead, self._growth.kernel, rows, self.plan.local_rows)
             decide = partial(self._round, lambda done, text: progress(rounds * done, text))
-            weighted = self._table.counted.roles.weight is not None
-            grow_tops(self._frontier, self._growth.kernel, weighted, self.plan.rounds, decide)
+            grow_tops(
+                self._frontier, self._growth.kernel, self._form.weighted, self.plan.rounds, decide
+            )
 
         def finishing(done: float) -> None:
             progress(rounds + (1 - rounds) * done, "finishing small nodes")
@@ -119,7 +121,7 @@ class Grower:
             return pool.map_reduce(doing, table, work.count, work.merge, work.decide)
 
         def divide(most: int) -> Iterator[range]:
-            return _even_ranges(sizes, min(most, tasks))
+            return even_ranges(sizes, min(most, tasks))
 
         return join_decisions(pool.map_exchange(doing, table, work.count, divide, work.decide))
 
@@ -135,14 +137,13 @@ class Grower:
 
         def start(worker: str, own: range) -> Handle[list[Grown]]:
             some = jobs[own.start : own.stop]
-            return pool.submit(
-                worker, _finish_trees, Local.STORE, self._table.keys, self._growth, some
-            )
+            arguments = Local.STORE, self._table.keys, self._growth, self._form, some
+            return pool.submit(worker, _finish_trees, *arguments)
 
         def step() -> list[list[Grown]]:
             self._table.copy_everywhere(pool)
             count = max(len(pool.threads), len(jobs) * self._rows // _TASK_ROWS)
-            return pool.deal(start, list(_even_ranges(np.ones(len(jobs)), count)), progress)
+            return pool.deal(start, list(even_ranges(np.ones(len(jobs)), count)), progress)
 
         return [tree for group in pool.attempt("finishing trees", step) for tree in group]
 
@@ -150,13 +151,9 @@ class Grower:
         self, frontier: Frontier, trees: range, progress: Callable[[float], None]
     ) -> list[Grown]:
         pool = self.pool
-        subtrees = grow_subtrees(
-            frontier,
-            trees,
-            lambda: self.plan.wave_rows * len(pool.threads),
-            lambda batch: pool.attempt("finishing small nodes", partial(self._wave, batch)),
-            progress,
-        )
+        waves = Waves(pool, self._table, self._growth, self._form, self.plan.waves)
+        subtrees = grow_subtrees(frontier, trees, waves.rows, waves.nodes, waves.finish, progress)
+        waves.drop_files()
         splits = max(
             frontier.splits(range(tree, tree + 1)) + sum(map(Tree.splits_in, parts))
             for tree, parts in subtrees.items()
@@ -164,29 +161,10 @@ class Grower:
         self.prepared.budget.require_tree(splits + 1, self._growth.scale.lanes)
         pieces = [_Pieces(frontier.top(tree), parts) for tree, parts in subtrees.items()]
         sizes = np.array([piece.nbytes for piece in pieces])
-        tasks = _even_ranges(sizes, max(len(pool.threads), sizes.sum() // _TASK_BYTES))
+        tasks = even_ranges(sizes, max(len(pool.threads), sizes.sum() // _TASK_BYTES))
         groups = [pieces[own.start : own.stop] for own in tasks]
         done = pool.map("assembling trees", partial(_assemble, self._growth), groups)
         return [tree for group in done for tree in group]
-
-    def _wave(self, batch: NodeBatch) -> list[bytes]:
-        pool, growth = self.pool, self._growth
-        assignments, sent = self._table.place(pool), pool.broadcast(batch)
-        sources = [
-            (worker, pool.submit(worker, _gather, Local.STORE, keys, sent, growth.kernel))
-            for worker, keys in assignments
-        ]
-        rows = pool.broadcast(pool.offer(sources))
-        turns = zip(pool.threads, _even_ranges(batch.rows, len(pool.threads)), strict=False)
-        tasks = [pool.submit(w, _finish_nodes, rows, sent, own, growth) for w, own in turns]
-        return [subtree for group in pool.gather(tasks) for subtree in group]
-
-
-def _even_ranges(sizes: Array, count: int) -> Iterator[range]:
-    """At most `count` consecutive ranges with about equal totals."""
-    middles = np.cumsum(sizes) - sizes / 2
-    cuts = np.searchsorted(middles, np.arange(count + 1) * sizes.sum() / count).tolist()
-    return (range(start, stop) for start, stop in itertools.pairwise(cuts) if start < stop)
 
 
 @dataclass(frozen=True)
@@ -205,27 +183,6 @@ class _Pieces:
         return self.top.nodes.sums.nbytes + sum(map(len, self.subtrees))
 
 
-@dataclass(frozen=True)
-class _Rows:
-    """What one thread has gathered for a wave."""
-
-    gathered: list[Gathered]
-
-    def part(self, start: int, stop: int) -> list[Gathered]:
-        return [part for whole in self.gathered if (part := whole.part(start, stop))]
-
-
-def _gather(store: Store, keys: list[Key], batch: NodeBatch, settings: KernelSettings) -> _Rows:
-    return _Rows(list(gather(store.get(keys), batch, settings)))
-
-
-def _finish_nodes(
-    rows: RemoteResults[list[Gathered]], batch: NodeBatch, own: range, growth: GrowthSettings
-) -> list[bytes]:
-    gathered = [part for parts in rows.parts(own.start, own.stop) for part in parts]
-    return [Tree.of(nodes).encode() for nodes in finish(gathered, batch, own, growth)]
-
-
 def _assemble(growth: GrowthSettings, trees: list[_Pieces]) -> list[Grown]:
     return [
         assemble(pieces.top, [Tree.decode(data).nodes for data in pieces.subtrees], growth)
@@ -234,15 +191,16 @@ def _assemble(growth: GrowthSettings, trees: list[_Pieces]) -> list[Grown]:
 
 
 def _finish_trees(
-    store: Store, keys: list[Key], growth: GrowthSettings, jobs: list[_Job]
+    store: Store, keys: list[Key], growth: GrowthSettings, form: RowFormat, jobs: list[_Job]
 ) -> list[Grown]:
-    rows = max((int(job.batch.rows.sum()) for job in jobs if job.batch is not None), default=0)
-    first = next(store.get(keys))
-    grown, gatherer = [], TreeGatherer(rows, first.bins.shape[1], len(first.weight) > 0)
+    sizes = [int(job.batch.rows.sum()) for job in jobs if job.batch is not None]
+    memory = form.empty(max(sizes, default=0))
+    grown = []
     for job in jobs:
         subtrees = []
         if job.batch is not None:
-            gathered = gatherer.gather(store.get(keys), job.batch, growth.kernel)
-            subtrees = list(finish([gathered], job.batch, range(len(job.batch)), growth))
+            nodes = range(len(job.batch))
+            rows = gather(store.get(keys), job.batch, form, memory)
+            subtrees = list(finish(map(rows.pieces, nodes), form, job.batch, nodes, growth))
         grown.append(assemble(job.top, subtrees, growth))
     return grown

@@ -154,7 +154,8 @@ def projection(workers, own_rows):
     for work, _ in levels:
         nodes = (np.tile(column, trees) for column in (work.batch.rows, work.batch.find_constants))
         rounds += (len(plan.rounds.cuts(work.form, *nodes)) + 1) / trees
-    waves = math.ceil(trees * BAG * own_rows / plan.wave_rows) / trees
+    wave_bytes = plan.waves.kept_bytes + plan.waves.spilled_bytes
+    waves = math.ceil(trees * BAG * own_rows * budget.row_bytes / wave_bytes) / trees
     return (
         f"{sum(len(work.batch) for work, _ in levels):,}",
         f"{rounds:.2f}",

@@ -3,8 +3,11 @@
 import subprocess
 import sys
 
+import pytest
+
+from daskforest.resident import budget
+from daskforest.resident.waves import Waves
 from daskforest.stages import grow
-from daskforest.stages.grow import Grower
 from tests.rig import LAYOUT, MODEL_OPTIONS, Log, before_rows_move, until
 
 # A batch with fewer trees than threads is finished in waves.
@@ -16,6 +19,39 @@ def test_a_holder_of_gathered_rows_is_killed(job, cluster):
     log = Log()
     with before_rows_move(lambda _: cluster.kill(name)):
         job.check_run(job.train(cluster, log, **WAVES))
+    assert "While finishing small nodes," in str(log)
+    until(cluster.is_clean)
+
+
+@pytest.fixture
+def spilling(monkeypatch):
+    """Most gathered rows go to scratch space, and are fetched a node at a time."""
+    limit = budget.WaveLimit(kept_bytes=2000, spilled_bytes=1 << 20, fetched_bytes=1)
+    monkeypatch.setattr(budget, "_plan_waves", lambda _: limit)
+    monkeypatch.setattr(budget, "_LEAST_CHUNK_BYTES", 1)
+
+
+def spill_files(scratch):
+    return [path for path in scratch.glob("daskforest-*/*") if not path.name.startswith("lock")]
+
+
+@pytest.mark.parametrize("fate", ["killed", "deleted", "cut short"])
+def test_spilled_rows_are_lost(job, cluster, spilling, tmp_path, fate):
+    def lose(_):
+        files = spill_files(scratch)
+        assert len(files) == 2
+        if fate == "killed":
+            cluster.kill(name)
+        elif fate == "deleted":
+            files[0].unlink()
+        else:
+            files[0].write_bytes(files[0].read_bytes()[:-1])
+
+    name, _ = cluster.add(2)
+    log = Log()
+    scratch = tmp_path / "spilled"
+    with before_rows_move(lose):
+        job.check_run(job.train(cluster, log, scratch=scratch, **WAVES))
     assert "While finishing small nodes," in str(log)
     until(cluster.is_clean)
 
@@ -44,15 +80,15 @@ def test_gathered_rows_are_gone_from_a_worker_that_lives(job, cluster):
 
 
 def test_a_wave_takes_two_tasks_a_thread_and_two_more(job, cluster, monkeypatch):
-    waves, wave = [], Grower._wave
+    waves, wave = [], Waves._wave
 
-    def counted(grower, batch):
-        before = grower.pool._order
-        subtrees = wave(grower, batch)
-        waves.append(grower.pool._order - before)
+    def counted(finisher, batch):
+        before = finisher.pool._order
+        subtrees = wave(finisher, batch)
+        waves.append(finisher.pool._order - before)
         return subtrees
 
-    monkeypatch.setattr(Grower, "_wave", counted)
+    monkeypatch.setattr(Waves, "_wave", counted)
     cluster.add(2, nthreads=4)
     job.check_run(job.train(cluster, local_rows=50, **WAVES))
     assert max(waves) == 2 * 8 + 2

@@ -61,7 +61,16 @@ def test_sums_of_random_histograms(occupied):
     assert summed([packed(part) for part in parts]) == packed(parts.sum(axis=0))
 
 
-@pytest.mark.parametrize("rows", [2**15 - 1, 2**15, 2**16 + 1, 2**17])
+def test_a_cell_with_more_draws_than_a_pair_holds():
+    frame = pd.DataFrame({"x": [0, 1], "y": [0, 1]}).loc[np.repeat([0, 1], [2**18, 9])]
+    options = {"n_estimators": 1, "bootstrap": True, "threads": 1}
+    runs = [daskforest.train(frame, "y", local_rows=rows, **options) for rows in (0, 2**19)]
+    (counted,), (local,) = (run.forest.trees.decoded() for run in runs)
+    assert counted.leaf_sums.tolist() == local.leaf_sums.tolist()
+    assert counted.leaf_sums[0, 0] == pytest.approx(2**18, rel=0.01)
+
+
+@pytest.mark.parametrize("rows", [2**15 - 1, 2**15, 2**16 - 1, 2**16, 2**16 + 1, 2**17])
 def test_a_cell_with_more_rows_than_a_pair_holds(rows):
     frame = pd.DataFrame({"x": [0, 1, 1], "y": [0, 1, 0]}).loc[np.repeat([0, 1, 2], [rows, 9, 2])]
     options = {"n_estimators": 1, "max_samples": 1.0, "threads": 1, "local_rows": 0}

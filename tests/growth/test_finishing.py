@@ -1,42 +1,121 @@
-"""Gathering the rows of small nodes."""
+"""Gathering the rows of small nodes: in memory, and through scratch space."""
 
+import errno
+import os
+import shutil
+from contextlib import contextmanager
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import daskforest
-from daskforest.growth.finishing import TreeGatherer
+from daskforest.cluster.store import Store
+from daskforest.errors import RunError
+from daskforest.growth.frontier import Frontier
+from daskforest.resident import budget, waves
 from tests.helpers import assert_best_splits, make_table, train_both
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = pytest.mark.filterwarnings(
+    'ignore:Column "constant" is constant', "ignore:Out of bag, the model is no better"
+)
+
+LAYOUT = {"local_rows": 60, "partition_rows": 47}
+WAVES = LAYOUT | {"threads": 3, "batch_trees": 2}  # Fewer trees than threads are finished in waves.
+
+
+@pytest.fixture
+def sweeps(monkeypatch):
+    """What each thread gathers in each wave, with a memory of about 30 rows."""
+    limit = budget.WaveLimit(kept_bytes=500, spilled_bytes=1500, fetched_bytes=2000)
+    monkeypatch.setattr(budget, "_plan_waves", lambda _: limit)
+    monkeypatch.setattr(budget.WaveLimit, "nodes", lambda *_: 4)
+    results = []
+    gather = waves.gather
+
+    def recorded(*arguments):
+        results.append(gather(*arguments))
+        return results[-1]
+
+    monkeypatch.setattr(waves, "gather", recorded)
+    return results
 
 
 @pytest.mark.parametrize("classes", [0, 3])
-def test_a_tree_is_gathered_from_many_blocks(classes, monkeypatch):
-    sizes, gather = [], TreeGatherer.gather
-
-    def recorded(gatherer, blocks, batch, settings):
-        sizes.append(len(batch))
-        return gather(gatherer, blocks, batch, settings)
-
+@pytest.mark.parametrize("weight", [None, "w"])
+def test_nodes_are_gathered_from_many_blocks(classes, weight, sweeps):
     frame = make_table(300, classes).assign(w=np.tile([0.25, 1, 3], 100))
-    options = {"n_estimators": 2, "weight": "w", "bootstrap": True}
+    options = {"n_estimators": 2, "weight": weight, "bootstrap": True}
     _, expected = train_both(frame, **options)
-    monkeypatch.setattr(TreeGatherer, "gather", recorded)
-    layout = {"local_rows": 60, "partition_rows": 47, "threads": 1, "task": expected.task}
-    assert_best_splits(daskforest.train(frame, "y", **layout, **options), expected)
-    assert min(sizes) > 2
+    options["task"] = expected.task
+    sweeps.clear()
+    in_place = daskforest.train(frame, "y", threads=1, **LAYOUT, **options)
+    assert not sweeps
+    assert_best_splits(in_place, expected)
+
+    in_waves = daskforest.train(frame, "y", **WAVES, **options)
+    assert in_waves.forest.fingerprint == in_place.forest.fingerprint
+    assert max(len(chunks) for sweep in sweeps for chunks in sweep.kept.values()) > 1
+    files = [sweep.file for sweep in sweeps if sweep.spilled]
+    assert len(files) > len(set(files))  # Waves write over the files of earlier ones.
 
 
+def test_files_go_with_their_batch_of_trees(sweeps, monkeypatch):
+    gather = waves.gather
+    most_files = []
+
+    def counted(*arguments):
+        files = {sweep.file for sweep in sweeps if sweep.file}
+        most_files.append(sum(file.exists() for file in files))
+        return gather(*arguments)
+
+    monkeypatch.setattr(waves, "gather", counted)
+    daskforest.train(make_table(300), "y", n_estimators=6, **WAVES)
+    assert len({sweep.file for sweep in sweeps}) > 6
+    assert 0 < max(most_files) <= 3
+
+
+def test_a_disk_with_little_room_means_more_waves(sweeps, monkeypatch):
+    expected = daskforest.train(make_table(300), "y", n_estimators=2, **WAVES)
+    with_room = len(sweeps)
+    sweeps.clear()
+    usage = shutil.disk_usage(".")._replace(free=0)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    run = daskforest.train(make_table(300), "y", n_estimators=2, **WAVES)
+    assert run.forest.fingerprint == expected.forest.fingerprint
+    assert len(sweeps) > with_room
+
+
+def test_a_disk_that_fills_up_is_named(sweeps, tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    reused_file = Store.reused_file
+
+    @contextmanager
+    def on_full_disk(*arguments):
+        with reused_file(*arguments) as file:
+            yield SimpleNamespace(tell=file.tell, write=full)
+
+    monkeypatch.setattr(Store, "reused_file", on_full_disk)
+    message = rf"scratch disk at {tmp_path} is full\. The workers need up to 1 MB .* --scratch"
+    with pytest.raises(RunError, match=message):
+        daskforest.train(make_table(300), "y", n_estimators=2, scratch=tmp_path, **WAVES)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("layout", [LAYOUT | {"threads": 1}, WAVES], ids=["in place", "in waves"])
 @pytest.mark.parametrize(("change", "message"), [(1, "gained"), (-1, "lost")])
-def test_a_node_that_has_changed_is_an_error(change, message, monkeypatch):
-    gather = TreeGatherer.gather
+def test_a_node_that_has_changed_is_an_error(change, message, layout, monkeypatch):
+    batch_of = Frontier.batch
 
-    def changed(gatherer, blocks, batch, settings):
-        rows = np.append(batch.rows[:-1], batch.rows[-1] - change)
-        return gather(gatherer, blocks, replace(batch, rows=rows), settings)
+    def changed(frontier, nodes):
+        batch = batch_of(frontier, nodes)
+        if len(frontier.open_nodes()):
+            return batch
+        return replace(batch, rows=np.append(batch.rows[:-1], batch.rows[-1] - change))
 
-    monkeypatch.setattr(TreeGatherer, "gather", changed)
+    monkeypatch.setattr(Frontier, "batch", changed)
     with pytest.raises(daskforest.InputError, match=f"a node has {message} rows"):
-        daskforest.train(make_table(), "y", n_estimators=1, local_rows=60, threads=1)
+        daskforest.train(make_table(), "y", n_estimators=1, **layout)

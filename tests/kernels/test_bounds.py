@@ -5,6 +5,7 @@ import pytest
 
 import daskforest
 from tests.helpers import make_sparse_table, make_table, run_python
+from tests.kernels.rounds import test_tops
 from tests.model.test_effects import effect_digests
 
 
@@ -47,4 +48,7 @@ def test_no_kernel_leaves_its_arrays(recwarn):
 
 if __name__ == "__main__":
     assert numba.config.BOUNDSCHECK
+    for shape in test_tops.SHAPES:
+        test_tops.test_rows_reach_their_nodes(*shape, subsets=shape[2] % 2 == 0)
+    test_tops.test_a_top_that_is_deeper_than_the_stack_of_masks()
     print(*fingerprints())

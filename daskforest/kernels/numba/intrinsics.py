@@ -54,6 +54,21 @@ def _scalar(_context: Any, value: Any) -> Any:
 scalar: Callable[[Any], Any] = intrinsic(_scalar)
 
 
+def _apart(_context: Any) -> Any:
+    """Type and generate `apart()`, which keeps a routine out of its callers.
+
+    Its loops then have all the registers.
+    """
+
+    def generate(_context: Any, builder: Any, _signature: Any, _arguments: Any) -> None:
+        builder.function.attributes.add("noinline")
+
+    return types.void(), generate
+
+
+apart: Callable[[], None] = intrinsic(_apart)
+
+
 def _add_pair(_context: Any, array: Any, at: Any, first: Any, second: Any) -> Any:
     """Type and generate `add_pair(array, at, first, second)`, for int64, as one vector addition."""
 

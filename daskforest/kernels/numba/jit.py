@@ -53,7 +53,7 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
 
 def routine(function: Callable[P, R]) -> Callable[P, R]:
     """Compile a function that only kernels call."""
-    return cast(Callable[P, R], numba.njit(**_CALLEE)(function))
+    return cast(Callable[P, R], numba.njit(forceinline=False, **_CALLEE)(function))
 
 
 def inline(function: Callable[P, R]) -> Callable[P, R]:

@@ -11,12 +11,13 @@ a record for each row: its class and bag count, a numeric target, a weight, and 
 bins. Lists are summed by joining them.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from daskforest.arrays import Array
-from daskforest.kernels.layout import BINS
+from daskforest.kernels.hashing import MAX_BAG_COUNT
+from daskforest.kernels.layout import BINS, Rows
 from daskforest.kernels.numba.intrinsics import (
     read,
     scalar,
@@ -29,13 +30,13 @@ from daskforest.kernels.numba.jit import i64, inline, kernel, routine, u64
 
 # Numbers of any size are read and written as 8 bytes, so buffers have that many to spare.
 SLACK = 8
+BAG_BITS = MAX_BAG_COUNT.bit_length()
 MARK_BYTES = BINS // 8
 _MARK_WORDS = BINS // 64
-BAG_BITS = 4
 
 
 class Record(NamedTuple):
-    """Where a listed row's fields begin. One that is absent begins where the next does."""
+    """Where a record's fields begin. One that is absent begins where the next does."""
 
     target: int  # before it, the class and in the low BAG_BITS the bag count
     weight: int
@@ -52,11 +53,41 @@ class Parts(NamedTuple):
 
 
 @inline
+def float_bits(number: float) -> Any:
+    return np.float64(number).view(np.int64)
+
+
+@inline
 def copy_bytes(source: Array, start: int, stop: int, out: Array, at: int) -> int:
     """Copies whole words, so up to 7 bytes more. Returns where the copy ends."""
     for i in range(0, stop - start, 8):
         write(out, at + i, i64(scalar(read(source, u64(start + i), 8))))
     return at + stop - start
+
+
+@inline
+def write_outcome(out: Array, at: int, record: Record, block: Rows, row: int, bag: int) -> None:
+    """Write the fields before the bins of the record at `at`. The bins must be written later."""
+    if record.weight > record.target:
+        write(out, at, bag)
+        write(out, at + record.target, float_bits(block.target[u64(row)]))
+    else:
+        write(out, at, i64(block.target[u64(row)]) << BAG_BITS | bag)
+    if record.bins > record.weight:
+        write(out, at + record.weight, float_bits(block.weight[u64(row)]))
+
+
+@inline
+def read_outcome(data: Array, at: int, record: Record) -> tuple[float, float, int]:
+    """The target, the weight and the bag count of the record at `at`."""
+    head = i64(read(data, u64(at), 8)) & ((1 << 8 * record.target) - 1)
+    target: Any = float(head >> BAG_BITS)
+    weight: Any = 1.0
+    if record.weight > record.target:
+        target = np.uint64(read(data, u64(at + record.target), 8)).view(np.float64)
+    if record.bins > record.weight:
+        weight = np.uint64(read(data, u64(at + record.weight), 8)).view(np.float64)
+    return target, weight, head & MAX_BAG_COUNT
 
 
 @routine

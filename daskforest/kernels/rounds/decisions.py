@@ -2,15 +2,13 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from daskforest.arrays import Array
 from daskforest.kernels.cells import add_to_cell, row_terms
-from daskforest.kernels.hashing import MAX_BAG_COUNT, combine
+from daskforest.kernels.hashing import combine
 from daskforest.kernels.layout import BINS, LEAF, FixedPoint, KernelSettings
-from daskforest.kernels.numba.intrinsics import read, scalar, tail
+from daskforest.kernels.numba.intrinsics import scalar, tail
 from daskforest.kernels.numba.jit import i64, inline, kernel, routine, u64
-from daskforest.kernels.rounds.counts import BAG_BITS, Parts, Record, add_packed
+from daskforest.kernels.rounds.counts import Parts, Record, add_packed, read_outcome
 from daskforest.kernels.splitting import Workspace, best_split, list_occupied, may_split
 
 
@@ -40,14 +38,8 @@ class Decisions(NamedTuple):
 def _add_records(
     data: Array, start: int, stop: int, record: Record, fixed: FixedPoint, lanes: int, cells: Array
 ) -> None:
-    head_mask = (1 << 8 * record.target) - 1
     for at in range(start, stop, record.size):
-        head = i64(read(data, u64(at), 8)) & head_mask
-        target, row_weight, bag = float(head >> BAG_BITS), 1.0, head & MAX_BAG_COUNT
-        if record.weight > record.target:
-            target = np.uint64(read(data, u64(at + record.target), 8)).view(np.float64)
-        if record.bins > record.weight:
-            row_weight = np.uint64(read(data, u64(at + record.weight), 8)).view(np.float64)
+        target, row_weight, bag = read_outcome(data, at, record)
         lane, weight, amount = row_terms(fixed, target, row_weight)
         bins, own = tail(data, u64(at + record.bins)), cells
         for c in range(record.size - record.bins):

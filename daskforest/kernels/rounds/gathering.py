@@ -1,53 +1,78 @@
-"""Collecting the rows of small nodes from a block."""
+"""Copying a tile's rows to the small nodes that they reach."""
 
-import numpy as np
+from typing import NamedTuple
 
 from daskforest.arrays import Array
-from daskforest.kernels.layout import KernelSettings, NodePaths, Rows
-from daskforest.kernels.numba.intrinsics import flattened, prefetch, stack_array
-from daskforest.kernels.numba.jit import i64, kernel, u64
-from daskforest.kernels.rounds.counts import copy_bytes
-from daskforest.kernels.rounds.histograms import FOUND
-from daskforest.kernels.routing.tiles import TILE, find_in_batch
+from daskforest.kernels.layout import KernelSettings, Rows
+from daskforest.kernels.numba.intrinsics import flattened, prefetch, read, scalar, write
+from daskforest.kernels.numba.jit import i64, inline, kernel, u64
+from daskforest.kernels.numba.vectors import load_lanes, store
+from daskforest.kernels.rounds.tops import NodePaths, Tile, list_rows, reached_node
 
-# In bytes. Rows go to more places at once than the processor follows by itself.
-_READ_AHEAD, _WRITE_AHEAD = 2048, 256
+_VECTOR = 32  # bytes
+# Rows come from more places at once than the processor follows by itself, and go to as many.
+_ROWS_AHEAD = 16
+
+
+class BagRows(NamedTuple):
+    """Some in-bag rows. Either `labels` or `numbers` is empty, and `weight` may be."""
+
+    bins: Array  # uint8[rows, padded inputs]
+    bags: Array  # uint8[rows]: how often each is in the bag
+    labels: Array  # uint16[rows]
+    numbers: Array  # float64[rows]
+    weight: Array  # float64[rows]
 
 
 @kernel
-def list_in_batch(
-    paths: NodePaths,
-    index: int,
-    settings: KernelSettings,
-    block: Rows,
-    listed: Array,
-    counts: Array,
+def list_tile(
+    paths: NodePaths, index: int, settings: KernelSettings, block: Rows, first: int, tile: Tile
 ) -> int:
-    """List (row, node index, bag count) for the rows in one tree's nodes, and count them."""
-    found = stack_array(FOUND, np.int64)
-    size = 0
-    for first in range(0, len(block.bins), TILE):
-        for i in range(find_in_batch(paths, index, settings, block, first, found)):
-            for part in range(3):
-                listed[u64(size), part] = found[u64(part * TILE + i)]
-            counts[u64(found[u64(TILE + i)])] += 1
-            size += 1
-    return size
+    """`list_rows`, for Python to call."""
+    return list_rows(paths, index, settings, block, first, tile)
+
+
+@inline
+def _copy_bins(source: Array, width: int, rows: Array, out: Array) -> None:
+    in_vectors = width & -_VECTOR
+    for i in range(len(rows)):
+        later = rows[u64(min(i + _ROWS_AHEAD, len(rows) - 1))]
+        prefetch(source, u64(later * width))
+        prefetch(out, u64((i + _ROWS_AHEAD) * width))
+        start = rows[i] * width
+        for at in range(0, in_vectors, _VECTOR):
+            store(out, i * width + at, load_lanes(source, scalar(start + at), _VECTOR))
+        for at in range(in_vectors, width, 8):
+            write(out, i * width + at, i64(read(source, u64(scalar(start + at)), 8)))
+
+
+@inline
+def _copy_values(source: Array, rows: Array, out: Array) -> None:
+    for i in range(len(rows) if len(out) else 0):
+        out[i] = source[scalar(u64(rows[i]))]
 
 
 @kernel
-def copy_by_node(block: Rows, listed: Array, places: Array, out: Rows, bags: Array) -> None:
-    """Copy the listed rows so that each node's are together. `places` says where each begins."""
-    source, copy, width = flattened(block.bins), flattened(out.bins), block.bins.shape[1]
-    for i in range(len(listed)):
-        row, node_index = i64(listed[i, 0]), u64(listed[i, 1])
-        place = places[node_index]
-        places[node_index] = place + 1
-        prefetch(source, u64(row * width + _READ_AHEAD))
-        prefetch(copy, u64(place * width + _WRITE_AHEAD))
-        prefetch(out.target, u64(place + _WRITE_AHEAD // 8))
-        copy_bytes(source, row * width, (row + 1) * width, copy, place * width)
-        out.target[u64(place)] = block.target[u64(row)]
-        bags[u64(place)] = listed[i, 2]
-        if len(block.weight):
-            out.weight[u64(place)] = block.weight[u64(row)]
+def copy_listed(
+    block: Rows, first: int, tile: Tile, reached: int, chunks: Array, out: BagRows
+) -> bool:
+    """Move listed rows to their nodes' chunks, as far as those have room. Returns whether all did.
+
+    chunks[node] has the node's next row in `out`, and the end of its room there.
+    """
+    width = block.bins.shape[1]
+    all_moved = True
+    for place in range(reached):
+        node, rows = reached_node(tile, place)
+        at = chunks[node, 0]
+        rows = rows[: chunks[node, 1] - at]
+        _copy_bins(flattened(block.bins[first:]), width, rows, flattened(out.bins[at:]))
+        _copy_values(tile.bags, rows, out.bags[at:])
+        _copy_values(block.target[first:], rows, out.labels[at:])
+        _copy_values(block.target[first:], rows, out.numbers[at:])
+        _copy_values(block.weight[first:], rows, out.weight[at:])
+        chunks[node, 0] += len(rows)
+        tile.reached[place, 1] -= len(rows)
+        tile.reached[place, 2] += len(rows)
+        all_moved &= tile.reached[place, 1] == 0
+    return all_moved

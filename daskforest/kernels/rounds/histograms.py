@@ -1,6 +1,6 @@
 """Counting a block's rows for the candidate inputs of a batch of nodes. See counts.py."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,23 +13,31 @@ from daskforest.kernels.hashing import (
     restore_inputs,
     stream_key,
 )
-from daskforest.kernels.layout import BINS, FixedPoint, KernelSettings, NodePaths, Rows
+from daskforest.kernels.layout import BINS, FixedPoint, KernelSettings, Rows
 from daskforest.kernels.numba.intrinsics import (
+    apart,
     flattened,
     read,
     scalar,
-    stack_array,
     tail,
-    write,
 )
 from daskforest.kernels.numba.jit import i64, inline, kernel, routine, u64
-from daskforest.kernels.rounds.counts import BAG_BITS, Record, copy_bytes, pack_cells
-from daskforest.kernels.routing.tiles import TILE, find_in_batch
+from daskforest.kernels.rounds.counts import (
+    Record,
+    copy_bytes,
+    float_bits,
+    pack_cells,
+    write_outcome,
+)
+from daskforest.kernels.rounds.tops import NodePaths, Tile, list_rows, reached_node
 
-FOUND = 3 * TILE
 # A pair counts rows in the low half of 32 bits, and their draws in the high half. No row has fewer
-# than one draw, so neither half overflows if pairs are emptied once their top bit is set.
+# than one draw, so neither half overflows while the draws do not.
 _HALF = 16
+_MOST_DRAWS = (1 << _HALF) - 1
+# Without this many more pairs, the same bins of all classes would compete for places in the cache.
+PLANE_PADDING = 16
+_AT_ONCE = 5  # candidates in one pass over a node's rows, whose columns stay in registers
 
 
 class Tallies(NamedTuple):
@@ -42,7 +50,16 @@ class Tallies(NamedTuple):
     records: Array  # uint8
     cells: Array  # int64[large nodes, candidates × BINS × (lanes + 1)]
     # Unweighted rows of classes are counted here first, by one addition and in less cache.
-    pairs: Array  # uint32[large nodes or none, classes, candidates × BINS]
+    pairs: Array  # uint32[large nodes or none, classes, candidates × BINS and padding]
+    safe_rows: Array  # int64[large nodes]: how many more are sure to overflow none of its pairs
+    most_draws: int  # of one row
+
+
+class Terms(NamedTuple):
+    """What each row of a tile adds to a cell, which is the same in every tree."""
+
+    lanes: Array  # uint16[rows]
+    sums: Array  # int64[rows, 2]: weight and amount; no rows if pairs are counted
 
 
 class Seen(NamedTuple):
@@ -75,90 +92,110 @@ def draw_candidates(
             candidates[node, rest] = -1
 
 
-@inline
-def _bits(number: float) -> Any:
-    return np.float64(number).view(np.int64)
+@routine
+def _note_values(block: Rows, first: int, node: int, rows: Array, seen: Seen) -> None:
+    for row in rows[: len(rows) if len(seen.targets) else 0]:
+        if seen.targets[node, 0] & seen.targets[node, 1]:
+            break
+        bits = u64(float_bits(block.target[u64(first + row)]))
+        seen.targets[node, 0] |= bits
+        seen.targets[node, 1] |= ~bits
+    slot = seen.slots[node]
+    for row in rows[: len(rows) if slot >= 0 else 0]:
+        values = block.bins[u64(first + row)]
+        for word in range(len(values) // 8):
+            bits = read(values, u64(8 * word), 8)
+            seen.inputs[u64(slot), 0, word] |= bits
+            seen.inputs[u64(slot), 1, word] |= ~bits
 
 
 @routine
-def _note_values(bins: Array, target: Array, found: Array, count: int, seen: Seen) -> None:
-    targets, inputs, words = flattened(seen.targets), flattened(seen.inputs), bins.shape[1] >> 3
-    for i in range(count if len(targets) else 0):
-        own = tail(targets, u64(2 * found[TILE + i]))
-        if not own[0] & own[1]:
-            bits = u64(_bits(target[u64(found[i])]))
-            own[0] |= bits
-            own[1] |= ~bits
-    for i in range(count if len(inputs) else 0):
-        slot = seen.slots[u64(found[TILE + i])]
-        for word in range(words if slot >= 0 else 0):
-            own = tail(inputs, u64(2 * slot * words + word))
-            bits = read(flattened(bins), u64(8 * (found[i] * words + word)), 8)
-            own[0] |= bits
-            own[u64(words)] |= ~bits
-
-
-@routine
-def _set_aside(found: Array, count: int, listed: Array, aside: Array) -> int:
-    """Move the rows of listed nodes from `found` to `aside`, with no branch, and count them."""
-    moved = 0
-    for i in range(count):
-        row, node, bag = found[i], found[TILE + i], found[2 * TILE + i]
-        here, there = tail(found, u64(i - moved)), tail(aside, u64(moved))
-        here[0], here[TILE], here[2 * TILE] = row, node, bag
-        there[0], there[TILE], there[2 * TILE] = row, node, bag
-        moved += i64(listed[u64(node)])
-    return moved
-
-
-@routine
-def _list_found(
-    block: Rows, found: Array, count: int, chosen: Array, record: Record, out: Tallies
-) -> None:
-    flat, stride, tried = flattened(block.bins), block.bins.shape[1], chosen.shape[1]
-    all_chosen, places = flattened(chosen), flattened(out.places)
-    for i in range(count):
-        row, node, bag = u64(found[i]), found[TILE + i], found[2 * TILE + i]
-        at = places[u64(2 * node)]
-        places[u64(2 * node)] = at + record.size
-        if at >= places[u64(2 * node + 1)]:  # The caller sees that the node has gained rows.
-            continue
-        if record.weight > record.target:
-            write(out.records, at, bag)
-            write(out.records, at + record.target, _bits(block.target[row]))
-        else:
-            write(out.records, at, i64(block.target[row]) << BAG_BITS | bag)
-        if record.bins > record.weight:
-            write(out.records, at + record.weight, _bits(block.weight[row]))
-        values, features = tail(flat, row * u64(stride)), tail(all_chosen, u64(node * tried))
-        bins = tail(out.records, u64(at + record.bins))
-        for c in range(tried):
-            bins[c] = values[u64(scalar(np.uint32(features[c])))]
-
-
-@inline
-def _add_found(
+def _write_list(
     block: Rows,
-    fixed: FixedPoint,
-    lanes: int,
-    found: Array,
-    count: int,
-    chosen: Array,
-    out: Tallies,
+    first: int,
+    tile: Tile,
+    rows: Array,
+    candidates: Array,
+    record: Record,
+    out: Array,
 ) -> None:
-    flat, stride, tried = flattened(block.bins), block.bins.shape[1], chosen.shape[1]
-    all_chosen, places = flattened(chosen), flattened(out.places)
-    for i in range(count):
-        row, node, bag = found[i], found[TILE + i], found[2 * TILE + i]
-        lane, weight, amount = row_terms(
-            fixed, block.target[u64(row)], weight_of(block.weight, row)
-        )
-        values, features = tail(flat, u64(row * stride)), tail(all_chosen, u64(node * tried))
-        own = tail(flattened(out.cells), u64(places[u64(2 * node)] * out.cells.shape[1]))
-        for c in range(tried):
-            at = i64(values[u64(np.uint32(features[c]))]) * (lanes + 1)
-            add_to_cell(own, at, lanes, True, lane, weight * bag, amount * bag)
-            own = tail(own, u64(BINS * (lanes + 1)))
+    for i in range(len(rows)):
+        row = rows[i]
+        write_outcome(out, i * record.size, record, block, first + row, i64(tile.bags[row]))
+    for c in range(len(candidates)):
+        column = tail(tile.columns, tile.starts[candidates[c]])
+        for i in range(len(rows)):
+            out[u64(i * record.size + record.bins + c)] = scalar(column[rows[i]])
+
+
+@inline
+def _next_columns(tile: Tile, candidates: Array) -> tuple[Array, ...]:
+    """The columns of the first _AT_ONCE candidates. The last stands in for any that are lacking."""
+    last = len(candidates) - 1
+    return (
+        tail(tile.columns, tile.starts[candidates[0]]),
+        tail(tile.columns, tile.starts[candidates[min(1, last)]]),
+        tail(tile.columns, tile.starts[candidates[min(2, last)]]),
+        tail(tile.columns, tile.starts[candidates[min(3, last)]]),
+        tail(tile.columns, tile.starts[candidates[min(4, last)]]),
+    )
+
+
+@inline
+def _add_to_cells(
+    tile: Tile, terms: Terms, rows: Array, candidates: Array, lanes: int, cells: Array
+) -> None:
+    """Add rows to the cells of the first _AT_ONCE candidates."""
+    columns = _next_columns(tile, candidates)
+    sums = flattened(terms.sums)
+    width = lanes + 1
+    for i in range(len(rows)):
+        row = u64(rows[i])
+        bag = i64(tile.bags[row])
+        weight = sums[u64(2) * row] * bag
+        amount = sums[u64(2) * row + u64(1)] * bag
+        lane = i64(terms.lanes[row])
+        for c in range(_AT_ONCE):
+            if c < len(candidates):
+                at = (c * BINS + i64(columns[c][row])) * width
+                add_to_cell(cells, at, lanes, True, lane, weight, amount)
+
+
+@routine
+def _count_in_cells(
+    tile: Tile, terms: Terms, rows: Array, candidates: Array, lanes: int, cells: Array
+) -> None:
+    apart()
+    if lanes == 2:
+        _add_to_cells(tile, terms, rows, candidates, i64(2), cells)
+    else:
+        _add_to_cells(tile, terms, rows, candidates, lanes, cells)
+
+
+@inline
+def _add_to_pairs(
+    tile: Tile, labels: Array, rows: Array, candidates: Array, count: int, plane: int, pairs: Array
+) -> None:
+    columns = _next_columns(tile, candidates)
+    for i in range(len(rows)):
+        row = u64(rows[i])
+        pair = np.uint32(tile.bags[row] << _HALF | 1)
+        of_class = tail(pairs, u64(labels[row] * plane))
+        for c in range(_AT_ONCE):
+            if c < count:
+                of_class[u64(c * BINS) + u64(columns[c][row])] += pair
+
+
+@routine
+def _count_in_pairs(
+    tile: Tile, labels: Array, rows: Array, candidates: Array, plane: int, pairs: Array
+) -> None:
+    """Add rows to the pairs of the first _AT_ONCE candidates."""
+    apart()
+    if len(candidates) >= _AT_ONCE:
+        _add_to_pairs(tile, labels, rows, candidates, i64(_AT_ONCE), plane, pairs)
+    else:
+        _add_to_pairs(tile, labels, rows, candidates, len(candidates), plane, pairs)
 
 
 @routine
@@ -167,7 +204,7 @@ def _empty_pairs(fixed: FixedPoint, slot: int, out: Tallies) -> None:
     pairs, cells, lanes = out.pairs[slot], out.cells[slot], out.pairs.shape[1]
     for label in range(lanes):
         units = row_terms(fixed, float(label), 1.0)[1]
-        for cell in range(pairs.shape[1]):
+        for cell in range(pairs.shape[1] - PLANE_PADDING):
             pair, at = i64(scalar(pairs[label, cell])), cell * (lanes + 1)
             pairs[label, cell], weight = 0, (pair >> _HALF) * units
             cells[u64(at)] += weight
@@ -176,57 +213,89 @@ def _empty_pairs(fixed: FixedPoint, slot: int, out: Tallies) -> None:
 
 
 @routine
-def _pair_found(
-    block: Rows, fixed: FixedPoint, found: Array, count: int, chosen: Array, out: Tallies
+def _make_room(fixed: FixedPoint, slot: int, out: Tallies) -> int:
+    """Empty a node's pairs if one is half full. Returns how many more rows they are safe for."""
+    largest = np.uint32(0)
+    pairs = flattened(out.pairs[slot])
+    for i in range(len(pairs)):
+        largest = max(largest, pairs[i])
+    draws = i64(largest >> _HALF)
+    if 2 * draws > _MOST_DRAWS:
+        _empty_pairs(fixed, slot, out)
+        draws = 0
+    return (_MOST_DRAWS - draws) // out.most_draws  # type: ignore[no-any-return]
+
+
+@inline
+def _count_rows(
+    settings: KernelSettings,
+    tile: Tile,
+    terms: Terms,
+    rows: Array,
+    candidates: Array,
+    slot: int,
+    out: Tallies,
 ) -> None:
-    flat, stride, tried = flattened(block.bins), block.bins.shape[1], chosen.shape[1]
-    all_chosen, places, pairs = flattened(chosen), flattened(out.places), flattened(out.pairs)
-    for i in range(count):
-        row, node, pair = found[i], found[TILE + i], found[2 * TILE + i] << _HALF | 1
-        values, features = tail(flat, u64(row * stride)), tail(all_chosen, u64(node * tried))
-        slot, bits = places[u64(2 * node)], np.uint32(0)
-        plane = slot * out.pairs.shape[1] + i64(block.target[u64(row)])
-        own = tail(pairs, u64(plane * tried * BINS))
-        for c in range(tried):
-            value = values[u64(np.uint32(features[c]))]
-            own[value] = total = np.uint32(own[value] + pair)
-            own, bits = tail(own, u64(BINS)), np.uint32(bits | total)
-        if np.int32(bits) < 0:
-            _empty_pairs(fixed, slot, out)
+    """Add rows to the histograms of one large node."""
+    if not len(out.pairs):
+        for c in range(0, len(candidates), _AT_ONCE):
+            cells = out.cells[slot][c * BINS * (settings.lanes + 1) :]
+            _count_in_cells(tile, terms, rows, candidates[c:], settings.lanes, cells)
+        return
+    while len(rows):
+        if not out.safe_rows[slot]:
+            out.safe_rows[slot] = _make_room(settings.fixed, slot, out)
+        some = rows[: out.safe_rows[slot]]
+        for c in range(0, len(candidates), _AT_ONCE):
+            pairs = flattened(out.pairs[slot])[c * BINS :]
+            _count_in_pairs(tile, terms.lanes, some, candidates[c:], out.pairs.shape[2], pairs)
+        out.safe_rows[slot] -= len(some)
+        rows = rows[len(some) :]
+
+
+@routine
+def _fill_terms(fixed: FixedPoint, block: Rows, first: int, rows: int, terms: Terms) -> None:
+    for row in range(rows):
+        target = block.target[u64(first + row)]
+        if len(terms.sums):
+            lane, weight, amount = row_terms(fixed, target, weight_of(block.weight, first + row))
+            terms.lanes[row] = lane
+            terms.sums[row, 0] = weight
+            terms.sums[row, 1] = amount
+        else:
+            terms.lanes[row] = np.int32(target)
 
 
 @kernel
-def add_block(
+def count_tile(
     paths: NodePaths,
     settings: KernelSettings,
     block: Rows,
+    first: int,
+    tile: Tile,
+    terms: Terms,
     candidates: Array,
     record: Record,
     out: Tallies,
     seen: Seen,
-    stripe_tiles: int,
 ) -> None:
-    """Add a block's in-bag rows to the counts of a batch of nodes.
+    """Add a tile's in-bag rows to the counts of a batch of nodes.
 
-    All trees visit a stripe of rows before the next, which keeps it in cache.
+    It counts one node at a time, so that the node's histograms stay in cache.
     """
-    found, aside = stack_array(FOUND, np.int64), stack_array(FOUND, np.int64)
-    stripe = stripe_tiles * TILE
-    for start in range(0, len(block.bins), stripe):
-        for index in range(len(paths.trees)):
-            for first in range(start, min(start + stripe, len(block.bins)), TILE):
-                count = find_in_batch(paths, index, settings, block, first, found)
-                _note_values(block.bins, block.target, found, count, seen)
-                if len(out.records):
-                    moved = _set_aside(found, count, out.listed, aside)
-                    _list_found(block, aside, moved, candidates, record, out)
-                    count -= moved
-                if len(out.pairs):
-                    _pair_found(block, settings.fixed, found, count, candidates, out)
-                elif settings.lanes == 2:
-                    _add_found(block, settings.fixed, i64(2), found, count, candidates, out)
-                else:
-                    _add_found(block, settings.fixed, settings.lanes, found, count, candidates, out)
+    _fill_terms(settings.fixed, block, first, min(tile.rows, len(block.bins) - first), terms)
+    for index in range(len(paths.trees)):
+        for place in range(list_rows(paths, index, settings, block, first, tile)):
+            node, rows = reached_node(tile, place)
+            _note_values(block, first, node, rows, seen)
+            at = out.places[node, 0]
+            if not out.listed[node]:
+                _count_rows(settings, tile, terms, rows, candidates[node], at, out)
+                continue
+            out.places[node, 0] += len(rows) * record.size
+            # Otherwise the caller sees that the node has gained rows.
+            if out.places[node, 0] <= out.places[node, 1]:
+                _write_list(block, first, tile, rows, candidates[node], record, out.records[at:])
 
 
 @kernel

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from daskforest.arrays import Array
-from daskforest.kernels.hashing import BAG, draw_rows, stream_key
 from daskforest.kernels.layout import (
     ALL_LEFT,
     LEAF,
@@ -13,10 +12,7 @@ from daskforest.kernels.layout import (
     NUMERIC_MASKS,
     NUMERIC_RULES,
     SUBSET_BYTES,
-    KernelSettings,
-    NodePaths,
     Routes,
-    Rows,
 )
 from daskforest.kernels.numba.intrinsics import choose, flattened, read, stack_array, tail
 from daskforest.kernels.numba.jit import flag, i64, inline, kernel, routine, u64
@@ -30,33 +26,19 @@ _LEVELS_A_SWEEP = 2
 TOGETHER = 4  # rows in one turn of the innermost loop; it divides TILE
 
 
-def pack(feature: Array, rule: Array, left: Array, subsets: Array, sweep: int) -> Routes:
-    """A leaf leads to itself, so that one kind of step serves all nodes."""
-    # Not a kernel, so that the driver need not wait for Numba to load one.
-    leaf = feature == LEAF
-    rule = np.where(leaf, ALL_LEFT, rule)
-    if not len(subsets):
-        # Missing values go left by adding 1 to the byte, which wraps MISSING round to 0.
-        shift = rule >> 8
-        rule = shift << 8 | np.maximum(MISSING - (rule & 0xFF) - shift, 0)
-    left = np.where(leaf, np.arange(len(leaf), dtype=np.int32), left)
-    nodes = np.empty((len(leaf), 2), np.int32)
-    nodes[:, 0], nodes[:, 1] = left << 8 | rule & 0xFF, rule >> 8 << 16 | np.maximum(feature, 0)
-    return Routes(nodes.view(np.uint8).ravel(), all_masks(subsets), sweep)
-
-
 def all_masks(subsets: Array) -> Array:
     return (np.concatenate([NUMERIC_MASKS, subsets]) if len(subsets) else NUMERIC_MASKS).ravel()
 
 
 @kernel
 def pack_level_order(feature: Array, rule: Array, subsets: bool, nodes: Array) -> None:
-    """The words of `pack`, for a tree whose nodes are in level order."""
+    """Pack a tree whose nodes are in level order. A leaf leads to itself, so steps are alike."""
     child = 1
     for node in range(len(feature)):
         leaf = feature[node] == LEAF
         own = choose(leaf, ALL_LEFT, rule[node])
         if not subsets:
+            # Missing values go left by adding 1 to the byte, which wraps MISSING round to 0.
             shift = own >> 8
             own = shift << 8 | max(MISSING - (own & 0xFF) - shift, 0)
         left = choose(leaf, node, child)
@@ -137,15 +119,6 @@ def finish(
         count = i64(moving)
 
 
-@routine
-def descend(routes: Routes, root: int, bins: Array, rows: Array, count: int, ends: Array) -> None:
-    """Set ends[i] to the leaf that rows[i] reaches, for up to TILE rows."""
-    at, start = stack_array(TILE, np.uint32), stack_array(TILE, np.uint64)
-    for i in range(count):
-        at[i], start[i] = root, rows[i] * bins.shape[1]
-    finish(routes, flattened(bins), start, at, count, routes.sweep, ends)
-
-
 @kernel
 def find_leaves(routes: Routes, bins: Array, leaves: Array) -> None:
     at, start = stack_array(TILE, np.uint32), stack_array(TILE, np.uint64)
@@ -154,35 +127,3 @@ def find_leaves(routes: Routes, bins: Array, leaves: Array) -> None:
         for i in range(count):
             at[i], start[i] = 0, (first + i) * bins.shape[1]
         finish(routes, flattened(bins), start, at, count, routes.sweep, tail(leaves, u64(first)))
-
-
-@routine
-def find_in_batch(
-    paths: NodePaths, index: int, settings: KernelSettings, block: Rows, first: int, found: Array
-) -> int:
-    """The in-bag rows of one tile that reach a node of the batch in tree `index` of `paths`.
-
-    Returns their number, and puts their rows, node indices and bag counts in `found`'s thirds.
-    """
-    size = min(TILE, len(block.bins) - first)
-    bags, ends = stack_array(TILE, np.uint8), stack_array(TILE, np.uint32)
-    key = stream_key(settings.seed, BAG, paths.trees[index])
-    draw_rows(key, settings.bag, block, first, bags[:size])
-    bagged = 0
-    for i in range(size):
-        found[u64(bagged)] = first + i
-        bagged += i64(bags[i] != 0)
-    root = paths.roots[index]
-    if paths.node_indices[root] < 0:
-        descend(paths.routes, root, block.bins, found, bagged, ends)
-    else:
-        for i in range(bagged):
-            ends[i] = root
-    count = 0
-    for i in range(bagged):
-        node_index = paths.node_indices[ends[i]]
-        found[u64(count)], found[u64(TILE + count)] = found[i], node_index
-        count += i64(node_index >= 0)
-    for i in range(count):
-        found[u64(2 * TILE + i)] = bags[u64(found[i] - first)]
-    return count

@@ -6,7 +6,7 @@ import pytest
 from daskforest.kernels.binning import bin_numbers
 from daskforest.kernels.layout import BINS, MISSING
 from daskforest.kernels.routing import vector_routing
-from daskforest.kernels.routing.tiles import find_leaves, pack
+from daskforest.kernels.routing.tiles import find_leaves
 from daskforest.model.ensemble import Ensemble
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.model.ready_trees import ReadyTrees
@@ -36,7 +36,7 @@ def test_rows_reach_their_leaves():
             tree = random_tree(random, inputs, depth, subsets)
             bins = random_bins(random, many + extra, inputs)
             expected, plain = walked(tree, bins), np.empty(len(bins), np.uint32)
-            find_leaves(pack(tree.feature, tree.rule, tree.left, tree.subsets, 3), bins, plain)
+            find_leaves(tree.routes._replace(sweep=3), bins, plain)
             np.testing.assert_array_equal(plain, expected)
             for rows in (0, 1, 258, len(bins)):
                 np.testing.assert_array_equal(tree.route(bins[:rows]), expected[:rows])
