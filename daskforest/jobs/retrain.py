@@ -147,6 +147,12 @@ class RetrainJob(TrainJob):
         if isinstance(error, Exception) and self._options.mlflow_model is not None:
             self._log_schedule(None)
 
+    @property
+    def _kept_event(self) -> str | None:
+        """Which class is the rarer may change overnight, and the scores' meaning must not."""
+        current = self._summary(self._current) if self._current else None
+        return current["event"] if current and current["target"] == self._options.target else None
+
     def _summary(self, name: str) -> Summary:
         return read_summary(self.history.location(name))
 

@@ -16,6 +16,8 @@ from daskforest.jobs.base import Job
 from daskforest.jobs.checks import check_before_work, nothing_to_tune, run_folder
 from daskforest.kernels.numba.cache import is_cached
 from daskforest.kernels.statistics.fit import add_tree_to_fit
+from daskforest.model.decision import Decision
+from daskforest.model.decision_options import decision_for
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.monitor import Monitor, Stage, run_stages
 from daskforest.report.run import Run
@@ -148,6 +150,9 @@ class TrainJob(Job[TrainOptions]):
         )
         if self._earlier is not None:
             self._earlier.check_origin(self.origin)
+        target = self._prepared.schema.target
+        class_rows = self._prepared.counts.label_rows
+        self._decide(decision_for(self._options, target, class_rows, self._kept_event))
         held_out = self._prepared.held_out(self._options)
         for name in ("select", "tune"):
             if self._searches(name):
@@ -159,6 +164,14 @@ class TrainJob(Job[TrainOptions]):
             raise nothing_to_tune(self._options)
         if self._earlier is None:
             self._findings["origin_before_search"] = self.origin
+
+    @property
+    def _kept_event(self) -> str | None:
+        """The event of the model that this one is to replace."""
+        return None
+
+    def _decide(self, decision: Decision) -> None:
+        self._config = replace(self._config, decision=decision)
 
     @cached_property
     def _journal(self) -> Journal:
@@ -174,7 +187,9 @@ class TrainJob(Job[TrainOptions]):
         options = with_selected(self._options, found["selected"], monitor)
         self._config = replace(self._config, options=options)
         if found["selected"] != self._prepared.schema.names:
+            decision = self._config.decision
             self._prepared, self._config = prepare_selected(pool, self._prepared, options, monitor)
+            self._decide(decision)
         release_frames(self._prepared, options)
 
     def _plan(self) -> None:
@@ -236,15 +251,16 @@ class TrainJob(Job[TrainOptions]):
         return with_stand_ins(self._pool, self._prepared, self._config, self._trees, progress)
 
     def _calibrate(self) -> None:
+        decision = self._config.decision
         earlier = self._earlier
         if earlier and earlier.has_calibration_for(self._options, self._validation):
-            self._config = replace(self._config, calibration=earlier.model.decision.calibration)
+            self._decide(replace(decision, calibration=earlier.model.decision.calibration))
             self._findings["calibrated_on"] = earlier.summary["calibrated_on"]
             return
         calibration, rows = calibrate(
             self._pool, self._prepared, self._config, self._voting_trees, self._monitor
         )
-        self._config = replace(self._config, calibration=calibration)
+        self._decide(replace(decision, calibration=calibration))
         if rows is not None:
             self._findings["calibrated_on"] = rows
 

@@ -25,10 +25,8 @@ def check_task(options: DecisionOptions, task: str | None) -> None:
         )
 
 
-def decision_for(
-    options: DecisionOptions, target: Target, class_rows: Mapping[str, int]
-) -> Decision:
-    """The model's decision, as yet without its calibration."""
+def check_target(options: DecisionOptions, target: Target) -> None:
+    """Refuse the options that do not suit the target."""
     labels = target.labels
     if labels is None:
         for name in _are_set(options):
@@ -36,17 +34,28 @@ def decision_for(
                 f'Option {name} is for classes, and the target "{target.name}" holds numbers, so '
                 f"the task is regression. Unset {name}, or pass --task classification."
             )
-        return Decision()
-    if options.threshold is not None and len(labels) > 2:
+    elif options.threshold is not None and len(labels) > 2:
         raise InputError(
             f'Option threshold is for two classes, and the target "{target.name}" has '
             f"{len(labels):,}: {listed(labels)}. Unset threshold, or choose a target of two."
         )
+    elif options.event is not None:
+        _class_index(options.event, target)
+
+
+def decision_for(
+    options: DecisionOptions, target: Target, class_rows: Mapping[str, int], kept_event: str | None
+) -> Decision:
+    """The model's decision, as yet without its calibration.
+
+    `kept_event` is that of the model that this one is to replace, if there is one.
+    """
+    labels = target.labels or ()
     if options.event is not None:
         return Decision(_class_index(options.event, target), options.threshold)
-    if len(labels) > 2:
+    if len(labels) != 2:
         return Decision()
-    event = _usual_event(labels, class_rows)
+    event = labels.index(kept_event) if kept_event in labels else _usual_event(labels, class_rows)
     if options.threshold is not None and event == 0:
         # Many tools take the second class, and a threshold for the wrong one flags nearly all rows.
         raise InputError(

@@ -1,6 +1,7 @@
 """A table's used rows as blocks on the workers. What a worker lacks is rebuilt."""
 
 import uuid
+from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -43,8 +44,43 @@ class _Binning:
         pa.default_memory_pool().release_unused()  # Growth cannot reuse what Arrow keeps for later.
 
 
-class BinnedTable:
-    """Resident, with a task for each thread. Making one bins the rows."""
+class BinnedTable(ABC):
+    """Resident, with a task for each thread. Its kinds differ in where their blocks come from."""
+
+    profile: Profile
+
+    def __init__(self, counted: CountedTable, parts: Iterable[int], block_rows: int) -> None:
+        self.counted = counted
+        self.block_rows = block_rows
+        kind = f"rows {uuid.uuid4().hex}"
+        self.keys: list[Key] = [(kind, part) for part in parts]
+        self.checksums: dict[int, int] = {}  # by partition, if the rows are the source's own
+        self._copied = False
+
+    @abstractmethod
+    def fill(self, pool: Pool, wanted: dict[str, list[Key]], from_holders: bool) -> None:
+        """Give each worker the blocks that it wants and lacks, if allowed from another worker."""
+
+    def place(self, pool: Pool) -> list[tuple[str, list[Key]]]:
+        owned = assign(pool, self.keys)
+        # A Dask frame may come in another order if it is computed again.
+        self.fill(pool, owned, from_holders=self.counted.table.is_dask_frame)
+        if not self._copied:
+            drop_moved(pool, self.keys, owned)
+        return by_thread(pool, owned)
+
+    @staticmethod
+    def read(store: Store, keys: list[Key]) -> Iterable[Block]:
+        return store.get(keys)
+
+    def copy_everywhere(self, pool: Pool) -> None:
+        self._copied = True
+        self.place(pool)
+        self.fill(pool, {worker.name: self.keys for worker in pool.workers}, from_holders=True)
+
+
+class SourceBlocks(BinnedTable):
+    """Blocks that are binned from the source. Making one bins the rows."""
 
     def __init__(
         self,
@@ -57,17 +93,15 @@ class BinnedTable:
         other: Profile | None = None,
     ) -> None:
         """The profile says which rows of the `other` table are also here."""
-        self.counted, counts = counted, counted.counts
-        self.block_rows = budget.block_rows(row_memory(schema.target.outputs))
+        counts = counted.counts
+        block_rows = budget.block_rows(row_memory(schema.target.outputs))
+        super().__init__(counted, counts.first_rows, block_rows)
         limit = budget.block_limit(validation)
         sought = other.repeats.rows if other else Sketch()
         ids = counted.roles.plain_ids
         rows = counted.used_rows(ids) if validation else counted.training_rows(schema, ids)
         self._binning = _Binning(rows, schema, self.block_rows, limit, counts.rows_used, sought)
-        kind = f"rows {uuid.uuid4().hex}"
-        self.keys: list[Key] = [(kind, partition) for partition in counts.first_rows]
-        self.checksums: dict[int, int] = {}  # by partition
-        self._copied, self._progress = False, progress
+        self._progress = progress
         chunk = partial(profile_blocks, schema=schema, rows=counts.rows_used, mean=counts.mean)
         self.profile = pool.map_reduce("binning", self, chunk, merge_profiles, merge_profiles)
         self._progress = None
@@ -78,24 +112,7 @@ class BinnedTable:
             _, partition = self.keys[bisect_right(starts, first_row) - 1]
             self.checksums[partition] = (self.checksums.get(partition, 0) + checksum) % 2**64
 
-    def place(self, pool: Pool) -> list[tuple[str, list[Key]]]:
-        owned = assign(pool, self.keys)
-        # A Dask frame may come in another order if it is computed again.
-        self._fill(pool, owned, from_holders=self.counted.table.is_dask_frame)
-        if not self._copied:
-            drop_moved(pool, self.keys, owned)
-        return by_thread(pool, owned)
-
-    @staticmethod
-    def read(store: Store, keys: list[Key]) -> Iterable[Block]:
-        return store.get(keys)
-
-    def copy_everywhere(self, pool: Pool) -> None:
-        self._copied = True
-        self.place(pool)
-        self._fill(pool, {worker.name: self.keys for worker in pool.workers}, from_holders=True)
-
-    def _fill(self, pool: Pool, wanted: dict[str, list[Key]], from_holders: bool) -> None:
+    def fill(self, pool: Pool, wanted: dict[str, list[Key]], from_holders: bool) -> None:
         missing = [(w, k) for w, keys in wanted.items() for k in keys if k not in pool.held[w]]
         if not missing:
             return

@@ -1,6 +1,5 @@
 """Some inputs of a binned table, copied from its blocks without reading the source again."""
 
-import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -21,16 +20,17 @@ class _NarrowTable(BinnedTable):
     """For growing and judging trees. Its counts and profile remain those of the whole table."""
 
     def __init__(self, whole: BinnedTable, inputs: Array, limit: StoreLimit) -> None:
-        self.counted, self.profile, self.block_rows = whole.counted, whole.profile, whole.block_rows
-        self._whole, self._inputs, self._limit, self._copied = whole, inputs, limit, False
-        kind = f"some inputs {uuid.uuid4().hex}"
-        self.keys = [(kind, partition) for _, partition in whole.keys]
+        super().__init__(whole.counted, (part for _, part in whole.keys), whole.block_rows)
+        self.profile = whole.profile
+        self._whole = whole
+        self._inputs = inputs
+        self._limit = limit
 
-    def _fill(self, pool: Pool, wanted: dict[str, list[Key]], from_holders: bool) -> None:
+    def fill(self, pool: Pool, wanted: dict[str, list[Key]], from_holders: bool) -> None:
         sources = dict(zip(self.keys, self._whole.keys, strict=True))
         missing = {w: [k for k in keys if k not in pool.held[w]] for w, keys in wanted.items()}
         needed = {worker: [sources[key] for key in keys] for worker, keys in missing.items()}
-        self._whole._fill(pool, needed, from_holders=True)
+        self._whole.fill(pool, needed, from_holders=True)
         how = self._inputs, self._limit
         tasks = [
             (worker, key, pool.submit(worker, _narrow, Local.STORE, sources[key], key, *how))

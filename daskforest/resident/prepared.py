@@ -18,13 +18,13 @@ from daskforest.errors import InputError
 from daskforest.evaluation.held_out import HeldOutRows, Use
 from daskforest.evaluation.statistic import EvaluationSettings
 from daskforest.growth.settings import GrowthSettings, most_leaves
-from daskforest.model.decision import Calibration, Decision
+from daskforest.model.decision import BY_VOTE, Decision
 from daskforest.model.ensemble import Ensemble, Smoothing
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.model.record import ColumnRoles, Model
 from daskforest.monitor import Monitor
 from daskforest.prediction.forest import Forest
-from daskforest.resident.blocks import BinnedTable
+from daskforest.resident.blocks import BinnedTable, SourceBlocks
 from daskforest.resident.budget import OUTGROWN, Budget, GrowthPlan, plan_growth
 from daskforest.resident.counting import CountedTable
 from daskforest.resident.passes import Passes
@@ -102,7 +102,7 @@ class Prepared:
         recounted = CountedTable.of(pool, table, counted.roles)
         if counted.side is not None:
             recounted, _ = recounted.divided(pool, counted.side)
-        training = BinnedTable(pool, recounted, self.schema, budget, validation=False)
+        training = SourceBlocks(pool, recounted, self.schema, budget, validation=False)
         if training.profile.checksum != self.training.profile.checksum:
             raise InputError(f"{source.name} changed during the run. Run it again.")
         self.training = training
@@ -117,20 +117,15 @@ class ForestConfig:
     schema: Schema
     growth: GrowthSettings
     mean: float  # of the training target
-    uncalibrated: Decision
     spellings: dict[str, Spelling] = field(default_factory=dict)
     chosen_smoothing: float = 0.0  # for smoothing = auto
-    calibration: Calibration | None = None  # once it is fitted
+    decision: Decision = BY_VOTE
 
     @property
     def ensemble(self) -> Ensemble:
         asked = self.options.smoothing
         strength = self.chosen_smoothing if asked == "auto" else asked
         return Ensemble(self.growth.scale, Smoothing(strength, self.growth.row_weight))
-
-    @property
-    def decision(self) -> Decision:
-        return replace(self.uncalibrated, calibration=self.calibration)
 
     @property
     def remembered(self) -> ColumnRoles:

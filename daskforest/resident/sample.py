@@ -1,6 +1,5 @@
 """A sample of the binned rows, for choices that a large table would make no better, only slower."""
 
-import uuid
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -56,22 +55,18 @@ class _SampleTable(BinnedTable):
     def __init__(
         self, whole: BinnedTable, rows: Block, counts: RowCounts, parts: int, limit: StoreLimit
     ) -> None:
-        self.counted = replace(whole.counted, counts=counts)
-        self.profile = whole.profile
-        self.block_rows = whole.block_rows
-        self._copied = False
-        self._limit = limit
-        kind = f"sample {uuid.uuid4().hex}"
         size = min(whole.block_rows, max(_FEWEST_ROWS, -(-len(rows) // parts)))
-        starts = range(0, len(rows), size)
-        self._blocks = {(kind, start): rows.slice(start, start + size) for start in starts}
-        self.keys = list(self._blocks)
+        super().__init__(replace(whole.counted, counts=counts), range(0, len(rows), size), size)
+        self.profile = whole.profile
+        self._rows = rows
+        self._limit = limit
 
-    def _fill(self, pool: Pool, wanted: dict[str, list[Key]], from_holders: bool) -> None:
+    def fill(self, pool: Pool, wanted: dict[str, list[Key]], from_holders: bool) -> None:
         tasks = []
         for worker, keys in wanted.items():
             for key in set(keys) - pool.held[worker]:
-                block = pool.send(worker, self._blocks[key])
+                _, start = key
+                block = pool.send(worker, self._rows.slice(start, start + self.block_rows))
                 task = pool.submit(worker, _keep, Local.STORE, key, block, self._limit)
                 tasks.append((worker, key, task))
         keep_all(pool, tasks)

@@ -300,7 +300,7 @@ def _dependence(forest: SharedForest, importance: pd.DataFrame) -> list[Dependen
     typical = forest.prepared.typical
     names = importance["Variable"].tolist()
     grid = dependence_grid(schema, forest.prepared.training.profile, typical, names)
-    by_example = config.calibration is not None
+    by_example = config.decision.calibration is not None
     chunk = partial(sum_dependence, ensemble=config.ensemble, grid=grid, by_example=by_example)
     add = partial(np.sum, axis=0)
     summed = forest.pool.map_reduce("evaluating", forest.trees, chunk, add, add)

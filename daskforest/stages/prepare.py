@@ -34,10 +34,10 @@ from daskforest.config import ReadOptions, TrainOptions
 from daskforest.errors import InputError, one_line
 from daskforest.evaluation.held_out import JUDGING, HeldOutRows
 from daskforest.growth.settings import check_options, growth_settings
-from daskforest.model.decision_options import decision_for
+from daskforest.model.decision_options import check_target
 from daskforest.monitor import Harm, Monitor, Progress
 from daskforest.prediction.outputs import check_names, prediction_fields
-from daskforest.resident.blocks import BinnedTable
+from daskforest.resident.blocks import BinnedTable, SourceBlocks
 from daskforest.resident.budget import Budget
 from daskforest.resident.counting import CountedTable
 from daskforest.resident.demand import useful_threads
@@ -118,10 +118,7 @@ def _bin(
     )
     check_names(options.id, prediction_fields(schema.target))
     growth = growth_settings(options, schema, training.roles, training.counts, deviation)
-    decision = decision_for(options, schema.target, training.counts.label_rows)
-    config = ForestConfig(
-        options, schema, growth, training.counts.mean, decision, training.roles.spellings
-    )
+    config = ForestConfig(options, schema, growth, training.counts.mean, training.roles.spellings)
     other = count_validation(config)
     budget = replace(
         training.table.budget,
@@ -133,10 +130,10 @@ def _bin(
     monitor.note(_task_line(schema))
     _check_scratch(pool, budget.scratch_bytes)
 
-    validation = BinnedTable(pool, other, schema, budget, validation=True) if other else None
+    validation = SourceBlocks(pool, other, schema, budget, validation=True) if other else None
     sought = validation.profile if validation else None
     progress = monitor.reporter("Reading", "binning", 0.4, 1)
-    table = BinnedTable(pool, training, schema, budget, False, progress, sought)
+    table = SourceBlocks(pool, training, schema, budget, False, progress, sought)
     validation_rows = None
     if validation is not None:
         validation_rows = _validation_rows(table, validation, schema.target, collision_rate)
@@ -314,7 +311,7 @@ def _fix_schema(
     table, roles, counts = training.table, training.roles, training.counts
     target = decide_target(counts, roles, options.task, roles.target.name in options.categorical)
     check_options(options, target, len(roles.inputs), monitor)
-    decision_for(options, target, counts.label_rows)  # to refuse before the next pass
+    check_target(options, target)
     rate, mean = Rate.for_table(counts.rows_used, roles), None if target.labels else counts.mean
     how = _Sampling(
         training.used_rows(),

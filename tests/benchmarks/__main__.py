@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 
 from tests.benchmarks import (
+    defaults,
     drift,
     explaining,
     figures,
@@ -30,14 +31,23 @@ SUITES = {
     for suite in (
         *(speed.onedal, speed.others, speed.shapes, speed.startup, speed.accuracy),
         *(predicting.predicting, drift.drift, rare.rare, release.release, release.haswell),
-        lakehouse.lakehouse,
+        *(defaults.suite, defaults.defaults_cost, lakehouse.lakehouse),
         *(intervals.intervals, intervals.intervals_cost),
         *(explaining.shap, explaining.paths, explaining.explaining_out_of_core),
         *(memory.rows, memory.hard, traffic.traffic, figures.figures, figures.figures_out_of_core),
         *(tuning.tuning, tuning.tuning_elsewhere),
     )
 }
-REPEATED = ("onedal", "lakehouse", "shapes", "release", "haswell", "figures", "rare")
+REPEATED = (
+    "onedal",
+    "lakehouse",
+    "shapes",
+    "release",
+    "haswell",
+    "figures",
+    "rare",
+    "defaults_cost",
+)
 
 
 def warm_kernels(scratch):

@@ -8,6 +8,7 @@ import tempfile
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,10 @@ from sklearn.metrics import roc_auc_score
 
 import daskforest
 
-MATCHING = ["--bootstrap", "--min-weight-fraction-leaf", 0, "--max-depth", 20]
+CLASSIC = ["--config", Path(__file__).parents[2] / "configs" / "hpforest.toml"]
+# The rules by which the peers grow their trees.
+PEERS_RULES = ["--bootstrap", "--min-weight-fraction-leaf", 0, "--max-depth", 20]
+MATCHING = [*CLASSIC, *PEERS_RULES]
 
 
 @dataclass(frozen=True)

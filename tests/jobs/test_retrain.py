@@ -428,3 +428,14 @@ def test_with_significance_only_a_real_move_is_reported(night, data):
         found = read_summary(night(**options).folder).get("changes", {})
         moves.append([move["name"] for move in found.get("importance", [])])
     assert moves == [[], [], [], [], ["noise0"]]
+
+
+def test_a_schedule_keeps_its_event_when_the_other_class_becomes_the_rarer(night, tmp_path):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": random.normal(size=400)})
+    events = []
+    for cut in (0.5, -0.5):
+        labels = np.where(frame["x"] + random.normal(size=400) > cut, "bad", "good")
+        frame.assign(y=labels).to_parquet(tmp_path / "rows.parquet")
+        events.append(night(data=tmp_path / "rows.parquet").run.summary["event"])
+    assert events == ["bad", "bad"]
