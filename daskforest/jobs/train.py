@@ -152,7 +152,7 @@ class TrainJob(Job[TrainOptions]):
             self._earlier.check_origin(self.origin)
         target = self._prepared.schema.target
         class_rows = self._prepared.counts.label_rows
-        self._decide(decision_for(self._options, target, class_rows, self._kept_event))
+        self._use_decision(decision_for(self._options, target, class_rows, self._kept_event))
         held_out = self._prepared.held_out(self._options)
         for name in ("select", "tune"):
             if self._searches(name):
@@ -170,7 +170,7 @@ class TrainJob(Job[TrainOptions]):
         """The event of the model that this one is to replace."""
         return None
 
-    def _decide(self, decision: Decision) -> None:
+    def _use_decision(self, decision: Decision) -> None:
         self._config = replace(self._config, decision=decision)
 
     @cached_property
@@ -189,7 +189,7 @@ class TrainJob(Job[TrainOptions]):
         if found["selected"] != self._prepared.schema.names:
             decision = self._config.decision
             self._prepared, self._config = prepare_selected(pool, self._prepared, options, monitor)
-            self._decide(decision)
+            self._use_decision(decision)
         release_frames(self._prepared, options)
 
     def _plan(self) -> None:
@@ -254,13 +254,13 @@ class TrainJob(Job[TrainOptions]):
         decision = self._config.decision
         earlier = self._earlier
         if earlier and earlier.has_calibration_for(self._options, self._validation):
-            self._decide(replace(decision, calibration=earlier.model.decision.calibration))
+            self._use_decision(replace(decision, calibration=earlier.model.decision.calibration))
             self._findings["calibrated_on"] = earlier.summary["calibrated_on"]
             return
         calibration, rows = calibrate(
             self._pool, self._prepared, self._config, self._voting_trees, self._monitor
         )
-        self._decide(replace(decision, calibration=calibration))
+        self._use_decision(replace(decision, calibration=calibration))
         if rows is not None:
             self._findings["calibrated_on"] = rows
 

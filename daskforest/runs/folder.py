@@ -265,7 +265,7 @@ class ScoreFolder(_Folder):
     def _model_of(self, part: StoragePath, size: int) -> str:
         """The fingerprint of the model that scored a part. Empty for any other file."""
         if (part, size) not in self._models:
-            metadata = {}
+            metadata: dict[bytes, bytes] = {}
             with suppress(ValueError), part.open() as file:
                 metadata = pq.read_schema(file).metadata or {}
             self._models[part, size] = metadata.get(FINGERPRINT_KEY.encode(), b"").decode()
