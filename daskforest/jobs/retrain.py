@@ -33,7 +33,7 @@ from daskforest.runs.files import IMPORTANCE
 from daskforest.runs.gate import Decision, Verdict
 from daskforest.runs.history import RunHistory
 from daskforest.runs.reading import load_with_roles, read_file, read_summary
-from daskforest.runs.summary import Changes, Summary, event_of
+from daskforest.runs.summary import Changes, Summary
 from daskforest.sources.files import check_apart
 from daskforest.sources.tables.pinning import pinned
 from daskforest.stages.compare import Compared, compare_on_a_runs_rows
@@ -234,7 +234,7 @@ class RetrainJob(TrainJob):
         prepared = self._prepared
         labels = tuple(dict.fromkeys([*(new["classes"] or ()), *(old["classes"] or ())]))
         target = replace(prepared.schema.target, labels=labels or None)
-        event = labels.index(str(event_of(new))) if len(labels) == 2 else 1
+        event = labels.index(str(new["event"])) if len(labels) == 2 else 1
 
         def compare_on(table: BinnedTable) -> Compared:
             return compare_on_a_runs_rows(

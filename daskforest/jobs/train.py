@@ -104,6 +104,10 @@ class TrainJob(Job[TrainOptions]):
         """Whether option tune or select is still to choose. A warm start has their choices."""
         return getattr(self._options, name) and self._earlier is None
 
+    @property
+    def _was_calibrated(self) -> bool:
+        return self._earlier is not None and "calibrated_on" in self._earlier.summary
+
     def _stages(self) -> Iterable[Stage]:
         methods = {"connect": self._connect, "prepare": self._prepare}
         if self._searches("select"):
@@ -159,7 +163,8 @@ class TrainJob(Job[TrainOptions]):
                 held_out.require(JUDGING, name)
         if self._options.ccp_alpha == "auto":
             held_out.require(JUDGING, "ccp_alpha = auto")
-        check_calibration_rows(self._prepared, self._options, self._monitor)
+        if not self._was_calibrated:
+            check_calibration_rows(self._prepared, self._options, self._monitor)
         if self._searches("tune") and not open_options(self._prepared, self._config):
             raise nothing_to_tune(self._options)
         if self._earlier is None:
@@ -257,8 +262,12 @@ class TrainJob(Job[TrainOptions]):
             self._use_decision(replace(decision, calibration=earlier.model.decision.calibration))
             self._findings["calibrated_on"] = earlier.summary["calibrated_on"]
             return
+        config = self._config
+        if self._was_calibrated:
+            # Its held-out rows may be too few by today's rule. Then those out of bag stand in.
+            config = replace(config, options=config.options.model_copy(update={"calibrate": None}))
         calibration, rows = calibrate(
-            self._pool, self._prepared, self._config, self._voting_trees, self._monitor
+            self._pool, self._prepared, config, self._voting_trees, self._monitor
         )
         self._use_decision(replace(decision, calibration=calibration))
         if rows is not None:

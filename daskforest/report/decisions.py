@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import pandas as pd
 
 from daskforest.evaluation.fit.curves import FitFigures
-from daskforest.runs.summary import Summary, event_of
+from daskforest.runs.summary import Summary
 
 CUTOFFS = (
     "A row is flagged if its probability is at least the cutoff, which can be given as threshold."
@@ -20,13 +20,13 @@ _ROWS = {"oob": "out-of-bag", "validation": "validation"}
 def event_share(summary: Summary, fit: FitFigures) -> float:
     """Of the rows of `fit`, which have two classes."""
     totals = dict(zip(summary["classes"] or (), map(sum, fit["confusion"]), strict=True))
-    return totals[str(event_of(summary))] / sum(totals.values())
+    return totals[str(summary["event"])] / sum(totals.values())
 
 
 def decision_facts(summary: Summary) -> dict[str, str | None]:
     threshold, rows = summary["options"]["threshold"], summary.get("calibrated_on")
     return {
-        "Event": event_of(summary),
+        "Event": summary["event"],
         "Calibrated": rows and f"on the {_ROWS[rows]} rows",
         "Threshold": None if threshold is None else repr(threshold),
     }

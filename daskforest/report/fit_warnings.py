@@ -53,7 +53,7 @@ class _Fit(NamedTuple):
 
 
 def _fits(summary: Summary) -> tuple[_Fit | None, _Fit | None]:
-    validation = summary["validation"], summary.get("validation_baseline")
+    validation = summary["validation"], summary["validation_baseline"]
     return (
         _Fit.of(summary["oob"], summary["baseline"], summary["rows_used"]),
         _Fit.of(*validation, summary.get("validation_rows", 0)),

@@ -33,7 +33,7 @@ from daskforest.report.plotting import HEIGHT, short_labels
 from daskforest.report.sections import Section, run_sections
 from daskforest.report.swarm import beeswarm
 from daskforest.report.tables import cell_text
-from daskforest.runs.summary import Summary, event_of
+from daskforest.runs.summary import Summary
 from daskforest.version import __version__
 
 _ASSETS = Path(__file__).with_name("assets")
@@ -60,7 +60,7 @@ def render_page(
     names = top["Variable"].tolist()
     used = set(top["Variable"][top["NRules"] > 0])
     records = [record for record in summary["partial_dependence"] if record["name"] in used]
-    series = partial_dependence.series(schema.target, records, event_of(summary))
+    series = partial_dependence.series(schema.target, records, summary["event"])
     few = len(classes) <= figures.CLASSES_WITH_COUNTS
     charts = {
         "importance": figures.importance_bars(top, measure),
@@ -83,7 +83,7 @@ def render_page(
         target=tables.cell_text(summary["target"]),
         classes=classes,
         guess="the training proportions" if classes else "the training mean",
-        event=tables.cell_text(f"{summary['target']} = {event_of(summary)}"),
+        event=tables.cell_text(f"{summary['target']} = {summary['event']}"),
         headline=cards.headline(summary),
         charts=charts,
         choices=choices,

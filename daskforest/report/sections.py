@@ -13,7 +13,7 @@ import pandas as pd
 from daskforest.errors import counted
 from daskforest.evaluation.coverage import USUAL, Coverage, ends
 from daskforest.report import choices, decisions, tables
-from daskforest.runs.summary import Changes, Summary, event_of
+from daskforest.runs.summary import Changes, Summary
 
 _MOST_CLASSES = 10
 _MOST_INPUTS = 50
@@ -92,7 +92,7 @@ def _cutoffs(summary: Summary) -> Section | None:
     if not (cutoffs := decisions.leading_cutoffs(summary)):
         return None
     rows, frame = cutoffs
-    title = f"Cutoffs for {summary['target']} = {event_of(summary)}, {rows}"
+    title = f"Cutoffs for {summary['target']} = {summary['event']}, {rows}"
     table = Table("cutoffs-table", title, frame, decisions.CUTOFFS, names=0)
     return Section("cutoffs", "Cutoffs", "Choosing a cutoff", "fit", [table])
 

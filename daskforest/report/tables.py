@@ -66,7 +66,7 @@ def model_information(summary: Summary) -> pd.DataFrame:
     facts = {
         "Target": summary["target"],
         "Task": summary["task"] + (f", {len(classes)} classes" if classes else ""),
-        "Data version": summary.get("data_version"),
+        "Data version": summary["data_version"],
         "Rows read": summary["rows_read"],
         "Rows used": summary["rows_used"],
         "Validation rows": summary.get("validation_rows"),
@@ -105,7 +105,7 @@ def training_baseline(summary: Summary) -> FitFigures:
 
 
 def validation_baseline(summary: Summary) -> FitFigures | None:
-    fit, baseline = summary["validation"], summary.get("validation_baseline")
+    fit, baseline = summary["validation"], summary["validation_baseline"]
     if not fit or not baseline:
         return None
     # On other rows the training mean scores below zero. The forest's R² tells their variance.

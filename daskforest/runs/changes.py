@@ -13,7 +13,7 @@ from daskforest.errors import counted
 from daskforest.evaluation.fit.curves import Measure
 from daskforest.evaluation.fit.skill import SkillSums
 from daskforest.evaluation.held_out import HeldOut
-from daskforest.runs.summary import Changes, Move, Summary, event_of
+from daskforest.runs.summary import Changes, Move, Summary
 from daskforest.text import listed
 
 _ROWS: dict[HeldOut, str] = {"validation": "validation", "oob": "out-of-bag"}
@@ -40,7 +40,7 @@ def changes_since(
 ) -> Changes:
     """What has moved since the run `name`."""
     fit, rows = _compared_fit(old, new, rescored)
-    if event_of(old) != event_of(new):
+    if old["event"] != new["event"]:
         fit.pop("average_precision", None)
     if fit and new.get("calibrated_on"):
         rows += " The new model's calibration was fitted on its rows, which flatters it slightly."

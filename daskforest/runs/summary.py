@@ -137,9 +137,3 @@ class Summary(PartialSummary):
     origin: Origin
     inputs: list[InputRecord]
     partial_dependence: list[Dependence]
-
-
-def event_of(summary: Summary) -> str | None:
-    """The class that curves and effects are about, if one is."""
-    classes = summary["classes"] or []
-    return summary.get("event", classes[1] if len(classes) == 2 else None)

@@ -8,8 +8,11 @@ import pandas as pd
 import pytest
 
 import daskforest
+from daskforest.config import split_schedule
+from daskforest.jobs.retrain import RetrainJob
 from daskforest.runs.upgrade import OLD_OPTIONS
 from tests.compatibility.stored import FORMAT_1, FORMAT_2, ROWS
+from tests.rig import Log, run_stages
 
 NAMES = sorted(path.stem for path in (FORMAT_2 / "predictions").iterdir())
 FOLDERS = [FORMAT_2 / name for name in NAMES]
@@ -134,3 +137,19 @@ def test_a_format_1_run_takes_more_trees(tmp_path):
     out = shutil.copytree(FORMAT_1 / "growing", tmp_path / "run")
     old = daskforest.load_run(out)
     assert_continues(old, daskforest.train(ROWS, out=out, warm_start=True, n_estimators=12))
+
+
+def test_a_format_2_schedule_goes_on_and_keeps_what_is_not_its_own(tmp_path, pool):
+    out = shutil.copytree(FORMAT_2 / "schedule", tmp_path / "nightly")
+    oldest, current, rejected = sorted(path for path in out.iterdir() if path.is_dir())
+    (oldest / "tuning.csv").write_text("mine")
+    stored = stored_summary(out)["options"]
+    values = {name: stored[name] for name in ("target", "features", "holdout", "max_depth")}
+    values |= {"data": FORMAT_2 / "training.parquet", "out": out, "n_estimators": 20}
+    values |= {"max_error_increase": 0.05, "keep_runs": 1}
+    night = run_stages(RetrainJob(*split_schedule(values), Log(), pool=pool))
+    assert (night.verdict, night.changes["previous"]) == ("Completed", current.name)
+    assert len(daskforest.load(out).trees) == 20
+    assert daskforest.load_run(current).summary["trees"] == stored["n_estimators"]
+    assert [path.name for path in oldest.iterdir()] == ["tuning.csv"]
+    assert not rejected.exists()

@@ -76,6 +76,34 @@ def test_the_command_of_a_search_can_be_repeated_with_more_trees(tmp_path):
         more(tmp_path, max_samples=0.55)
 
 
+def test_the_choices_of_the_default_trial_are_kept_and_it_is_not_repeated(tmp_path, monkeypatch):
+    options = USUAL | {"features": [*INPUTS, "shop"], "balanced_bags": True}
+    first = daskforest.train(ROWS, out=tmp_path, **options)
+    whole = daskforest.train(ROWS, **options | {"n_estimators": 14})
+    monkeypatch.setattr("daskforest.jobs.train.try_defaults", lambda *_: pytest.fail("a trial"))
+    more(tmp_path, n_estimators=12, max_features="auto", min_level_rows=None)
+    added = more(tmp_path)
+    assert added.summary["chosen"] == first.summary["chosen"]
+    assert added.summary["calibrated_on"] == "oob"
+    assert added.forest.fingerprint == whole.forest.fingerprint
+
+
+@pytest.mark.filterwarnings("ignore:The validation figures are mostly chance")
+def test_a_calibrated_run_takes_more_trees_though_its_validation_rows_are_now_too_few(tmp_path):
+    out = shutil.copytree(FORMAT_2 / "calibrated", tmp_path / "run")
+    added = more(out, validation=pd.read_parquet(FORMAT_2 / "new.parquet"))
+    assert added.summary["calibrated_on"] == "oob"
+
+
+def test_an_old_run_is_smoothed_only_if_that_is_asked_for(tmp_path):
+    out = shutil.copytree(FORMAT_2 / "classes", tmp_path / "run")
+    plain = more(out)
+    smoothed = more(out, smoothing="auto")
+    assert plain.summary["smoothing"] == 0 < smoothed.summary["smoothing"]
+    assert (plain.summary["event"], smoothed.summary["event"]) == ("good", "good")
+    assert smoothed.summary["trees_kept"] == 14
+
+
 def test_more_trees_are_pruned_by_the_alpha_that_was_chosen(tmp_path):
     first = daskforest.train(ROWS, out=tmp_path, ccp_alpha="auto", max_features=2, **USUAL)
     alpha = first.summary["pruning"]["alpha"]
