@@ -211,8 +211,10 @@ def training(frame, log=None, **options):
 
 def leave_checkpoint(frame, **options):
     with training(frame, batch_trees=2, **options) as unfinished:
-        for name in ("connect", "prepare", "grow"):
-            dict(unfinished.stages)[name]()
+        for name, stage in unfinished.stages:
+            stage()
+            if name == "grow":
+                break
     return Path(options["out"], ".daskforest", "checkpoint")
 
 

@@ -77,6 +77,7 @@ def differences(old: Origin, new: Origin) -> list[str]:
     changed = _changed_values(old["options"], new["options"])
     if old["data"] == new["data"]:
         return changed
+    changed_options = len(changed)
     if old["target"] != new["target"]:
         changed.append(f'the target was "{old["target"]}" and is "{new["target"]}"')
     for verb, these, those in [("added", new, old), ("removed", old, new)]:
@@ -85,8 +86,10 @@ def differences(old: Origin, new: Origin) -> list[str]:
             changed.append(f'the input "{names[0]}"{more} {verb}')
     if old["rows"] != new["rows"]:
         changed.append(f"the data changed ({old['rows']:,} rows then, {new['rows']:,} now)")
-    elif not changed:  # The digest is of binned rows, so other columns or options may explain it.
+    elif not changed:
         changed.append("the data changed (as many rows, with other values or in another order)")
+    elif len(changed) == changed_options:  # An option such as max_bins may be the cause, or not.
+        changed.append("the binned rows changed")
     then, now = old.get("data_version"), new.get("data_version")
     if then is not None and now is not None and then != now:
         changed.append(f"the table was at version {then} (option data_version) and is at {now}")

@@ -72,6 +72,13 @@ class EarlierRun:
             )
         return continued
 
+    def check_columns(self, target: str, inputs: list[str]) -> None:
+        """Refuse another target or other inputs, before the stored options meet them."""
+        origin = self.summary["origin"].copy()
+        if (origin["target"], set(origin["inputs"])) != (target, set(inputs)):
+            origin["options"] = tree_options(self._used_options())
+            self.check_origin(origin | {"target": target, "inputs": inputs, "data": ""})
+
     def check_origin(self, origin: Origin) -> None:
         """Refuse trees of another origin. Those of another engine can join, given the same bins."""
         stored = self.summary["origin"].copy()

@@ -63,6 +63,8 @@ def prepare(
     """The binned rows. A run that adds trees to an `earlier` one has its bins and its holdout."""
     stored = earlier.model.schema if earlier else None
     training = _count_training(pool, data, options, monitor, stored)
+    if earlier is not None:
+        earlier.check_columns(training.roles.target.name, [c.name for c in training.roles.inputs])
     other = None
     if options.holdout is not None:
         split = earlier.summary.get("holdout") if earlier else None

@@ -93,9 +93,12 @@ def _outputs(folder, classes):
     options = {"extra_importance": importances, "oob_predictions": True}
     out, chosen = folder / task, folder / f"chosen {task}"
     run = daskforest.train(frame, "y", n_estimators=2, validation=frame, out=out, **options)
-    search = daskforest.train(frame, "y", n_estimators=2, out=chosen, select=True, tune=True)
-    yield from (f"summary {key}" for key in SUMMARY.split() if key in run.summary | search.summary)
-    for path in [*out.glob("[!.]*"), chosen / "tuning.csv", chosen / "selection.csv"]:
+    # Apart, since the columns of tuning.csv depend on the inputs that are left.
+    tuned = daskforest.train(frame, "y", n_estimators=2, out=chosen / "a", tune=True)
+    selected = daskforest.train(frame, "y", n_estimators=2, out=chosen / "b", select=True)
+    summary = run.summary | tuned.summary | selected.summary
+    yield from (f"summary {key}" for key in SUMMARY.split() if key in summary)
+    for path in [*out.glob("[!.]*"), chosen / "a/tuning.csv", chosen / "b/selection.csv"]:
         yield f"file {path.name}"
         if read := {".csv": pd.read_csv, ".parquet": pd.read_parquet}.get(path.suffix):
             yield from (f"column of {path.name} for {task}: {name}" for name in read(path))

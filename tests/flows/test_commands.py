@@ -72,13 +72,24 @@ run_flow(train_flow, flow_run=run, parameters=run.parameters)
 """
 
 
-def test_a_warm_start_from_the_form_keeps_the_stored_options(api, scheduler, table, tmp_path):
-    options = {"n_estimators": 2, "max_depth": 3, "threshold": 0.3, "scheduler": scheduler}
+def test_a_warm_start_in_a_flow_keeps_the_stored_options(api, as_flow, scheduler, table, tmp_path):
+    options = {
+        "n_estimators": 2,
+        "max_depth": 3,
+        "threshold": 0.3,
+        "event": "c1",
+        "scheduler": scheduler,
+    }
     daskforest.train("data.parquet", "y", out="run", **options)
     done = run_python("-c", FROM_THE_FORM, scheduler, cwd=tmp_path, PREFECT_API_URL=api.url)
     assert done.returncode == 0, done.stderr
     summary = daskforest.load_run("run").summary
     assert (summary["trees_kept"], summary["trees"]) == (2, 4)
+
+    done = as_flow("train", "--out", "run", "--warm-start", "--n-estimators", 5)
+    assert done.returncode == 0, done.stderr
+    summary = daskforest.load_run("run").summary
+    assert (summary["trees_kept"], summary["trees"]) == (4, 5)
     assert (summary["options"]["max_depth"], summary["options"]["threshold"]) == (3, 0.3)
 
 

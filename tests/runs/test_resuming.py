@@ -22,10 +22,13 @@ CHANGES = {
 
 @pytest.mark.parametrize("cause", CHANGES)
 def test_a_checkpoint_of_something_else_is_discarded(job, tmp_path, cause):
-    leave_checkpoint(job.frame, out=tmp_path)
+    fixed = {"max_features": 2}  # A trial might choose another for the changed run.
+    leave_checkpoint(job.frame, out=tmp_path, **fixed)
     (frame, options), log = CHANGES[cause](job.frame), Log()
+    options = options | fixed
     run = run_stages(training(frame, log, out=tmp_path, **options)).run
-    assert f"Starting afresh: since the checkpoint, {cause}." in log.lines
+    rows = "; the binned rows changed" if "max_bins" in cause else ""
+    assert f"Starting afresh: since the checkpoint, {cause}{rows}." in log.lines
     assert run.summary["trees_kept"] == 0
     assert run.forest.fingerprint == run_stages(training(frame, **options)).run.forest.fingerprint
 

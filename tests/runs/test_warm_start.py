@@ -40,7 +40,7 @@ def test_options_that_are_not_given_are_the_stored_ones(tmp_path):
 def test_the_command_needs_only_the_folder_and_can_unset_a_decision(cli, tmp_path):
     data = FORMAT_2 / "training.parquet"
     out = tmp_path / "run"
-    first = daskforest.train(data, out=out, calibrate=True, threshold=0.2, **USUAL)
+    first = daskforest.train(data, out=out, calibrate=True, event="bad", threshold=0.2, **USUAL)
     config = tmp_path / "more.toml"
     config.write_text('out = "run"\nwarm_start = true\nn_estimators = 12\n')
     assert cli("train", config, "--no-prefect").status == 0
@@ -151,7 +151,8 @@ def test_validation_rows_that_cannot_be_found_again_are_missed_aloud(tmp_path):
 @pytest.mark.parametrize("options", [{"max_features": 2}, {"select": True, "tune": True}])
 def test_an_estimator_adds_trees_to_its_fitted_forest(options):
     X, y = ROWS[INPUTS], ROWS["risk"]
-    model = ForestClassifier(10, warm_start=True, random_state=None, threshold=0.2, **options)
+    decision = {"event": "bad", "threshold": 0.2}
+    model = ForestClassifier(10, warm_start=True, random_state=None, **decision, **options)
     first = model.fit(X, y).run_
     model = pickle.loads(pickle.dumps(model))
     added = model.set_params(n_estimators=14, threshold=None).fit(X, y).run_
