@@ -31,7 +31,7 @@ deployments:
         min_samples_leaf: 5
         batch_trees: 25
       promotion:
-        max_error: 0.25
+        max_error: 0.23
         max_error_increase: 0.05
         keep_runs: 14
 

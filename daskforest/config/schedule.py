@@ -28,15 +28,18 @@ class PromotionOptions(Options):
     max_error_increase: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = Field(
         default=None,
         description="Reject a run whose error is above the current model's by more than this "
-        "share of it: 0.05 allows 5%. Both are scored on the validation rows, if there are any.",
+        "share of it: 0.05 allows 5%. Both are scored on the validation rows if those are new to "
+        "both, and otherwise the rise must also be beyond chance.",
     )
     promote: Literal["auto", "never", "force"] = Field(
         default="auto",
         description="Whether the run becomes the current model: auto if it passes the gate, "
-        "never, or force.",
+        "never, or force, which also promotes a custom run.",
     )
     keep_runs: int | None = Field(
-        default=None, ge=1, description="Keep only this many run folders, and the current model's."
+        default=None,
+        ge=1,
+        description="Keep only this many runs, the current model and the one before it.",
     )
 
 

@@ -5,6 +5,7 @@ import shlex
 import shutil
 
 import pandas as pd
+from deltalake import write_deltalake
 
 import daskforest
 from daskforest.flows.server import local_server
@@ -44,10 +45,29 @@ def test_the_page_holds(cli, tmp_path, monkeypatch):
         run = api.ended(api.start(scoring))
         assert run["state_name"] == "Failed" and "distance" in run["state"]["message"]
         assert "distance" in api.artifacts(run)["drift"]["data"]
+        second = daskforest.load("runs/production")
+
+        flights = names["flights"]
+        shuffled = flights["delayed"].sample(frac=1, random_state=0).array
+        write_deltalake("runs/lake", flights.assign(delayed=shuffled), mode="overwrite")
+        run = api.ended(api.start(training))
+        card = " ".join(api.artifacts(run)["run"]["description"].replace("\\", "").split())
+        assert run["state_name"] == "Rejected", serve.output
+        assert "lost over half of the current model's skill" in card
+        assert daskforest.load("runs/production").fingerprint == second.fingerprint
+        exec(use, names)
+
+        # Logging to MLflow takes some seconds after `latest` has moved.
+        latest = tmp_path / "runs/production/latest"
+        before = latest.read_text()
+        run = api.start(training, promotion={"promote": "force"})
+        until(lambda: latest.read_text() != before, "latest to move")
+        api.set_state(run, "CANCELLING", "Cancelling")
+        until(lambda: api.ended(run)["state_name"] == "Completed", "the state to follow latest")
+        assert latest.read_text().strip() in api.ended(run)["state"]["message"]
+        print(card, api.ended(run)["state"]["message"])
         assert serve.interrupt() == 0
 
-    exec(use, names)
-    second = daskforest.load("runs/production")
     assert names["champion"].get_raw_model().fingerprint == second.fingerprint != first.fingerprint
     lineage = names["lineage"]
     assert (lineage["fingerprint"], lineage["training"]["data_version"]) == (first.fingerprint, "0")
