@@ -31,6 +31,7 @@ _PLAIN_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?(e[-+]?[0-9]+)?")
 _ANY_NUMBER = re.compile(r"[-+]?(?:\d{1,40}\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?", re.ASCII)
 _CODE = re.compile(r"[-+]?0\d|.*\d[eE]\d")  # such as 007 and 12E3, which no program makes of 7
 _INSTANT = re.compile(r"(\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d)(\.\d+)?(Z|[-+]\d\d:?\d\d)?", re.ASCII)
+_SURELY_PLAIN = re.compile(r"[1-9][0-9]{0,14}|[^-+.0-9 tTfF].*")
 # Any label that may not be in its plain spelling. Only these are looked up one by one.
 _RESPELT = r"(?s:\s.*|.*\s)|(?i:true|false)|\+.*|-0|-?\d*[.eE][-+.eE\d]*|\d{4}-\d\d-\d\d[ T].*"
 
@@ -178,6 +179,8 @@ def _as_float(label: str) -> str:
 
 def _converted(level: str) -> set[str]:
     """The plain spellings of what a program may make of a level, by reading it in some type."""
+    if _SURELY_PLAIN.fullmatch(level):  # A category may have 100,000 levels.
+        return {level}
     text = level.lstrip(" ")
     if not _ANY_NUMBER.fullmatch(text):
         return {_plain(level)}

@@ -95,17 +95,19 @@ def _cut_like(rows: Any, values: Any, role: str) -> list[Any]:
     if is_lazy(values) and not counted and len(pieces := _parts(values)) == len(_parts(rows)):
         return pieces
     wanted = _lengths(rows)
-    found = _lengths(values) if is_lazy(values) else (len(values),)
-    if sum(wanted) != sum(found):
-        raise InputError(f"X has {sum(wanted):,} rows, but {role} has {sum(found):,}.")
-    ends, piece_ends = np.cumsum(wanted), np.cumsum(found)
+    given = _lengths(values) if is_lazy(values) else (len(values),)
+    if sum(wanted) != sum(given):
+        raise InputError(f"X has {sum(wanted):,} rows, but {role} has {sum(given):,}.")
+    ends = np.cumsum(wanted)
+    piece_ends = np.cumsum(given)
     if not is_lazy(values):
         return [delayed(piece, traverse=False) for piece in np.split(values, ends[:-1])]
-    pieces, cut = _parts(values), []
+    pieces = _parts(values)
+    cut = []
     for start, stop in zip(ends - wanted, ends, strict=True):
         first = min(int(piece_ends.searchsorted(start, "right")), len(pieces) - 1)
         last = max(first, int(piece_ends.searchsorted(stop)))
-        offset = start - (piece_ends[first] - found[first])
+        offset = start - (piece_ends[first] - given[first])
         cut.append(delayed(_span)(pieces[first : last + 1], offset, offset + stop - start))
     return cut
 
@@ -136,7 +138,8 @@ def map_rows(function: Callable[[Any], Any], rows: Any, empty: pd.Series | pd.Da
     if is_dask_frame(rows):
         meta = empty.set_axis(rows._meta.index)
         return rows.map_partitions(_labelled, shared, _Held(empty), meta=meta)
-    rows, meta = _whole_rows(rows), empty.to_numpy()
+    rows = _whole_rows(rows)
+    meta = empty.to_numpy()
     shape = {"drop_axis": 1} if meta.ndim == 1 else {"chunks": (rows.chunks[0], meta.shape[1:])}
     return rows.map_blocks(_plain, shared, meta=meta, dtype=meta.dtype, **shape)
 
@@ -153,7 +156,8 @@ def _plain(part: Any, function: _Held) -> Any:
 
 
 def _labelled(part: pd.DataFrame, function: _Held, empty: _Held) -> Any:
-    values, like = function.value(part), empty.value
+    values = function.value(part)
+    like = empty.value
     if like.ndim == 1:
         return pd.Series(values, part.index, like.dtype, like.name)
     return pd.DataFrame(values, part.index, like.columns)

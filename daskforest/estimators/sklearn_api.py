@@ -173,7 +173,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _apply(self, X: Any, method: str) -> Any:
         X = self._checked_like_training(X)
-        forest, classes = self.run_.forest, getattr(self, "classes_", None)
+        forest = self.run_.forest
+        classes = getattr(self, "classes_", None)
         function = partial(_predicted, forest, self._names(), classes, method)
         if not is_lazy(X):
             return function(X)
@@ -190,7 +191,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         if not is_lazy(X):
             return metric(y, self.predict(X), sample_weight=sample_weight)
         # Computed apart, the predictions and y could have their rows in two orders.
-        X, forest = self._checked_like_training(X), self.run_.forest
+        X = self._checked_like_training(X)
+        forest = self.run_.forest
         given = {"y": y} | ({} if sample_weight is None else {"sample_weight": sample_weight})
         columns = {_free(role, self._names()): (role, given[role]) for role in given}
         joined = join_columns(X, partial(_framed, names=self._names()), columns)
@@ -273,7 +275,8 @@ class ForestRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
 
     def predict_quantiles(self, X: Any, quantiles: Any) -> Any:
         """[rows, quantiles]: [0.05, 0.95] gives 90% prediction intervals. Lazy for Dask input."""
-        X, forest = self._checked_like_training(X), self.run_.forest
+        X = self._checked_like_training(X)
+        forest = self.run_.forest
         intervals_of(forest)
         levels = checked_levels(quantiles)
         function = partial(_quantiles, forest, self._names(), levels)
@@ -356,5 +359,6 @@ def _quantiles(forest: Forest, names: list[str], levels: Sequence[float], rows: 
 
 def _with_predictions(predict: Callable[[Any], Array], roles: list[str], rows: Any) -> pd.DataFrame:
     """The last columns of `rows` have these roles."""
-    inputs, given = rows.iloc[:, : -len(roles)], rows.iloc[:, -len(roles) :]
+    inputs = rows.iloc[:, : -len(roles)]
+    given = rows.iloc[:, -len(roles) :]
     return given.set_axis(roles, axis=1).assign(predicted=predict(inputs))

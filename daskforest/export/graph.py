@@ -19,7 +19,8 @@ class Graph:
     """A value is its name. Any other argument of an operator becomes a constant."""
 
     def __init__(self, reserved: Collection[str]) -> None:
-        self._reserved, self._numbers = set(reserved), itertools.count()
+        self._reserved = set(reserved)
+        self._numbers = itertools.count()
         self._clear()
 
     def _clear(self) -> None:

@@ -33,9 +33,11 @@ from daskforest.sources.columns import Kind
 from daskforest.urls import is_url, redacted
 from daskforest.version import __version__
 
-_OPSETS, _IR_VERSION = {"": 18, "ai.onnx.ml": 2}, 8
+_OPSETS = {"": 18, "ai.onnx.ml": 2}
+_IR_VERSION = 8
 # How a file of ours begins, after the two bytes of its IR version.
-_PRODUCER, _SIGNATURE = "daskforest", b"\x12\x0adaskforest"
+_PRODUCER = "daskforest"
+_SIGNATURE = b"\x12\x0adaskforest"
 _MOST_BYTES = 2**31 - 2**24  # A protocol buffer holds 2 GiB.
 # Rows are scored in blocks of about this many (row, tree, output) cells, which bounds memory.
 _BLOCK_CELLS = 1 << 17
@@ -74,7 +76,8 @@ def _replaceable(path: Path) -> bool:
 
 
 def onnx_model(forest: Forest) -> Any:
-    schema, classes = forest.schema, forest.classes
+    schema = forest.schema
+    classes = forest.classes
     if "" in schema.names:
         raise InputError("ONNX needs a name for every input. Name that column and train again.")
     graph = Graph(schema.names)
@@ -129,14 +132,16 @@ def _chosen(graph: Graph, decision: Decision, probabilities: str) -> str:
     """As Decision.choose."""
     if decision.threshold is None:
         return graph.add("ArgMax", probabilities, axis=1, keepdims=0)
-    own = graph.add("Gather", probabilities, decision.event, axis=1)
-    flagged = graph.add("GreaterOrEqual", own, decision.threshold)
+    of_event = graph.add("Gather", probabilities, decision.event, axis=1)
+    flagged = graph.add("GreaterOrEqual", of_event, decision.threshold)
     return graph.add("Where", flagged, decision.event, 1 - decision.event)
 
 
 def _bins(graph: Graph, schema: Schema) -> str:
     """int32[rows, inputs]"""
-    numeric, parts, places = [], [], []
+    numeric = []
+    parts = []
+    places = []
     for place, column in enumerate(schema.inputs):
         if isinstance(column, NumericInput):
             meaning = f"{_UNITS.get(column.kind, 'A number')}. Missing: NaN."
@@ -158,7 +163,8 @@ def _bins(graph: Graph, schema: Schema) -> str:
 
 def _number_bins(graph: Graph, numbers: str, edges: Array) -> str:
     """A binary search, in doubles, for the number of edges[BINS, inputs] below each value."""
-    table, missing = graph.constant(edges), graph.add("IsNaN", numbers)
+    table = graph.constant(edges)
+    missing = graph.add("IsNaN", numbers)
     low = graph.add("Expand", 0, graph.add("Shape", numbers))
     for step in (128, 64, 32, 16, 8, 4, 2, 1):
         edge = graph.add("GatherElements", table, graph.add("Add", low, step - 1))
@@ -187,7 +193,8 @@ def _level_bins(graph: Graph, column: CategoricalInput) -> str:
 
 def _votes(graph: Graph, forest: Forest, bins: str) -> str:
     """float64[rows, outputs]. The rows are padded to fill equal blocks, and at least one."""
-    outputs, inputs = forest.schema.target.outputs, len(forest.schema.inputs)
+    outputs = forest.schema.target.outputs
+    inputs = len(forest.schema.inputs)
     rows = graph.add("Shape", bins, end=1)
     blocks = graph.add("Div", rows, max(1, _BLOCK_CELLS // (len(forest.trees) * outputs)))
     blocks = graph.add("Add", blocks, 1)
@@ -202,7 +209,8 @@ def _votes(graph: Graph, forest: Forest, bins: str) -> str:
 
 def _block_votes(outer: Graph, forest: Forest) -> Any:
     """The graph for one block. Its arrays have an item for each tree and row, tree by tree."""
-    trees, outputs = len(forest.trees), forest.schema.target.outputs
+    trees = len(forest.trees)
+    outputs = forest.schema.target.outputs
     tables, depth = _node_tables(forest)
     table = {name: outer.constant(array) for name, array in tables.items()}
     graph = outer.inner()
@@ -252,7 +260,8 @@ def _node_tables(forest: Forest) -> tuple[dict[str, Array], int]:
     """
     masks = [NUMERIC_MASKS]
     columns: dict[str, list[Array]] = {name: [] for name in ("feature", "mask", "left", "leaf")}
-    roots, values = [], []
+    roots = []
+    values = []
     nodes = leaves = subsets = depth = size = 0
     for tree in forest.trees.decoded():
         is_leaf = tree.left == 0
@@ -268,8 +277,10 @@ def _node_tables(forest: Forest) -> tuple[dict[str, Array], int]:
         roots.append([nodes])
         masks.append(tree.subsets)
         values.append(forest.ensemble.leaf_values(tree).take(tree.leaves, axis=0))
-        nodes, leaves = nodes + len(rule), leaves + len(tree.leaves)
-        subsets, depth = subsets + len(tree.subsets), max(depth, _depth(tree.splits))
+        nodes = nodes + len(rule)
+        leaves = leaves + len(tree.leaves)
+        subsets = subsets + len(tree.subsets)
+        depth = max(depth, _depth(tree.splits))
         size += 4 * len(arrays) * len(rule) + tree.subsets.nbytes + values[-1].nbytes
         if size > _MOST_BYTES:
             raise InputError(
@@ -283,7 +294,9 @@ def _node_tables(forest: Forest) -> tuple[dict[str, Array], int]:
 
 def _depth(splits: Array) -> int:
     """In level order the last node is the deepest, and split k has the children 2k + 1, 2k + 2."""
-    node, depth = 2 * len(splits), 0
+    node = 2 * len(splits)
+    depth = 0
     while node:
-        node, depth = int(splits[(node - 1) // 2]), depth + 1
+        node = int(splits[(node - 1) // 2])
+        depth = depth + 1
     return depth

@@ -58,7 +58,8 @@ def run_artifacts(folder: str, verdict: str = "Completed", message: str = "") ->
     from daskforest.flows.charts import fit_chart, importance_chart
 
     summary = read_summary(folder)
-    importance, fit = read_file(folder, IMPORTANCE), read_file(folder, FIT_STATISTICS)
+    importance = read_file(folder, IMPORTANCE)
+    fit = read_file(folder, FIT_STATISTICS)
     where = [f"Open {REPORT} in", *wrapped(str(StoragePath(folder)))]
     warnings = [f"**Warning:** {escaped(warning)}" for warning in summary["warnings"]]
     leader, *others = importance["Variable"].head(_CARD_LINES)
@@ -151,7 +152,8 @@ def _value(value: Any, other: Any) -> str:
 def _history(runs: Sequence[PastRun], measure: Measure) -> Artifact:
     from daskforest.flows.charts import history_chart
 
-    title, newest_first = MEASURES[measure], runs[::-1]
+    title = MEASURES[measure]
+    newest_first = runs[::-1]
     table = pd.DataFrame(
         {
             "Started (UTC)": f"{run.started:%Y-%m-%d %H:%M:%S}",
@@ -217,7 +219,8 @@ def drift_artifacts(by_model: Mapping[str, Drift | None]) -> list[Artifact]:
 
 
 def evaluation_artifacts(evaluated: Evaluated, warnings: Sequence[str] = ()) -> list[Artifact]:
-    table, notes = evaluated.table, evaluated.notes
+    table = evaluated.table
+    notes = evaluated.notes
     cutoffs = [(f"### {escaped(title)}", own) for title, own in evaluated.cutoffs.items()]
     description = f"Evaluated on {table['rows'].iloc[0]:,} rows"
     return [

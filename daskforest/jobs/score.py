@@ -85,7 +85,9 @@ class ScoreJob(Job[ScoreOptions]):
         return [("connect", self._connect), ("score", self._score)]
 
     def _score(self) -> None:
-        pool, options, forest = self._pool, self._options, self._forest
+        pool = self._pool
+        options = self._options
+        forest = self._forest
         source = open_source(pool, self._data, forest.remembered.reading(options), "")
         self.data_version = source.version
         if source.version is not None:
@@ -116,7 +118,8 @@ class ScoreJob(Job[ScoreOptions]):
             groups=groups,
             cells=effects.cell_reader(table, inputs) if effects else None,
         )
-        unseen, counts = Counter[str](), GroupCounts()
+        unseen = Counter[str]()
+        counts = GroupCounts()
         progress = self._monitor.reporter("Scoring")
         with (
             self._folder.staging() as staging,
@@ -138,7 +141,9 @@ class ScoreJob(Job[ScoreOptions]):
 
     def _judge(self, groups: BinGroups | None, counts: GroupCounts, unseen: Counter[str]) -> None:
         """While the parts are still staged, so that max_drift leaves the old ones alone."""
-        forest, monitor, most = self._forest, self._monitor, self._options.max_drift
+        forest = self._forest
+        monitor = self._monitor
+        most = self._options.max_drift
         if groups is not None:
             limit = LARGE_PSI if most is None else min(most, LARGE_PSI)
             self.drift = measure_drift(forest, groups, counts, unseen, limit)

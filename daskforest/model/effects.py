@@ -168,7 +168,9 @@ def _climb(tree: Tree, values: Array, inputs: int) -> Climb:
 
 class PathSums:
     def __init__(self, bins: Array, inputs: int, columns: Array) -> None:
-        self._bins, self._inputs, self._columns = bins, inputs, columns
+        self._bins = bins
+        self._inputs = inputs
+        self._columns = columns
         self._effects = _zero_effects((len(bins),), inputs)
 
     def add(self, tree: ExplainedTree, leaves: Array | None = None) -> None:
@@ -184,9 +186,12 @@ class ShapSums:
     """Rows are sorted by their output, since one walk serves only one."""
 
     def __init__(self, bins: Array, inputs: int, columns: Array) -> None:
-        rows, order = len(bins), np.argsort(columns, kind="stable")
-        self._inputs, self._places = inputs, np.divmod(np.argsort(order), TILE)
-        tiles, columns = -(-rows // TILE), columns[order]
+        rows = len(bins)
+        order = np.argsort(columns, kind="stable")
+        self._inputs = inputs
+        self._places = np.divmod(np.argsort(order), TILE)
+        tiles = -(-rows // TILE)
+        columns = columns[order]
         tiled = np.zeros((tiles, inputs, TILE), np.uint8)
         tiled[self._places[0], :, self._places[1]] = bins[:, :inputs]
         starts = np.union1d(np.arange(0, rows, TILE), np.flatnonzero(np.diff(columns)) + 1)
@@ -197,7 +202,8 @@ class ShapSums:
         self._tiles = Tiles(tiled.reshape(shape), effects, runs)
 
     def add(self, tree: ExplainedTree, leaves: Array | None = None) -> None:
-        nodes, uses = tree.tree.nodes, np.zeros(self._inputs, np.int64)
+        nodes = tree.tree.nodes
+        uses = np.zeros(self._inputs, np.int64)
         levels, distinct = measure_paths(nodes.feature, nodes.left, uses, np.empty_like(nodes.left))
         if not levels:
             return

@@ -38,12 +38,15 @@ class Pace:
 
     def detail(self, progress: Progress) -> str:
         if progress.stage != self._first.stage:
-            self._first, self._marks, self._logged = progress, deque(), -math.inf
+            self._first = progress
+            self._marks = deque()
+            self._logged = -math.inf
         return ", ".join(filter(None, [progress.detail, self._left(progress.fraction)]))
 
     def _left(self, fraction: float) -> str:
         """By the later half of what is done: a stage begins with compiling and shared work."""
-        now, marks = self._clock(), self._marks
+        now = self._clock()
+        marks = self._marks
         if fraction > (marks[-1][0] if marks else self._first.fraction):
             marks.append((fraction, now))
         while len(marks) > 1 and marks[1][0] <= (self._first.fraction + fraction) / 2:
@@ -115,7 +118,8 @@ class NotebookMonitor(Monitor):
     def __init__(self) -> None:
         self._notes: list[str] = []
         self._progress = Progress("Starting", 0)
-        self._start, self._drawn = time.monotonic(), -math.inf
+        self._start = time.monotonic()
+        self._drawn = -math.inf
 
     def __enter__(self) -> Self:
         display = sys.modules["IPython.display"].display
@@ -134,7 +138,8 @@ class NotebookMonitor(Monitor):
 
     def progress(self, progress: Progress) -> None:
         due = time.monotonic() >= self._drawn + _REDRAW_SECONDS
-        new_stage, self._progress = progress.stage != self._progress.stage, progress
+        new_stage = progress.stage != self._progress.stage
+        self._progress = progress
         if due or new_stage:
             self._draw(_status(progress))
 

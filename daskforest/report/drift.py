@@ -32,7 +32,8 @@ COLOURS = {"drifted": ORANGE, "steady": BLUE, "within chance": BLUE}
 _MOST_WARNINGS = 10
 _NOTABLE = 0.25  # of the evidence, for a change to be named
 # Other units leave most groups with little of their share in training.
-_MOST_GROUPS, _EMPTIED = 0.7, 0.2
+_MOST_GROUPS = 0.7
+_EMPTIED = 0.2
 
 
 class DriftSection(NamedTuple):
@@ -52,14 +53,14 @@ def drift_table(drift: Drift) -> pd.DataFrame:
     """The inputs that have drifted and then the others, each in order of importance."""
     rows = [
         (
-            found.name,
-            _state(found, drift.limit),
-            found.psi,
-            share_text(found.missing_share),
-            share_text(found.training_missing_share),
-            found.rank,
+            measured.name,
+            _state(measured, drift.limit),
+            measured.psi,
+            share_text(measured.missing_share),
+            share_text(measured.training_missing_share),
+            measured.rank,
         )
-        for found in sorted(drift.inputs, key=lambda found: not found.exceeds(drift.limit))
+        for measured in sorted(drift.inputs, key=lambda measured: not measured.exceeds(drift.limit))
     ]
     titles = ["Input", "State", "PSI", "Missing", "Missing in training", "Importance rank"]
     return pd.DataFrame(rows, columns=titles)
@@ -77,10 +78,10 @@ def drift_note(drift: Drift) -> str:
     )
 
 
-def _state(found: InputDrift, limit: float) -> str:
-    if found.psi <= limit:
+def _state(measured: InputDrift, limit: float) -> str:
+    if measured.psi <= limit:
         return "steady"
-    return "drifted" if found.beyond_chance else "within chance"
+    return "drifted" if measured.beyond_chance else "within chance"
 
 
 def bar_labels(table: pd.DataFrame) -> list[str]:
@@ -119,19 +120,21 @@ def _bars(table: pd.DataFrame, limit: float) -> Figure:
 
 def drift_warnings(drift: Drift) -> list[str]:
     """Important inputs first."""
-    drifted, inputs = drift.drifted, len(drift.inputs)
+    drifted = drift.drifted
+    inputs = len(drift.inputs)
     warnings = [
-        f'Input "{found.name}" has drifted (PSI {found.psi:.3g}; number {found.rank:,} of '
-        f"{inputs:,} in importance). {' '.join(_changes(found))}"
-        for found in drifted[:_MOST_WARNINGS]
+        f'Input "{measured.name}" has drifted (PSI {measured.psi:.3g}; number {measured.rank:,} of '
+        f"{inputs:,} in importance). {' '.join(_changes(measured))}"
+        for measured in drifted[:_MOST_WARNINGS]
     ]
-    if others := [found.name for found in drifted[_MOST_WARNINGS:]]:
+    if others := [measured.name for measured in drifted[_MOST_WARNINGS:]]:
         warnings.append(f"Less important inputs have drifted too: {listed(others)}.")
     return warnings
 
 
 def drift_verdict(drift: Drift) -> str:
-    inputs, drifted = counted(len(drift.inputs), "input"), len(drift.drifted)
+    inputs = counted(len(drift.inputs), "input")
+    drifted = len(drift.drifted)
     return f"Drift in {drifted:,} of {inputs}" if drifted else f"No drift in {inputs}"
 
 
@@ -141,7 +144,9 @@ def drift_summary(drift: Drift) -> str:
 
 def _mean_prediction(drift: Drift) -> str:
     """Of the event, or else of the class whose probability has moved most."""
-    labels, now, before = drift.target.labels, drift.mean_prediction, drift.training_mean_prediction
+    labels = drift.target.labels
+    now = drift.mean_prediction
+    before = drift.training_mean_prediction
     place = int(np.abs(np.subtract(now, before)).argmax())
     if labels and drift.event is not None:
         place = labels.index(drift.event)
@@ -159,18 +164,18 @@ def share_text(share: float) -> str:
     return ">99.9%" if 0.999 < share < 1 else f"{share:.1%}".replace(".0%", "%")
 
 
-def _changes(found: InputDrift) -> list[str]:
+def _changes(measured: InputDrift) -> list[str]:
     """G is the sum of what the missing values, the levels without a bin and the others add."""
-    both = np.stack([found.now, found.training])
+    both = np.stack([measured.now, measured.training])
     evidence = {
         _missing: likelihood_ratio(*_last_apart(both)),
-        _stray_dates if found.is_date else _other_levels: likelihood_ratio(
+        _stray_dates if measured.is_date else _other_levels: likelihood_ratio(
             *_last_apart(both[:, :MISSING_GROUP])
         ),
         _values: likelihood_ratio(*both[:, :OTHER_GROUP]),
     }
     least = _NOTABLE * sum(evidence.values())
-    return [describe(found) for describe, part in evidence.items() if part >= least]
+    return [describe(measured) for describe, part in evidence.items() if part >= least]
 
 
 def _last_apart(counts: Array) -> Array:
@@ -182,41 +187,47 @@ def _against(now: float, training: float, rows: str = "rows") -> str:
     return f"{share_text(now)} of the {rows}, against {share_text(training)} in training"
 
 
-def _missing(found: InputDrift) -> str:
-    now, before = found.missing_share, found.training_missing_share
+def _missing(measured: InputDrift) -> str:
+    now = measured.missing_share
+    before = measured.training_missing_share
     rows = f"all rows, against {share_text(before)} in training"
     remedy = "Check the step that fills it" if now > before else "Gaps may now hold a default value"
     return f"It is missing in {rows if now == 1 else _against(now, before)}. {remedy}."
 
 
-def _stray_dates(found: InputDrift) -> str:
-    share = share_text(found.now[OTHER_GROUP] / found.now.sum())
+def _stray_dates(measured: InputDrift) -> str:
+    share = share_text(measured.now[OTHER_GROUP] / measured.now.sum())
     return (
         f"In {share} of the rows it lies before the training period, or more than {SPANS_AHEAD} "
         "times its length after it. Check for a default value or another format."
     )
 
 
-def _other_levels(found: InputDrift) -> str:
-    now, before = (counts[OTHER_GROUP] / counts.sum() for counts in (found.now, found.training))
-    if isinstance(found.column, CategoricalInput) and found.column.pooled:
+def _other_levels(measured: InputDrift) -> str:
+    now, before = (
+        counts[OTHER_GROUP] / counts.sum() for counts in (measured.now, measured.training)
+    )
+    if isinstance(measured.column, CategoricalInput) and measured.column.pooled:
         change = f"It has a category that was rare or unseen in {_against(now, before)}."
     else:
         change = f"It has a category that training never saw in {share_text(now)} of the rows."
     return f"{change} Check their spelling and coding." if now > before else change
 
 
-def _values(found: InputDrift) -> str:
-    now, before = (c[:OTHER_GROUP] / c[:OTHER_GROUP].sum() for c in (found.now, found.training))
-    column, gains = found.column, now - before
+def _values(measured: InputDrift) -> str:
+    now, before = (
+        c[:OTHER_GROUP] / c[:OTHER_GROUP].sum() for c in (measured.now, measured.training)
+    )
+    column = measured.column
+    gains = now - before
     if isinstance(column, CategoricalInput):
         group = int(gains.argmax())
-        levels = list(itertools.compress(column.levels, found.of_bin == group))
+        levels = list(itertools.compress(column.levels, measured.of_bin == group))
         which = f"one of {listed(levels)}" if levels[1:] else listed(levels)
         return f"It is {which} in {_against(now[group], before[group], 'known values')}."
     run = _most_changed(gains)
     shares = _against(now[run].sum(), before[run].sum(), "values")
-    change = f"It is {_span(column, found.of_bin, run)} in {shares}."
+    change = f"It is {_span(column, measured.of_bin, run)} in {shares}."
     if np.count_nonzero(now < _EMPTIED * before) >= _MOST_GROUPS * np.count_nonzero(before):
         return f"{change} It may come in other units, hold a default value, or count time."
     return change
@@ -225,7 +236,8 @@ def _values(found: InputDrift) -> str:
 def _most_changed(gains: Array) -> slice:
     """The consecutive groups that have gained or lost most. A shift is told by its gain."""
     reached = np.concatenate([[0], gains.cumsum()])
-    high, low = int(reached.argmax()), int(reached.argmin())
+    high = int(reached.argmax())
+    low = int(reached.argmin())
     if reached[high] < 0.1 * -reached[low]:
         return slice(low, VALUE_GROUPS)
     if -reached[low] < 0.1 * reached[high]:

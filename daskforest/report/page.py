@@ -54,7 +54,8 @@ def render_page(
     fit: pd.DataFrame,
     by_tree: pd.DataFrame,
 ) -> bytes:
-    fits, classes = tables.held_out(summary), summary["classes"] or []
+    fits = tables.held_out(summary)
+    classes = summary["classes"] or []
     measure = ranking_measure(importance)
     top = importance.head(figures.TOP_INPUTS)
     names = top["Variable"].tolist()
@@ -119,7 +120,7 @@ def render_evaluation(
         warnings=warnings,
         charts=figures.fit_by_segment(evaluated.table) if evaluated.by else {},
         curves=figures.event_curves(evaluated.fits),
-        drift={name: found and drift_section(found) for name, found in drift.items()},
+        drift={name: measured and drift_section(measured) for name, measured in drift.items()},
     )
 
 

@@ -60,7 +60,8 @@ def print_evaluation(evaluated: Evaluated) -> None:
 def print_drift(by_model: Mapping[str, Drift | None]) -> None:
     for name, drift in by_model.items():
         if drift is not None:
-            table, note = drift_table(drift), cell_text(drift_summary(drift))
+            table = drift_table(drift)
+            note = cell_text(drift_summary(drift))
             if len(table) > _MOST_DRIFTED:
                 note += (
                     f"\nThese are the first {_MOST_DRIFTED}: any that drifted, then by importance."
@@ -92,7 +93,8 @@ def _widths(columns: list[list[Text]]) -> list[int]:
 
 
 def _print(title: str, frame: pd.DataFrame, note: str = "", header: bool = True) -> None:
-    console, columns = Console(soft_wrap=True), _texts(frame)
+    console = Console(soft_wrap=True)
+    columns = _texts(frame)
     widths = _widths(columns)
     # A table that is wider than the terminal goes on below, as in SAS, so that no digit is cut.
     panels = [[0]]

@@ -63,7 +63,9 @@ class _Rows:
     """A stream of tables, from which any number of rows can be taken."""
 
     def __init__(self, tables: Iterator[pa.Table], name: str) -> None:
-        self._tables, self._name, self._rest = tables, name, pa.table({})
+        self._tables = tables
+        self._name = name
+        self._rest = pa.table({})
 
     def take(self, rows: int) -> Iterator[pa.Table]:
         while rows:
@@ -71,7 +73,8 @@ class _Rows:
                 self._rest = next(self._tables, None)
                 if self._rest is None:
                     raise InputError(f"{self._name} changed during the run. Run it again.")
-            taken, self._rest = self._rest.slice(0, rows), self._rest.slice(rows)
+            taken = self._rest.slice(0, rows)
+            self._rest = self._rest.slice(rows)
             rows -= len(taken)
             yield taken
 
@@ -93,7 +96,8 @@ class Cells:
                 for cells, values in self._picked(table, wanted[start : start + len(table)]):
                     by_type[values.type].append((start * wanted.shape[1] + cells, values))
                 start += len(table)
-        texts, count = [pa.nulls(1, pa.large_string())], 1
+        texts = [pa.nulls(1, pa.large_string())]
+        count = 1
         numbers = np.zeros(wanted.size, np.int64)  # of each cell's text
         for picked in by_type.values():
             cells = np.concatenate([places for places, _ in picked])

@@ -154,9 +154,11 @@ def merge_columns(files: Iterable[tuple[str, Sequence[Column]]]) -> dict[str, Co
     first_in: dict[str, str] = {}
     for file, columns in files:
         for column in columns:
-            name, known = column.name, merged.get(column.name)
+            name = column.name
+            known = merged.get(column.name)
             if known is None or known.kind == Kind.EMPTY or (known.blank and _filled(column)):
-                merged[name], first_in[name] = column, file
+                merged[name] = column
+                first_in[name] = file
             elif column == known or not _filled(column) or known.error:
                 continue
             elif column.kind == known.kind or {column.kind, known.kind} == INSTANTS:

@@ -30,8 +30,11 @@ _TODAY = re.compile(
     r"\s*today(?:\s*([-+])\s*(\d{1,5})\s*(d|days?|w|weeks?)?)?(?![^\s,)\]])", re.IGNORECASE
 )
 _VALUE = re.compile(rf"\s*({_QUOTED}|\d{{4}}-\d\d-\d\d \d\d:{_WORD}|{_WORD})")
-_OPEN, _COMMA, _CLOSE = re.compile(r"\s*[(\[]"), re.compile(r"\s*,"), re.compile(r"\s*,?\s*[)\]]")
-_AND, _END = re.compile(r"\s*and\b", re.IGNORECASE), re.compile(r"\s*\Z")
+_OPEN = re.compile(r"\s*[(\[]")
+_COMMA = re.compile(r"\s*,")
+_CLOSE = re.compile(r"\s*,?\s*[)\]]")
+_AND = re.compile(r"\s*and\b", re.IGNORECASE)
+_END = re.compile(r"\s*\Z")
 _ALIASES = {"=": "==", "<>": "!="}
 _ORDERS: dict[str, tuple[Callable[[Any, Any], Any], str]] = {
     "<": (operator.lt, "less"),
@@ -73,7 +76,9 @@ def _literal(token: str) -> Literal:
 
 class _Parser:
     def __init__(self, text: str, today: date) -> None:
-        self._text, self._today, self._at = text, today, 0
+        self._text = text
+        self._today = today
+        self._at = 0
 
     def take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
         if match := pattern.match(self._text, self._at):
@@ -122,11 +127,11 @@ class _Parser:
 def parse_filter(text: str, today: date) -> list[Filter]:
     """The conditions that "and" joins in one filter."""
     parser = _Parser(text, today)
-    found = [parser.condition()]
+    filters = [parser.condition()]
     while not parser.take(_END):
         parser.expect(_AND, '"and" or nothing more')
-        found.append(parser.condition())
-    return found
+        filters.append(parser.condition())
+    return filters
 
 
 @dataclass(frozen=True)
@@ -136,7 +141,7 @@ class Condition:
     values: tuple[int | float | str, ...]  # times in seconds, booleans as 0 and 1
 
     @classmethod
-    def of(cls, filter: Filter, column: Column) -> "Condition":
+    def from_filter(cls, filter: Filter, column: Column) -> "Condition":
         try:
             values = tuple(_value(literal, column.checked()) for literal in filter.values)
         except InputError:
@@ -150,20 +155,21 @@ class Condition:
         return cls(filter, column, values)
 
     def met(self, array: Any) -> Array:
-        present, test = is_present(array), self.filter.operator
+        present = is_present(array)
+        test = self.filter.operator
         if test.endswith("null") or not present.any():
             return ~present if test == "is null" else present
         if test in _ORDERS:
             return np.asarray(present & self._ordered(array, *_ORDERS[test]))
-        found = np.zeros(len(array), bool)
+        matching = np.zeros(len(array), bool)
         if words := tuple(value for value in self.values if isinstance(value, str)):
-            found |= is_among(as_labels(array), words).to_numpy(zero_copy_only=False)
+            matching |= is_among(as_labels(array), words).to_numpy(zero_copy_only=False)
         if len(words) < len(self.values):
             numbers = self._numbers(array)
             for value in self.values:
                 if not isinstance(value, str):
-                    found |= numbers == value
-        return np.asarray(present & (found if test in ("==", "in") else ~found))
+                    matching |= numbers == value
+        return np.asarray(present & (matching if test in ("==", "in") else ~matching))
 
     def may_be_met(self, ends: pa.Array) -> bool:
         """Whether any value from the first of the two ends to the second could meet it."""
@@ -217,7 +223,8 @@ class Condition:
 
 
 def _value(literal: Literal, column: Column) -> int | float | str:
-    text, kind = literal.text, column.kind
+    text = literal.text
+    kind = column.kind
     if kind in (Kind.TEXT, Kind.EMPTY):
         # A bare 6 also finds the folder month=06, and 00123 is a code.
         bare = not literal.quoted and re.fullmatch(_NUMBER, text) and not re.match(r"0\d", text)

@@ -41,7 +41,8 @@ def as_table(frame: Any, only: Sequence[str] | None = None) -> pa.Table:
     names = [str(name) for name in frame.columns]
     check_names("The frame", names)
     wanted = set(names if only is None else only)
-    arrays, fields = [], []
+    arrays = []
+    fields = []
     for name, (_, series) in zip(names, frame.items(), strict=True):
         array, metadata = _array(series) if name in wanted else (pa.nulls(len(frame)), None)
         arrays.append(array)

@@ -51,10 +51,10 @@ class Projection:
 
 def distinct_columns(fragments: Sequence[Fragment]) -> list[tuple[str, tuple[Column, ...]]]:
     """Each description of columns once, with its first fragment. Empty ones have no say."""
-    found: dict[int, tuple[str, tuple[Column, ...]]] = {}
+    distinct: dict[int, tuple[str, tuple[Column, ...]]] = {}
     for fragment in [fragment for fragment in fragments if fragment.rows] or fragments:
-        found.setdefault(id(fragment.columns), (fragment.name, fragment.columns))
-    return list(found.values())
+        distinct.setdefault(id(fragment.columns), (fragment.name, fragment.columns))
+    return list(distinct.values())
 
 
 def table_columns(
@@ -66,8 +66,8 @@ def table_columns(
     """
     described = distinct_columns(fragments)
     seen: dict[str, CellSummary] = {}
-    for _, found in described:
-        for column in found:
+    for _, stored in described:
+        for column in stored:
             if column.cell_summary is not None:
                 known = seen.get(column.name)
                 seen[column.name] = known + column.cell_summary if known else column.cell_summary
@@ -104,7 +104,8 @@ def read_segment(segment: Segment, selection: Projection, frame: Any = None) -> 
 
     Every asked column is there, in the type that its file has.
     """
-    columns, tested = selection.stored, len(selection.conditions)
+    columns = selection.stored
+    tested = len(selection.conditions)
     unparsed = segment.file is None and any(column.cell_format for column in columns)
     span = (segment.start, segment.stop, selection.batch_rows)
     if segment.file is None or segment.format_reader is None:

@@ -36,7 +36,8 @@ class ModelReading(ReadOptions):
 
     def frame(self, fragment: Fragment, table: pa.Table, skipped: Container[str] = ()) -> Fragment:
         """With summaries of its text, which may be numbers or dates unless it is `skipped`."""
-        start, columns = CellSummary(chosen_markers(self.missing_values), in_frame=True), []
+        start = CellSummary(chosen_markers(self.missing_values), in_frame=True)
+        columns = []
         for column in fragment.columns:
             trained = self.spellings.get(column.name.strip())
             category = column.name.strip() in skipped or (trained and trained.form == "text")

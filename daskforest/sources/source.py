@@ -73,13 +73,13 @@ class Reader:
 
 def read_filters(options: ReadOptions) -> list[Filter]:
     today = date.today()  # Once, so that a run that passes midnight keeps its rows.
-    return [found for text in options.filters for found in parse_filter(text, today)]
+    return [parsed for text in options.filters for parsed in parse_filter(text, today)]
 
 
 def filtered(source: Source, filters: Sequence[Filter]) -> Source:
     if not filters:
         return source
-    columns = table_columns(source.fragments, ignored=[found.name for found in filters])
+    columns = table_columns(source.fragments, ignored=[parsed.name for parsed in filters])
     conditions = (
         _condition(f, find_column(columns, f.name, f'filter "{f.text}"', source.name))
         for f in filters
@@ -89,10 +89,11 @@ def filtered(source: Source, filters: Sequence[Filter]) -> Source:
 
 def _condition(filter: Filter, column: Column) -> Condition:
     """Against such as 2024-01, a column of months compares as it is written."""
-    form, month = column.cell_format and column.cell_format.form, "year and month"
+    form = column.cell_format and column.cell_format.form
+    month = "year and month"
     if form == month and all(re.fullmatch(DATES[month], value.text) for value in filter.values):
         column = as_known_category(column, (), None)
-    return Condition.of(filter, column)
+    return Condition.from_filter(filter, column)
 
 
 def file_fragments(
@@ -108,11 +109,12 @@ def file_fragments(
     check_one_format([(file.name, format) for file in files if (format := named_format(file))])
     keys = key_columns(files) if filters else {}
     try:
-        by_key = [Condition.of(f, keys[f.name]) for f in filters if f.name in keys]
+        by_key = [Condition.from_filter(f, keys[f.name]) for f in filters if f.name in keys]
         passing = [file for file in files if file_passes(file, by_key)]
     except InputError:
         # It may suit a stored column of the key's name. If not, it fails again on the rows.
-        by_key, passing = [], files
+        by_key = []
+        passing = files
     if not passing:
         raise InputError(f"{location}: no file passes the filters. The last is {files[-1].name}.")
     task = partial(inspect_files, options=options.only(ReadOptions), check=check)

@@ -81,7 +81,8 @@ class EffectsPlan:
 
     def plan(self, source: Source, budget: Budget, row_bytes: int) -> tuple[PartitionedTable, int]:
         """The partitions, and the rows of a block. For SHAP even a small table is shared out."""
-        options, inputs = self._options, self._explainer.inputs
+        options = self._options
+        inputs = self._explainer.inputs
         block_rows = budget.block_rows(row_bytes + (8 * inputs if options.reasons else 0))
         budget.require(block_rows * row_bytes, f" It explains {counted(inputs, 'input')}.")
         if not self._by_shap:
@@ -113,7 +114,8 @@ class EffectsPlan:
             return
         timed = partial(_time, explainer=self._explainer, bins=self._model.schema.empty_bins(TILE))
         seconds, done = pool.map_reduce("timing", trees, timed, _total, _total)
-        rows, threads = table.source.rows, min(len(pool.threads), len(table.partitions))
+        rows = table.source.rows
+        threads = min(len(pool.threads), len(table.partitions))
         left = seconds / done * self._leaves * rows / threads
         self._monitor.note(
             f"SHAP values of {'up to ' if table.source.conditions else ''}{counted(rows, 'row')} "
@@ -136,10 +138,12 @@ def _duration(seconds: float) -> str:
 
 def _time(trees: Iterable[Tree], explainer: Explainer, bins: Array) -> Array:
     """The seconds that some of the trees take, and their leaves × rows."""
-    outputs, total = np.zeros(len(bins)), np.zeros(2)
+    outputs = np.zeros(len(bins))
+    total = np.zeros(2)
     for tree in map(explainer.ready, trees):
         explainer.sums(bins[:0], outputs[:0]).add(tree)  # It loads the kernel.
-        sums, start = explainer.sums(bins, outputs), time.perf_counter()
+        sums = explainer.sums(bins, outputs)
+        start = time.perf_counter()
         sums.add(tree)
         total += time.perf_counter() - start, len(tree.tree.leaves) * len(bins)
         if total[0] >= _TIMED_SECONDS:

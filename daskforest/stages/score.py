@@ -116,7 +116,9 @@ def score(
 def out_of_bag_predictions(
     pool: Pool, training: BinnedTable, config: ForestConfig, trees: SharedTrees, monitor: Monitor
 ) -> Spool:
-    counted, schema, growth = training.counted, config.schema, config.growth
+    counted = training.counted
+    schema = config.schema
+    growth = config.growth
     copied = tuple({c.name: c for c in counted.roles.ids + counted.roles.outcome}.values())
     outputs = [Predictions(schema.target, config.ensemble, config.decision, growth.bags)]
     rows = counted.training_rows(schema, copied)

@@ -79,8 +79,8 @@ def carry_out(request: Request, notes: list[str], give_up: Callable[[str], None]
         experiment = client.get_experiment_by_name(name)
     for entry in request.entries:
         record = contents.RunContents(entry)
-        found = f"tags.`{contents.KEY}` = '{record.tags[contents.KEY]}'"
-        runs = client.search_runs([experiment.experiment_id], found, max_results=1)
+        query = f"tags.`{contents.KEY}` = '{record.tags[contents.KEY]}'"
+        runs = client.search_runs([experiment.experiment_id], query, max_results=1)
         run = runs[0] if runs else None
         if run is None or run.info.status != "FINISHED":
             run = run or client.create_run(experiment.experiment_id, None, record.tags, record.name)
@@ -106,10 +106,12 @@ def _log(client: TimedClient, run: Run, record: contents.RunContents) -> Run:
 
     from daskforest.tracking.packaging import save_model
 
-    run_id, params = run.info.run_id, record.params
+    run_id = run.info.run_id
+    params = record.params
     try:
         with tempfile.TemporaryDirectory() as scratch:
-            tables, saved = Path(scratch, "tables"), Path(scratch, "model")
+            tables = Path(scratch, "tables")
+            saved = Path(scratch, "model")
             model_file = record.fetch(tables)
             client.log_batch(run_id, params=[Param(*pair) for pair in params.items()])
             client.upload("log_artifacts", run_id, tables)
@@ -146,7 +148,8 @@ def _register(
     entry: Entry,
     notes: list[str],
 ) -> None:
-    run_id, model_id = run.info.run_id, run.data.tags[contents.MODEL_ID]
+    run_id = run.info.run_id
+    model_id = run.data.tags[contents.MODEL_ID]
     versions: list[ModelVersion] = client.search_model_versions(f"run_id = '{run_id}'")
     version = next((version for version in versions if version.name == name), None)
     if version is None:

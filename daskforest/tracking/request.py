@@ -47,11 +47,11 @@ class Reply(BaseModel):
 def send(request: Request) -> Reply:
     with tempfile.TemporaryDirectory() as scratch:
         reply = Path(scratch, "reply.json")
-        own = {"PYTHONPATH": os.pathsep.join(map(str, sys.path)), "TMPDIR": scratch}
+        paths = {"PYTHONPATH": os.pathsep.join(map(str, sys.path)), "TMPDIR": scratch}
         ended = subprocess.run(
             [sys.executable, "-P", "-m", "daskforest.tracking.client", reply],
             input=request.model_dump_json().encode(),  # Any user can read a command line.
-            env=_DEFAULTS | dict(os.environ) | _SETTINGS | own,
+            env=_DEFAULTS | dict(os.environ) | _SETTINGS | paths,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             check=False,

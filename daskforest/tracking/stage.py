@@ -24,7 +24,8 @@ _RETRY_SECONDS = 300
 
 
 def check_tracking(options: TrackingOptions) -> None:
-    uri, name = options.mlflow, options.mlflow_model
+    uri = options.mlflow
+    name = options.mlflow_model
     examples = "as http://127.0.0.1:5000 or sqlite:///mlflow.db"
     if uri is None:
         if name is not None:
@@ -90,9 +91,12 @@ class LatestWatch:
     """Between a schedule's runs, lets the alias follow a `latest` that somebody has edited."""
 
     def __init__(self, options: TrackingOptions, out: str, monitor: Monitor) -> None:
-        self._options, self._history, self._monitor = options, RunHistory(out), monitor
+        self._options = options
+        self._history = RunHistory(out)
+        self._monitor = monitor
         self._seen: str | None = None
-        self._look_at, self._retry_at = 0.0, float("inf")
+        self._look_at = 0.0
+        self._retry_at = float("inf")
 
     def look(self) -> None:
         if self._options.mlflow_model is None or (now := time.monotonic()) < self._look_at:
@@ -103,7 +107,8 @@ class LatestWatch:
             if latest != self._seen or now >= self._retry_at:
                 monitor = self._monitor if latest != self._seen else Monitor()
                 done = log_schedule(self._options, self._history, None, monitor)
-                self._seen, self._retry_at = latest, float("inf") if done else now + _RETRY_SECONDS
+                self._seen = latest
+                self._retry_at = float("inf") if done else now + _RETRY_SECONDS
 
 
 def _attempt(

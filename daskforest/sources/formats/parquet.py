@@ -100,11 +100,13 @@ class ParquetFormatReader(FormatReader):
             reader = new_reader()
             metadata = reader.metadata
             edges = [0, *accumulate(self._rows_by_group(metadata))]
-            own = [i for i, at in enumerate(edges[:-1]) if max(at, start) < min(edges[i + 1], stop)]
+            overlapping = [
+                i for i, at in enumerate(edges[:-1]) if max(at, start) < min(edges[i + 1], stop)
+            ]
             batch_rows = min(batch_rows, edges[-1])
             fitting = {
                 group: _fitting_rows(new_reader, metadata, group, texts, batch_rows)
-                for group in passing_groups(reader, own, self.conditions, self.leaves)
+                for group in passing_groups(reader, overlapping, self.conditions, self.leaves)
             }
             whole = len(fitting) == metadata.num_row_groups and edges[-1] == stop - start
             if whole and metadata.num_rows == edges[-1] <= min(fitting.values(), default=0):

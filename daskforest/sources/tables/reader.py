@@ -93,7 +93,7 @@ def table_fragments(
     by_name, files = {column.name: column for column in columns}, snapshot.files
     for filter in filters:
         if filter.name in by_name:
-            files = _passing(files, Condition.of(filter, by_name[filter.name]))
+            files = _passing(files, Condition.from_filter(filter, by_name[filter.name]))
     if not files:
         raise InputError(f"{snapshot.location}: no partition of the table passes the filters.")
     fragments = inspector(partial(_inspect, schema=snapshot.schema), files)

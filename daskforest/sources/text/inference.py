@@ -106,8 +106,8 @@ def _text(name: str, seen: CellSummary, settled: bool) -> Column:
             "plain number or date. If it holds amounts, write them as plain numbers, or list "
             "that value with --missing-values."
         )
-    if seen.chosen_markers is None and (found := seen.markers & set(column.cell_format.missing)):
-        listed = " and ".join(f'"{marker}"' for marker in sorted(found))
+    if seen.chosen_markers is None and (markers := seen.markers & set(column.cell_format.missing)):
+        listed = " and ".join(f'"{marker}"' for marker in sorted(markers))
         warnings.append(
             f'In column "{name}", {listed} is read as missing. If it is a category, list the '
             "true spellings of missing with --missing-values."

@@ -44,7 +44,8 @@ def with_decimal_marks(seen: Mapping[str, CellSummary]) -> dict[str, CellSummary
     if len({mark for mark, _ in shown}) != 1:
         return dict(seen)
     # Columns that are spelt as in training are no sign that another has changed.
-    changed, (mark, _) = any(mark != trained for mark, trained in shown), min(shown)
+    changed = any(mark != trained for mark, trained in shown)
+    mark, _ = min(shown)
     return {
         name: replace(s, decimal_mark=mark) if changed or _trained(s) not in MARKS else s
         for name, s in seen.items()
@@ -53,7 +54,8 @@ def with_decimal_marks(seen: Mapping[str, CellSummary]) -> dict[str, CellSummary
 
 def choose_numbers(name: str, seen: CellSummary) -> Choice:
     assert seen.example is not None
-    (file, value), marks = seen.example, seen.fits & MARKS
+    file, value = seen.example
+    marks = seen.fits & MARKS
     if len(seen.units - {""}) > 1 or seen.units >= {"", "%"}:
         units = " and ".join(unit or "plain numbers" for unit in sorted(seen.units, reverse=True))
         units = units if "%" in seen.units else units.removesuffix(" and plain numbers")
@@ -86,7 +88,8 @@ def choose_numbers(name: str, seen: CellSummary) -> Choice:
 
 def other_unit(name: str, seen: CellSummary) -> str | None:
     """A warning for a model's input, since 12% may be 12 or 0.12, and no money is converted."""
-    here, there = seen.unit, seen.trained.unit if seen.trained else ""
+    here = seen.unit
+    there = seen.trained.unit if seen.trained else ""
     if here == there or not ("%" in (here, there) or (here and there)):
         return None
     assert seen.example is not None
@@ -99,12 +102,15 @@ def other_unit(name: str, seen: CellSummary) -> str | None:
 
 def choose_dates(name: str, seen: CellSummary) -> Choice:
     assert seen.example is not None
-    (file, value), forms, trained = seen.example, seen.fits & DATES.keys(), _trained(seen)
+    file, value = seen.example
+    forms = seen.fits & DATES.keys()
+    trained = _trained(seen)
     # Whoever writes 2024-01-31 may still write 31/01/24, so only the other orders carry over.
     alike = {trained, trained.removeprefix("short "), f"short {trained}"}
     settled = forms & ({trained} if trained == "year first" else alike)
     forms = settled or forms
-    form, dates = min(forms), f'{file}: column "{name}" holds dates such as "{value}"'
+    form = min(forms)
+    dates = f'{file}: column "{name}" holds dates such as "{value}"'
     # With slashes or points, a short year is nearly always last.
     year_last = forms == {"short day first", "short year first"} and "-" not in value[:3]
     if len(forms) > 1 and not year_last:
