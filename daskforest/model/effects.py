@@ -31,7 +31,6 @@ from daskforest.model.tree import Tree, TreeStream
 # SHAP takes a row through every leaf. With this many, that is a few ms of a core.
 MOST_LEAVES_FOR_SHAP = 500_000
 _SAME_VOTE = 1e-9  # A vote this near the base tells nothing of the calibration's slope.
-_MOST_STRETCH = 10  # of effects with over two classes, against the calibration's slope at the base
 _SLOT_BYTES = 4 << 20  # A tree that is too deep for this takes fewer rows at once.
 _TOP_BYTES = 1 << 20
 _MOST_TOP_INPUTS = 100  # With more, climbing to the root is quicker than adding a number for each.
@@ -112,12 +111,15 @@ class Explainer:
         rises = np.diag(probabilities(base + step)) - calibrated_base
         slopes = (rises / np.maximum(np.diag(step), np.finfo(float).tiny))[outputs]
         factors = np.divide(wanted, change, out=slopes.copy(), where=np.abs(change) > _SAME_VOTE)
-        if len(base) > 2:
-            # The other classes' votes move a probability too, so the ratio may have any size.
-            factors = np.clip(factors, slopes / _MOST_STRETCH, slopes * _MOST_STRETCH)
         sizes = np.abs(effects, order="C")
         sizes[~sizes.any(axis=1) & (wanted != 0)] = 1
-        shares = sizes / np.maximum(sizes.sum(axis=1, keepdims=True), np.finfo(float).tiny)
+        totals = np.maximum(sizes.sum(axis=1), _SAME_VOTE)
+        if len(base) > 2:
+            # The other classes' votes move a probability too, so where a row's effects nearly
+            # cancel, the ratio may have any size and sign.
+            most = np.maximum(2 * slopes, 4 * np.abs(wanted) / totals)
+            factors = np.clip(factors, slopes / 10, most)
+        shares = sizes / totals[:, None]
         effects *= factors[:, None]
         effects += shares * (wanted - factors * change)[:, None]  # what the factor has left over
 

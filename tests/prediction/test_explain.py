@@ -68,6 +68,18 @@ def test_effects_are_scaled_to_add_up_to_the_calibrated_probability(method, even
     np.testing.assert_array_equal(calibrated.explain(frame[7:8], method), effects[7:8])
 
 
+@pytest.mark.parametrize("method", METHODS)
+def test_effects_add_up_to_each_of_several_calibrated_classes_and_stay_small(method):
+    frame = make_table(1500, 4).query("y != 'c0' or index < 400")
+    forest = daskforest.train(frame, "y", n_estimators=20, max_depth=5, balanced_bags=True).forest
+    assert forest.decision.calibration is not None
+    effects = forest.explain(frame, method)
+    totals = effects.sum(axis=1) + forest.base_value
+    np.testing.assert_allclose(totals, forest.predict_proba(frame), rtol=0, atol=1e-13)
+    assert not effects[:, forest.inputs.index("constant")].any()
+    assert np.abs(effects).max() < 1
+
+
 def test_effects_that_cancel_keep_their_signs_under_calibration():
     _, forest = trained(2, calibrate=True, event="c1")
     effects, base = np.array([[0.2, -0.2, 0], [0, 0, 0]]), np.array([0.7, 0.3])

@@ -44,7 +44,12 @@ def scored(folder, log=None, data="data", **options):
 @pytest.mark.parametrize("method", ["shap", "path"])
 @pytest.mark.parametrize(
     ("classes", "options"),
-    [(0, {}), (2, {"event": "c0", "calibrate": True}), (5, {}), (3, {"event": "c2"})],
+    [
+        (0, {}),
+        (2, {"event": "c0", "calibrate": True}),
+        (5, {"calibrate": True}),
+        (3, {"event": "c2"}),
+    ],
 )
 def test_scored_effects_are_the_forests_anywhere(
     tmp_path, monkeypatch, scheduler, method, classes, options
@@ -55,7 +60,7 @@ def test_scored_effects_are_the_forests_anywhere(
     pd.testing.assert_frame_equal(found[plain.columns], plain, check_exact=True)
     effects, base = forest.explain(frame, method), forest.base_value
     if classes > 2:
-        chosen = np.full(300, 2) if options else forest.predict_proba(frame).argmax(axis=1)
+        chosen = np.full(300, 2) if classes == 3 else forest.predict_proba(frame).argmax(axis=1)
         effects, base = effects[range(300), :, chosen], base[chosen]
     np.testing.assert_array_equal(found[[f"S_{name}" for name in forest.inputs]], effects)
     np.testing.assert_array_equal(found["S_base"], base)
