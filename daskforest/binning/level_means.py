@@ -11,7 +11,7 @@ import numpy as np
 from daskforest.arrays import Array
 from daskforest.binning.cuts import even_cuts
 from daskforest.binning.level_sums import LevelSums
-from daskforest.binning.schema import MAX_LEVELS, CategoricalInput, LevelOrder
+from daskforest.binning.schema import FOLDS, MAX_LEVELS, CategoricalInput, LevelOrder
 
 # The standard errors by which the folds must agree on the levels' means.
 _LEAST_AGREEMENT = 3
@@ -20,6 +20,8 @@ _SHRINKAGE_ROWS = (1e-6, 1000)
 # a row's target from the values of its level's rows in other folds.
 _FEWEST_BINS = 24
 _MOST_BINS = MAX_LEVELS - 2  # The cut at 0 adds one, and so do the levels that are not kept.
+_HIDDEN_ONE_IN = 20
+_LARGEST_HIDDEN_SHARE = 0.01  # A larger level would decide alone what the trees expect of new ones.
 
 
 def ordered(
@@ -43,9 +45,21 @@ def ordered(
     # Levels of which nothing is known have a bin of their own, at 0.
     other_bin = int(np.searchsorted(edges, 0, side="right"))
     bins = np.searchsorted(edges, means, side="right") + (means >= 0)
-    bins[known_weights == 0] = other_bin
+    bins[(known_weights == 0) | _hidden(sums)] = other_bin
     order = LevelOrder(bins.astype(np.uint8), other_bin, sums.rows.copy(), fold_inputs)
     return replace(column, levels=tuple(sums.labels.to_pylist()), order=order)
+
+
+def _hidden(sums: LevelSums) -> Array:
+    """bool[levels, FOLDS + 1]: where a level's training rows pass for rows of an unseen level.
+
+    A customer's mean also holds what the other inputs tell of that customer. Trees that never met
+    an unknown one would rely on the mean, and predict the average for every new customer.
+    """
+    hidden = np.zeros((len(sums.rows), FOLDS + 1), bool)
+    small = sums.rows <= _LARGEST_HIDDEN_SHARE * sums.rows.sum()
+    hidden[small, :FOLDS] = sums.hashes[small, None] % _HIDDEN_ONE_IN == np.arange(FOLDS)
+    return hidden
 
 
 def _without_each_fold(by_fold: Array) -> Array:

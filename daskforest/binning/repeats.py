@@ -121,8 +121,8 @@ def copied_share(rows: Sketch, collision_rate: float) -> float:
 
 def row_sketch(inputs: Array, target: Array, table_rows: int) -> Sketch:
     """The sketch of some rows of a table, whose lowest bits tell the target alone."""
-    inputs = inputs >> _TARGET_BITS << _TARGET_BITS
-    return Repeats.from_rows(inputs, target, table_rows, Sketch()).rows
+    hashes = ids_with_target(inputs, target)
+    return Sketch().added(hashes[hashes <= hash_limit(table_rows)])
 
 
 def has_copies(rows: Sketch, collision_rate: float) -> bool:
@@ -134,9 +134,9 @@ def has_copies(rows: Sketch, collision_rate: float) -> bool:
     if not copied_share(rows, collision_rate):
         return False
     _, places, targets = np.unique(
-        rows.hashes >> _TARGET_BITS, return_inverse=True, return_counts=True
+        without_target(rows.hashes), return_inverse=True, return_counts=True
     )
-    _, outcomes = np.unique(rows.hashes % (1 << _TARGET_BITS), return_inverse=True)
+    _, outcomes = np.unique(rows.hashes & _TARGET_MASK, return_inverse=True)
     uncommon = outcomes != np.bincount(outcomes).argmax()
     agreeing = targets[places] == 1
     copies = (rows.counts[uncommon & agreeing] - 1).sum()

@@ -13,7 +13,7 @@ from tests.rig import before_steps
 
 pytestmark = pytest.mark.usefixtures("on_threads")
 
-OPTIONS = {"n_estimators": 30, "min_samples_leaf": 10, "max_features": 2}
+OPTIONS = {"n_estimators": 30, "min_samples_leaf": 10, "max_features": 2, "smoothing": 8}
 SMALL = OPTIONS | {"n_estimators": 4}
 
 
@@ -92,6 +92,22 @@ def test_levels_are_in_the_order_of_their_shrunk_means(run, frame):
     assert ((column.order.bins > column.order.other_bin) == (means > 0)).all()
 
 
+def test_a_new_level_is_predicted_from_the_other_inputs():
+    """Each training customer has 20 rows, and `income` explains most of their mean."""
+
+    def customers(first, seed):
+        random = np.random.default_rng(seed)
+        income, taste, z = np.repeat(random.normal(size=(3, 500)), 20, axis=1)
+        names = [f"c{first + row // 20}" for row in range(len(income))]
+        y = income + taste / 2 + random.normal(size=len(income))
+        return pd.DataFrame({"income": income, "employer": names, "z": z, "y": y})
+
+    run = train(customers(0, seed=0))
+    new = customers(500, seed=1)
+    assert employer(run).order is not None
+    assert skill(run.forest.predict(new), new) > 0.7 * skill(new["income"], new)
+
+
 def noise_tables():
     """By name: a table whose employers tell nothing about a fresh row, and its options."""
     plain = make_employers(6000, effect=0)
@@ -138,7 +154,7 @@ def test_a_copy_does_not_give_a_row_its_own_target(classes):
     signal = make_employers(3000, classes=classes)
     fresh = make_employers(10_000, classes=classes, seed=1)
     once = train(signal, min_samples_leaf=5)
-    thrice = train(pd.concat([signal] * 3), min_samples_leaf=15)
+    thrice = train(pd.concat([signal] * 3), min_samples_leaf=15, smoothing=24)
     reached = [skill(predicted(run.forest, fresh), fresh) for run in (once, thrice)]
     assert reached[1] > reached[0] - 0.03
 
