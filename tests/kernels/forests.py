@@ -11,7 +11,7 @@ from tests.compatibility.stored import INPUTS, ROWS
 TARGETS = ("two", "truth", "five", "twelve", "number", "whole")
 
 ANY_TARGET = {
-    "defaults": {},
+    "defaults": {"max_features": "auto"},
     "another seed": {"random_state": 2**40 + 3},
     "bootstrap": {"bootstrap": True},
     "small bootstrap": {"bootstrap": True, "max_samples": 0.3},
@@ -40,7 +40,8 @@ CASES = {
 
 def train(**options):
     with warnings.catch_warnings(action="ignore", category=UserWarning):
-        usual = {"features": INPUTS, "n_estimators": 3}
+        # The trial of max_features = auto takes far longer than three trees, so few cases have it.
+        usual = {"features": INPUTS, "n_estimators": 3, "max_features": "sqrt"}
         return daskforest.train(pd.read_parquet(ROWS), **usual | options)
 
 
