@@ -17,7 +17,7 @@ from daskforest.resident.sample import sampled
 from daskforest.search import defaults
 from daskforest.search.trial_error import Estimate
 from daskforest.search.variants import Smoothings
-from daskforest.stages.trials import config_for, estimate_errors, grow_trial
+from daskforest.stages.trials import config_for, estimate_errors, grow_trial, with_planned_layout
 
 
 def try_defaults(
@@ -40,7 +40,7 @@ def try_defaults(
         def judge(changes: dict[str, Any]) -> Estimate | None:
             monitor.progress(Progress("Planning", 1 - 1 / next(trials), "a small trial"))
             trial = config_for(options.model_copy(update=changes), sample, config)
-            trees = grow_trial(pool, sample, trial, PackedTrees(), count)
+            trees = grow_trial(pool, sample, with_planned_layout(trial), PackedTrees(), count)
             with shared_forest(pool, sample, trial, trees) as forest:
                 estimates = estimate_errors(forest, sampled_rows, variants, defaults.JUDGED_TREES)
             return defaults.least_error(estimates)

@@ -31,6 +31,16 @@ def config_for(options: TrainOptions, prepared: Prepared, config: ForestConfig) 
     return replace(config, options=options, schema=prepared.schema, growth=growth)
 
 
+def with_planned_layout(config: ForestConfig) -> ForestConfig:
+    """The same forest, in the batches and small nodes that the budget chooses.
+
+    The user's batch_trees and local_rows are meant for the model. Trees that nobody asked for
+    would take many times its tasks under them.
+    """
+    layout = {"batch_trees": None, "local_rows": None}
+    return replace(config, options=config.options.model_copy(update=layout))
+
+
 def grow_trial(
     pool: Pool,
     prepared: Prepared,
@@ -67,6 +77,7 @@ def with_stand_ins(
     decides = options.calibrates or options.threshold is not None
     if not work or (work > _STAND_IN_WORK and not decides):
         return trees
+    config = with_planned_layout(config)
     return grow_trial(pool, prepared, config, PackedTrees(trees), count, progress)
 
 
