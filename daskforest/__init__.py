@@ -3,7 +3,7 @@
 import importlib.util
 from typing import TYPE_CHECKING, Any
 
-from daskforest.errors import InputError
+from daskforest.errors import DaskforestWarning, InputError
 from daskforest.version import __version__
 
 if TYPE_CHECKING:
@@ -15,7 +15,17 @@ if TYPE_CHECKING:
     from daskforest.runs.reading import load_forest as load
 
 # Without the estimators, since `import *` must work where scikit-learn is not installed.
-__all__ = ["Forest", "InputError", "Run", "__version__", "evaluate", "load", "load_run", "train"]
+__all__ = [
+    "DaskforestWarning",
+    "Forest",
+    "InputError",
+    "Run",
+    "__version__",
+    "evaluate",
+    "load",
+    "load_run",
+    "train",
+]
 
 # Imported on first use, so that loading a model pulls in neither Dask nor Prefect.
 _LAZY = {

@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 
 from daskforest.config import EvaluateOptions, Group, TrainOptions, with_absolute_paths
-from daskforest.errors import InputError, one_line
+from daskforest.errors import DaskforestWarning, InputError, one_line
 from daskforest.jobs.evaluate import EvaluateJob
 from daskforest.jobs.train import TrainJob
 from daskforest.monitor import Monitor, Progress, run_stages
@@ -103,4 +103,4 @@ class _PythonWarnings(Monitor):
         # The line to blame is the one that called the outermost of our functions.
         modules = [frame.f_globals.get("__name__", "") for frame, _ in walk_stack(sys._getframe())]
         ours = [level for level, name in enumerate(modules, 1) if name.startswith("daskforest.")]
-        warnings.warn(one_line(message), stacklevel=ours[-1] + 1)
+        warnings.warn(one_line(message), DaskforestWarning, stacklevel=ours[-1] + 1)

@@ -40,6 +40,10 @@ class RunError(_Advice, RuntimeError):
     """The run could not finish, through no fault in its input: a lost cluster, a full disk."""
 
 
+class DaskforestWarning(UserWarning):
+    """Something that may make a result other than the user expects."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that names the choice nearest to a misspelt word, or nothing."""
     by_folded = {choice.casefold().strip(): choice for choice in choices}

@@ -11,7 +11,7 @@ import numpy as np
 
 from daskforest.arrays import Array
 from daskforest.config import ReadOptions
-from daskforest.errors import InputError, one_line
+from daskforest.errors import DaskforestWarning, InputError, one_line
 from daskforest.kernels.numba.jit import THREADS
 from daskforest.model.ready_trees import ReadyTrees
 from daskforest.model.record import Model
@@ -134,7 +134,7 @@ class Forest(Model):
         """The rows as bins. Warnings blame the caller of the public method, two calls up."""
         bins, messages = self._row_binner.bin(data, _thread_count)
         for message in messages:
-            warnings.warn(one_line(message), stacklevel=4)
+            warnings.warn(one_line(message), DaskforestWarning, stacklevel=4)
         return bins
 
     def _series(self, frame: Any) -> Any:
