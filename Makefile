@@ -4,22 +4,27 @@ BIN := $(VENV)/bin
 # Workers import a great deal at start-up, which is several times slower without bytecode.
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable
 OTHER := $(abspath $(VENV))/other-python
+# tests/conftest.py says which tests stay in one process, so that they share their servers.
+IN_PARALLEL := $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadgroup --no-loadscope-reorder
 
 export DO_NOT_TRACK = 1
 export ORT_DISABLE_TELEMETRY = 1
 
-.PHONY: demo test drills simulations lint options wheel bench clean
+.PHONY: demo test test-slow drills simulations lint options wheel bench clean
 
 demo: $(VENV)/.installed
 	$(BIN)/daskforest demo
 
 # The tests start many processes, and none should have to compile the package again.
-# A file's tests stay in one process, so that they share its servers. Files keep their order, or
-# those with one long test would all come last.
-test: export DASKFOREST_OTHER_PYTHON = $(OTHER)/bin/python
-test: $(VENV)/.installed-dev $(OTHER)/.installed
+test: $(VENV)/.installed-dev
 	$(BIN)/python -m compileall -q daskforest
-	$(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(IN_PARALLEL) -m "not slow" $(ARGS)
+
+# Kernels for other processors and with every index checked, and a cluster with another Python.
+test-slow: export DASKFOREST_OTHER_PYTHON = $(OTHER)/bin/python
+test-slow: $(VENV)/.installed-dev $(OTHER)/.installed
+	$(BIN)/python -m compileall -q daskforest
+	$(IN_PARALLEL) -m slow $(ARGS)
 
 drills: $(VENV)/.installed-dev
 	$(BIN)/pytest tests/drills $(ARGS)

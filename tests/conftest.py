@@ -14,7 +14,24 @@ os.environ["PREFECT_SERVER_ANALYTICS_ENABLED"] = "false"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
-pytest.register_assert_rewrite("tests.helpers")
+pytest.register_assert_rewrite(
+    "tests.helpers", "tests.reference_analysis", "tests.export.onnx_runtime"
+)
+
+# Fixtures whose server takes seconds to start, and is used by several files.
+SERVERS = {"api": "prefect", "browser": "chromium", "s3": "s3"}
+
+
+@pytest.hookimpl(tryfirst=True)  # xdist reads the marks in a hook of its own.
+def pytest_collection_modifyitems(items):
+    """Keep a file's tests in one process, and with them the files that use the same server."""
+    groups = {}
+    for item in items:
+        for fixture in SERVERS.keys() & item.fixturenames:
+            groups[item.path] = SERVERS[fixture]
+    for item in items:
+        file = item.nodeid.partition("::")[0]
+        item.add_marker(pytest.mark.xdist_group(groups.get(item.path, file)))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -18,6 +18,8 @@ from tests.reference import Node, Reference
 
 ROOT = Path(__file__).parents[1]
 CLASSIC = tomllib.loads((ROOT / "configs" / "hpforest.toml").read_text())
+# The trial of max_features is most of the time of a tiny run. The forest is still smoothed.
+NO_TRIAL = {"max_features": "sqrt"}
 # Shared clusters are idle for most of the session, and Dask's watch on itself would take a core.
 IDLE_CHEAPLY = {
     "distributed.worker.profile.enabled": False,

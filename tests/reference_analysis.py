@@ -4,6 +4,8 @@ Nothing here comes from the product.
 """
 
 import numpy as np
+import pandas as pd
+import pytest
 
 from tests.reference import Node, class_loss
 
@@ -94,3 +96,20 @@ def _row_losses(y, predicted):
     brier = ((np.eye(len(predicted)) - predicted) ** 2).sum(axis=1)
     margins = [share - max(np.delete(predicted, j)) for j, share in enumerate(predicted)]
     return np.column_stack([brier, np.negative(margins)])[y]
+
+
+def assert_cutoffs(table, scores, y, weights):
+    """Each line of the table describes the rows from its cutoff up."""
+    lines = pd.DataFrame(table).to_dict("records")
+    assert len(lines) >= 3
+    for line in lines:
+        flagged = scores >= line["cutoff"]
+        precision = np.average(y[flagged], weights=weights[flagged])
+        assert line["rows"] == flagged.sum()
+        expected = {
+            "share": np.average(flagged, weights=weights),
+            "precision": precision,
+            "recall": np.average(flagged[y], weights=weights[y]),
+            "lift": precision / np.average(y, weights=weights),
+        }
+        assert {key: line[key] for key in expected} == pytest.approx(expected, rel=1e-9)

@@ -25,7 +25,8 @@ from daskforest.jobs.train import TrainJob
 from daskforest.monitor import Monitor
 from tests.helpers import IDLE_CHEAPLY, make_table, write_parts
 
-MODEL_OPTIONS = {"target": "y", "id": "key", "n_estimators": 6, "max_depth": 6}
+# Without the trial of max_features, a step that a test waits for is first taken for the model.
+MODEL_OPTIONS = {"target": "y", "id": "key", "n_estimators": 6, "max_depth": 6, "max_features": 2}
 # Small enough for every stage to have several tasks on every worker.
 LAYOUT = {"partition_rows": 150, "local_rows": 200, "batch_trees": 2}
 
@@ -250,3 +251,9 @@ class Job:
         found = pd.concat(map(pd.read_parquet, files), ignore_index=True)
         assert found["key"].tolist() == self.frame["key"].tolist()
         assert found["P_yc1"].tolist() == list(self.expected.forest.predict_proba(self.frame)[:, 1])
+
+
+def kill_one(cluster, replaced):
+    """A worker dies at the end of its next task, and `replaced` new ones join."""
+    cluster.doom(cluster.living[0])
+    cluster.add(replaced)

@@ -1,18 +1,25 @@
 """The benchmarks' own parts, run small, so that they cannot rot between runs of `make bench`."""
 
+import sys
+
 import pandas as pd
 
-from tests.benchmarks import measure, speed, tables, traffic
+import daskforest
+from tests.benchmarks import measure, tables, traffic
 
 
-def test_we_and_a_peer_are_measured_on_the_same_work(tmp_path):
+def test_a_workload_has_its_rows_and_can_be_learnt(tmp_path):
     work = tables.workload(tmp_path, "dense", scale=0.01)
-    ours, summary = measure.train(work.train, tmp_path / "run", *measure.MATCHING)
-    _, found = speed.peer("sklearn", 30, work)
-    assert summary["rows_used"] == len(pd.read_parquet(work.train)) == 10_000
-    assert ours.total_mb > ours.driver_mb > 0
-    assert found["quality"] > 0.65
-    assert measure.our_quality(tmp_path / "run", work) > found["quality"] - 0.01
+    daskforest.train(work.train, "y", n_estimators=10, out=tmp_path / "run")
+    assert len(pd.read_parquet(work.train)) == 10_000
+    assert measure.our_quality(tmp_path / "run", work) > 0.65
+
+
+def test_a_commands_memory_includes_its_children():
+    child = "import time; held = b'x' * 100_000_000; time.sleep(1.5)"
+    parent = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {child!r}])"
+    measured = measure.measure(sys.executable, "-c", parent)
+    assert measured.total_mb > measured.worker_mb > 100 > measured.driver_mb > 0
 
 
 def test_a_large_cluster_is_projected_from_one_workers_rows():

@@ -5,13 +5,18 @@ import shlex
 
 import pandas as pd
 
-from tests.helpers import ROOT
+from tests.helpers import ROOT, write_parts
 
 README = (ROOT / "README.md").read_text(encoding="utf-8")
 
 
 def test_the_examples_run(cli, tmp_path, monkeypatch):
-    (tmp_path / "data").symlink_to(ROOT / "data")
+    # The examples name January and December. A tenth of their flights shows as much as all.
+    flights = 0
+    for month in ("month=1", "month=12"):
+        rows = pd.read_parquet(ROOT / "data" / "flights" / month)[::10]
+        write_parts(rows, tmp_path / "data" / "flights" / month)
+        flights += len(rows)
     monkeypatch.chdir(tmp_path)
     names = {}
     for language, code in re.findall(r"```(sh|python)\n(.*?)```", README, re.DOTALL):
@@ -22,7 +27,7 @@ def test_the_examples_run(cli, tmp_path, monkeypatch):
     scores = pd.read_parquet("runs/scores")
     assert list(scores)[:5] == ["date", "carrier", "P_delayedfalse", "P_delayedtrue", "I_delayed"]
     assert list(scores)[5:] == ["Reason1", "ReasonValue1", "ReasonEffect1"]
-    assert len(scores) == 327_346
+    assert len(scores) == flights
     assert names["run"].summary["rows_read"] == len(names["january"])
 
 

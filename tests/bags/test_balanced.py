@@ -9,14 +9,18 @@ from sklearn.metrics import log_loss, roc_auc_score
 import daskforest
 from daskforest.report.tables import model_information
 from tests.designs import design
-from tests.helpers import assert_same_table, make_table, write_parts
+from tests.helpers import NO_TRIAL, assert_same_table, make_table, write_parts
 from tests.rig import leave_checkpoint, run_stages, training
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+# Pruning compares the trees' own votes, before they are smoothed and calibrated.
+VOTES = {"smoothing": 0, "calibrate": False}
 
 
 def train(data, **options):
-    return daskforest.train(data, "y", **{"n_estimators": 3, "balanced_bags": True} | options)
+    return daskforest.train(
+        data, "y", **NO_TRIAL | {"n_estimators": 3, "balanced_bags": True} | options
+    )
 
 
 def uneven(rows=1500):
@@ -47,7 +51,8 @@ def test_each_class_expects_the_rows_of_the_rarest(options, expected):
 
 def test_even_classes_grow_the_plain_forest():
     frame = make_table(600, 3)
-    run, plain = train(frame), train(frame, balanced_bags=False)
+    run = train(frame)
+    plain = train(frame, balanced_bags=False, calibrate=True)
     assert run.forest.fingerprint == plain.forest.fingerprint
     assert_same_table(run.importance, plain.importance)
 
@@ -71,7 +76,7 @@ def test_no_row_is_out_of_bag_if_the_rarest_class_is_in_every_bag():
 
 def test_out_of_bag_figures_hold_for_new_rows():
     frame, new = design(0, 60_000, -4.8, noise=2), design(1, 60_000, -4.8, noise=2)
-    run = train(frame, n_estimators=150, min_samples_leaf=10)
+    run = train(frame, n_estimators=150, min_samples_leaf=10, calibrate=False)
     votes, oob = run.forest.predict_proba(new)[:, 1], run.summary["oob"]
     assert oob["auc"] == pytest.approx(roc_auc_score(new["y"], votes), abs=0.04)
     assert oob["log_loss"] == pytest.approx(log_loss(new["y"], votes), rel=0.03)
@@ -95,7 +100,7 @@ def test_shuffled_labels_show_no_skill(trees):
 
 def test_auto_pruning_weighs_the_classes_as_the_bags_do():
     frame = design(0, 20_000, -3.5, noise=2)
-    run = train(frame, n_estimators=20, ccp_alpha="auto", oob_predictions=True)
+    run = train(frame, n_estimators=20, ccp_alpha="auto", oob_predictions=True, **VOTES)
     rows = run.oob_predictions.dropna()
     weights = 1 / rows["y"].map(frame["y"].value_counts())
     error = np.average((rows["P_ytrue"] - rows["y"]) ** 2, weights=weights)
@@ -166,6 +171,6 @@ def test_a_stray_class_empties_the_bags():
 
 
 def test_the_classifier_takes_it():
-    frame, options = uneven(), {"balanced_bags": True, "min_level_rows": 3}
+    frame, options = uneven(), NO_TRIAL | {"balanced_bags": True, "min_level_rows": 3}
     model = daskforest.ForestClassifier(3, **options).fit(frame.drop(columns="y"), frame["y"])
     assert model.run_.forest.fingerprint == train(frame, **options).forest.fingerprint

@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 
 import daskforest
 from daskforest.bags import group_hashes
-from tests.helpers import assert_same_table, make_table, write_parts
+from tests.helpers import NO_TRIAL, assert_same_table, make_table, write_parts
 from tests.rig import leave_checkpoint, run_stages, training
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -21,7 +21,7 @@ DAYS = pd.Timestamp("2030-01-01") + pd.to_timedelta(NUMBERS, "D")
 
 
 def train(data, **options):
-    return daskforest.train(data, "y", **{"n_estimators": 3, "group": "g"} | options)
+    return daskforest.train(data, "y", **NO_TRIAL | {"n_estimators": 3, "group": "g"} | options)
 
 
 @pytest.mark.parametrize("bootstrap", [False, True])

@@ -29,6 +29,7 @@ from daskforest.resident.budget import plan_growth
 from daskforest.stages.grow import Grower
 from tests.benchmarks import tables
 from tests.benchmarks.measure import heading, row
+from tests.helpers import CLASSIC
 
 TREES = 6  # So few that the table is not copied to every worker, as a large one never is.
 # By workers and their threads: millions of rows, partitions, and local_rows. A low one gives a
@@ -103,7 +104,7 @@ def _measure(cluster, client, data, layout):
     cluster.scheduler.add_plugin(tasks, name="tasks")
     start = clocks()
     with mock.patch.object(Grower, "_round", watched):
-        daskforest.train(data, "y", n_estimators=TREES, **layout)
+        daskforest.train(data, "y", n_estimators=TREES, **CLASSIC | layout)
     moved, driver, scheduler = clocks() - start
     cluster.scheduler.remove_plugin("tasks")
     megabytes = f"{moved:.0f}", f"{sum(rounds):.0f}"
@@ -146,7 +147,7 @@ def projection(workers, own_rows):
         mock.patch.object(Round, "count", counted),
     ):
         share = pa.concat_tables(tables.parts("dense", own_rows))
-        daskforest.train(share, "y", n_estimators=1, threads=1, max_samples=BAG)
+        daskforest.train(share, "y", n_estimators=1, threads=1, max_samples=BAG, **CLASSIC)
 
     plan, budget = plans[0]
     trees = min(plan.batch_trees, LARGE_TREES)

@@ -11,7 +11,7 @@ import daskforest
 from daskforest.binning.holdout import before_share, before_span, count_times
 from daskforest.binning.row_counts import RowCounts
 from daskforest.resident import budget
-from tests.helpers import assert_same_table, make_table, write_parts
+from tests.helpers import NO_TRIAL, assert_same_table, make_table, write_parts
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -22,7 +22,7 @@ DAYS = pd.Timestamp("2030-01-01") + pd.to_timedelta(
 
 
 def train(data, **options):
-    return daskforest.train(data, "y", **{"n_estimators": 3} | options)
+    return daskforest.train(data, "y", **NO_TRIAL | {"n_estimators": 3} | options)
 
 
 @pytest.fixture

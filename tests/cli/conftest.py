@@ -16,4 +16,5 @@ def frame(tmp_path, monkeypatch):
 def train(cli, scheduler):
     """`daskforest train` of three trees into `run`. Later flags override these."""
     usual = ["--data", "data", "--target", "y", "--out", "run", "--n-estimators", 3, "--id", "key"]
+    usual += ["--max-features", "sqrt"]
     return lambda *flags: cli("train", *usual, "--scheduler", scheduler, *flags)

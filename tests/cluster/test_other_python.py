@@ -17,9 +17,10 @@ from tests.rig import Log, until
 
 PYTHON = Path(os.environ.get("DASKFOREST_OTHER_PYTHON", ""))
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.skipif(
         not PYTHON.is_file(),
-        reason="DASKFOREST_OTHER_PYTHON names no other Python with Dask; `make test` looks for one",
+        reason="DASKFOREST_OTHER_PYTHON names no other Python with Dask: see `make test-slow`",
     ),
     pytest.mark.filterwarnings("ignore::distributed.versions.VersionMismatchWarning"),
 ]

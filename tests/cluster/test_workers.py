@@ -12,7 +12,7 @@ import daskforest
 from daskforest.cluster.pool import Pool
 from daskforest.errors import RunError
 from daskforest.stages import score
-from tests.rig import MODEL_OPTIONS, Cluster, Job, Log, before_steps, until
+from tests.rig import MODEL_OPTIONS, Cluster, Job, Log, before_steps, kill_one, until
 
 STEPS = ["binning", "counting histograms", "finishing small nodes", "evaluating"]
 
@@ -35,6 +35,18 @@ def test_a_worker_is_killed_and_replaced_in_every_stage(job, cluster, tmp_path):
     for doing in [*STEPS, "scoring"]:
         assert f"While {doing}," in str(log)
     until(cluster.is_clean)
+
+
+def test_workers_are_killed_in_the_trial_of_the_defaults(job, cluster):
+    expected = daskforest.train(job.frame, **MODEL_OPTIONS | {"max_features": "auto"})
+    cluster.add(3)
+    log = Log()
+    steps = dict.fromkeys(["finishing trees", "evaluating"], partial(kill_one, cluster, 0))
+    with before_steps(steps):
+        run = job.train(cluster, log, max_features="auto")
+    assert run.forest.fingerprint == expected.forest.fingerprint
+    before_the_plan = str(log).partition("Plan: ")[0]
+    assert all(f"While {doing}," in before_the_plan for doing in steps)
 
 
 def test_every_worker_is_replaced_at_once(job, cluster):

@@ -56,5 +56,6 @@ def test_a_later_server_shows_the_run(demo):
             "flow_runs", flows={"name": {"any_": ["daskforest-train"]}}, flow_runs=named
         )
         assert flow["state_type"] == "COMPLETED"
-        assert api.tasks(flow) == ["connect", "prepare", "grow", "evaluate", "publish"]
+        stages = ["connect", "prepare", "plan", "grow", "smooth", "evaluate", "publish"]
+        assert api.tasks(flow) == stages
         assert "importance" in api.artifacts(flow)

@@ -12,7 +12,7 @@ import daskforest
 from daskforest.errors import RunError
 from daskforest.resident import budget
 from tests.driver import have_ended, standing_driver
-from tests.rig import MODEL_OPTIONS, Log, before_rows_move, before_steps, until
+from tests.rig import MODEL_OPTIONS, Log, before_rows_move, before_steps, kill_one, until
 
 WAVES = {"batch_trees": 1}
 STEPS = {
@@ -26,11 +26,6 @@ STEPS = {
     "assembling trees": WAVES,
     "evaluating": {},
 }
-
-
-def kill_one(cluster, replaced):
-    cluster.doom(cluster.living[0])
-    cluster.add(replaced)
 
 
 @pytest.mark.parametrize("replaced", [0, 1], ids=["alone", "replaced"])

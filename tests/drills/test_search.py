@@ -6,11 +6,11 @@ import pytest
 
 import daskforest
 from daskforest.resident import budget
-from tests.drills.test_losses import kill_one
 from tests.driver import standing_driver
-from tests.rig import MODEL_OPTIONS, Log, before_steps
+from tests.rig import MODEL_OPTIONS, Log, before_steps, kill_one
 
-BOTH = {"tune": True, "select": True, "max_samples": 0.5, "min_level_rows": 10}
+SEARCHED = {"max_features": "auto", "max_samples": 0.5, "min_level_rows": 10}
+BOTH = {"tune": True, "select": True} | SEARCHED
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +29,7 @@ def test_workers_are_killed_while_they_hold_some_inputs(job, cluster, expected):
 
 
 def test_the_driver_is_killed_after_the_search(job, cli, expected, tmp_path):
-    flags = job.flags(out=tmp_path, max_samples=0.5, min_level_rows=10, local_rows=2000)
+    flags = job.flags(out=tmp_path, local_rows=2000, **SEARCHED)
     command = ["train", *flags, "--tune", "--select", "--no-prefect"]
     with standing_driver("second batch", *command) as (process, _):
         process.kill()

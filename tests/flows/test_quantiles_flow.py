@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 from tests.flows.prefect_api import configured
-from tests.prediction.test_quantiles import ENDS, table, train
+from tests.prediction.noisy_numbers import ENDS, table, train
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

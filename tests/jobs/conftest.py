@@ -2,7 +2,7 @@ import pytest
 
 from daskforest.config import split_schedule
 from daskforest.jobs.retrain import RetrainJob
-from tests.helpers import make_table
+from tests.helpers import NO_TRIAL, make_table
 from tests.jobs.listener import Listener
 
 
@@ -21,7 +21,7 @@ def data(tmp_path):
 def night(data, out, on_threads):
     # tests/flows has schedules on worker processes.
     def run(stop_at=None, last_stage=None, deployed=None, flow_run=None, **values):
-        usual = {"data": data, "target": "y", "out": out, "n_estimators": 4}
+        usual = NO_TRIAL | {"data": data, "target": "y", "out": out, "n_estimators": 4}
         listener = Listener(stop_at)
         deployed = None if deployed is None else split_schedule(usual | deployed)[0]
         options = split_schedule(usual | values)

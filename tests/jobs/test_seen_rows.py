@@ -8,6 +8,7 @@ import pytest
 
 import daskforest
 from daskforest.sources import source
+from tests.helpers import NO_TRIAL
 
 INPUTS = {"features": ["a", "b", "city"]}
 
@@ -25,7 +26,7 @@ def table(seed=0, rows=1500):
 
 
 def train(rows, **options):
-    return daskforest.train(rows, "y", **{"n_estimators": 10} | INPUTS | options)
+    return daskforest.train(rows, "y", **NO_TRIAL | {"n_estimators": 10} | INPUTS | options)
 
 
 def evaluate(*arguments, **options):

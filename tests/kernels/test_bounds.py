@@ -5,8 +5,11 @@ import pytest
 
 import daskforest
 from tests.helpers import make_sparse_table, make_table, run_python
-from tests.kernels.rounds import test_tops
-from tests.model.test_effects import effect_digests
+from tests.model.tree_effects import effect_digests
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]  # They compile every kernel anew.
+# The tables are tiny, so optimising would only lengthen the compilation.
+CHECKED = {"NUMBA_BOUNDSCHECK": 1, "NUMBA_OPT": 0}
 
 
 def fingerprints():
@@ -38,17 +41,17 @@ def fingerprints():
     return [*found, sparse.forest.fingerprint, *effect_digests()]
 
 
-@pytest.mark.timeout(1800)  # It compiles every kernel anew.
 def test_no_kernel_leaves_its_arrays(recwarn):
-    # The tables are tiny, so optimising would only lengthen the compilation.
-    done = run_python("-m", "tests.kernels.test_bounds", NUMBA_BOUNDSCHECK=1, NUMBA_OPT=0)
+    done = run_python("-m", "tests.kernels.test_bounds", **CHECKED)
     assert done.returncode == 0, done.stderr
     assert done.stdout.split() == fingerprints()
 
 
+def test_nor_on_tops_of_awkward_shapes():
+    done = run_python("-m", "pytest", "tests/kernels/rounds/test_tops.py", **CHECKED)
+    assert done.returncode == 0, done.stdout
+
+
 if __name__ == "__main__":
     assert numba.config.BOUNDSCHECK
-    for shape in test_tops.SHAPES:
-        test_tops.test_rows_reach_their_nodes(*shape, subsets=shape[2] % 2 == 0)
-    test_tops.test_a_top_that_is_deeper_than_the_stack_of_masks()
     print(*fingerprints())

@@ -6,10 +6,11 @@ import pytest
 
 from tests.helpers import run_python
 from tests.kernels.forests import fingerprints
-from tests.model.test_effects import effect_digests
+from tests.model.tree_effects import effect_digests
 from tests.processors import GENERIC, HASWELL, can_run
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(1800)  # It compiles the kernels anew.
 def test_other_processors_grow_the_same_forests_and_explain_alike():
     with ThreadPoolExecutor() as threads:  # Each spends its time compiling.

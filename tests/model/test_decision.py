@@ -5,7 +5,7 @@ import pytest
 import daskforest
 from daskforest.errors import InputError
 from tests.helpers import make_table
-from tests.model.test_storage import read, with_header, written
+from tests.model.model_files import read, with_header, written
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 FRAME = make_table(120)

@@ -1,9 +1,6 @@
 """A damaged or forged model file gets an InputError, and never a crash."""
 
 import base64
-import hashlib
-import io
-import json
 import struct
 from dataclasses import replace
 
@@ -16,41 +13,16 @@ from hypothesis import strategies as st
 import daskforest
 from daskforest import InputError
 from daskforest.model.packed_trees import PackedTrees
-from daskforest.model.storage import read_model, write_model
 from daskforest.model.tree import PackedTree
 from tests.helpers import make_employers, make_table
+from tests.model.model_files import read, signed, with_header, written
 
-PREAMBLE = struct.Struct("<8sIQ")
 FRAME = make_table(120, classes=3)
 
 
 @pytest.fixture(scope="module")
 def forest():
     return daskforest.train(FRAME, "y", n_estimators=2, max_depth=4, max_features="all").forest
-
-
-def written(forest):
-    file = io.BytesIO()
-    write_model(forest, file)
-    return file.getvalue()
-
-
-def read(data):
-    return read_model(io.BytesIO(data), "m.forest")
-
-
-def signed(body):
-    return body + hashlib.sha256(body).digest()
-
-
-def with_header(data, change):
-    magic, version, size = PREAMBLE.unpack_from(data)
-    header = json.loads(data[PREAMBLE.size :][:size])
-    change(header)
-    text = json.dumps(header).encode()
-    return signed(
-        PREAMBLE.pack(magic, version, len(text)) + text + data[PREAMBLE.size + size : -32]
-    )
 
 
 def with_tree(forest, change):

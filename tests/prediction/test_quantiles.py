@@ -19,24 +19,11 @@ from daskforest.model import ready_trees
 from daskforest.model.storage import read_model, write_model
 from daskforest.prediction.forest import Forest
 from tests.helpers import shared_data, write_parts
+from tests.prediction.noisy_numbers import ENDS, table, train
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 FORMAT_1 = Path(__file__).parents[1] / "compatibility" / "format-1"
-ENDS = [0.05, 0.95]
 LEVELS = [0, 1e-6, 0.001, 0.05, 0.25, 0.4999, 0.5, 0.5001, 0.75, 0.95, 0.999, 1]
-
-
-def table(rows, seed=0, noise="normal"):
-    """Its noise grows with its mean."""
-    rng = np.random.default_rng(seed)
-    frame = pd.DataFrame(rng.random((rows, 4)), columns=list("abcd"))
-    mean = 1 + 6 * frame["a"] + 3 * frame["b"]
-    errors = rng.normal(size=rows) if noise == "normal" else rng.standard_cauchy(rows)
-    return frame.assign(y=mean + 0.2 * mean * errors)
-
-
-def train(frame, **options):
-    return daskforest.train(frame, "y", **{"task": "regression", "n_estimators": 30} | options)
 
 
 def covered(forest, frame, ends=ENDS, target="y"):

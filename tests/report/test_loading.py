@@ -7,7 +7,7 @@ import pytest
 
 import daskforest
 from daskforest import InputError
-from tests.prediction.test_quantiles import table
+from tests.prediction.noisy_numbers import table
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 FORMAT_1 = Path(__file__).parents[1] / "compatibility" / "format-1"

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import daskforest
-from tests.helpers import make_table, run_python
+from tests.helpers import NO_TRIAL, make_table, run_python
 from tests.report.pages import chart, charts, column, opened
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -144,7 +144,7 @@ ODD_RUNS = {
 
 @pytest.mark.parametrize(("frame", "options"), ODD_RUNS.values(), ids=ODD_RUNS)
 def test_odd_runs_have_a_page_a_report_and_a_tree(frame, options, tmp_path, cli):
-    daskforest.train(frame, "y", out=tmp_path, **{"n_estimators": 3} | options)
+    daskforest.train(frame, "y", out=tmp_path, **NO_TRIAL | {"n_estimators": 3} | options)
     assert {"Importance", "Average square error"} <= set(charts(tmp_path))
     page = (tmp_path / "report.html").read_text(encoding="utf-8").split("</main>")[0]
     for text in (page, cli("report", tmp_path).out, cli("tree", tmp_path).out):

@@ -6,7 +6,7 @@ import pytest
 
 import daskforest
 from daskforest import InputError
-from tests.helpers import write_parts
+from tests.helpers import NO_TRIAL, write_parts
 from tests.rig import training
 
 ROWS = 3000
@@ -20,7 +20,7 @@ def make_rows(rows=ROWS, seed=0):
 
 
 def train(frame, **options):
-    return daskforest.train(frame, "y", **{"n_estimators": 5} | options)
+    return daskforest.train(frame, "y", **NO_TRIAL | {"n_estimators": 5} | options)
 
 
 @pytest.fixture

@@ -22,15 +22,20 @@ CHANGES = {
 
 @pytest.mark.parametrize("cause", CHANGES)
 def test_a_checkpoint_of_something_else_is_discarded(job, tmp_path, cause):
-    fixed = {"max_features": 2}  # A trial might choose another for the changed run.
-    leave_checkpoint(job.frame, out=tmp_path, **fixed)
+    leave_checkpoint(job.frame, out=tmp_path)
     (frame, options), log = CHANGES[cause](job.frame), Log()
-    options = options | fixed
     run = run_stages(training(frame, log, out=tmp_path, **options)).run
     rows = "; the binned rows changed" if "max_bins" in cause else ""
     assert f"Starting afresh: since the checkpoint, {cause}{rows}." in log.lines
     assert run.summary["trees_kept"] == 0
     assert run.forest.fingerprint == run_stages(training(frame, **options)).run.forest.fingerprint
+
+
+def test_a_run_that_began_with_a_trial_resumes(job, tmp_path):
+    leave_checkpoint(job.frame, out=tmp_path, max_features="auto")
+    run = run_stages(training(job.frame, out=tmp_path, max_features="auto")).run
+    whole = run_stages(training(job.frame, max_features="auto")).run
+    assert (run.summary["trees_kept"], run.forest.fingerprint) == (6, whole.forest.fingerprint)
 
 
 @pytest.mark.parametrize("fault", ["cut short", "of another run"])

@@ -10,6 +10,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 import daskforest
 from tests.designs import SIGNALS, by_input, design
+from tests.helpers import NO_TRIAL
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -18,7 +19,8 @@ SHAPE = {"rows": 20_000, "base": -4.8, "noise": 4}  # 1% events
 
 
 def train(frame, **options):
-    return daskforest.train(frame, "y", balanced_bags=True, **options)
+    """The bags' own votes are the subject, so they are not calibrated."""
+    return daskforest.train(frame, "y", balanced_bags=True, calibrate=False, **options)
 
 
 def assert_near_zero(gaps):
@@ -43,19 +45,24 @@ def test_shuffled_labels_show_no_skill(trees):
 
 @pytest.mark.parametrize(("bootstrap", "trees"), [(False, 52), (True, 56)])
 def test_figures_are_those_of_as_many_trees_on_new_rows(bootstrap, trees):
-    """Of so many trees, a row out of bag has votes that are worth those of 20."""
+    """Of so many trees, a row out of bag has votes that are worth those of 20.
+
+    A run with validation rows grows no stand-ins. Its square error is that of the whole forest.
+    """
     gaps = []
     for seed in range(TABLES):
         frame, new = design(seed, **SHAPE), design(TABLES + seed, **SHAPE)
         options = {"bootstrap": bootstrap, "min_samples_leaf": 5, "random_state": seed}
+        options |= NO_TRIAL | {"smoothing": 4}  # The two forests must choose alike.
         run = train(frame, n_estimators=trees, validation=new, **options)
         forest = train(frame, n_estimators=20, **options).forest
         votes, oob = forest.predict_proba(new)[:, 1], run.summary["oob"]
+        whole = run.forest.predict_proba(new)[:, 1]
         signals = run.importance.set_index("Variable").loc[SIGNALS].sum()
         gaps.append(
             {
                 "auc": oob["auc"] - roc_auc_score(new["y"], votes),
-                "error": oob["average_square_error"] - np.mean((votes - new["y"]) ** 2),
+                "error": oob["average_square_error"] - np.mean((whole - new["y"]) ** 2),
                 "log_loss": oob["log_loss"] - log_loss(new["y"], votes),
                 "misclassification": oob["misclassification"] - np.mean((votes > 0.5) != new["y"]),
                 "gini": signals["GiniOOB"] - signals["GiniValid"],
@@ -68,7 +75,7 @@ def test_auto_pruning_chooses_what_new_rows_bear_out():
     gaps = []
     for seed in range(TABLES // 2):
         frame, new = design(seed, **SHAPE), design(TABLES + seed, **SHAPE | {"rows": 60_000})
-        options = {"n_estimators": 50, "ccp_alpha": "auto"}
+        options = NO_TRIAL | {"n_estimators": 50, "ccp_alpha": "auto"}
         own = train(frame, **options).summary["pruning"]
         path = train(frame, validation=new, **options).summary["pruning"]["path"]
         errors = pd.Series(path["average_square_error"], path["alpha"])

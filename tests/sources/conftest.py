@@ -11,6 +11,7 @@ from daskforest.sources.columns import Kind
 from daskforest.sources.partitions import plan_partitions, read_partition
 from daskforest.sources.projection import Projection, table_columns
 from daskforest.sources.tables.pinning import pinned
+from tests.helpers import NO_TRIAL
 
 
 @pytest.fixture(autouse=True)
@@ -46,7 +47,7 @@ def fit():
 
     def fit(data, target="y", **options):
         with warnings.catch_warnings(action="ignore", category=UserWarning):
-            return daskforest.train(data, target, **{"n_estimators": 2, **options})
+            return daskforest.train(data, target, **NO_TRIAL | {"n_estimators": 2} | options)
 
     return fit
 

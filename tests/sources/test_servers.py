@@ -12,11 +12,12 @@ from distributed import Client
 import daskforest
 from daskforest.errors import RunError
 from daskforest.sources.files import check_unchanged, list_files
+from tests.helpers import NO_TRIAL
 from tests.rig import before_steps
 from tests.sources.servers import PASSWORD, SERVERS
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-OPTIONS = {"target": "y", "id": "key", "n_estimators": 2, "max_depth": 5}
+OPTIONS = NO_TRIAL | {"target": "y", "id": "key", "n_estimators": 2, "max_depth": 5}
 
 
 @pytest.fixture

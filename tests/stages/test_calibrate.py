@@ -18,12 +18,12 @@ from daskforest.jobs.retrain import RetrainJob
 from daskforest.monitor import Monitor, run_stages
 from daskforest.resident.budget import Budget
 from daskforest.tracking.pyfunc import _load_pyfunc
-from tests.evaluation.fit.test_cutoffs import assert_cutoffs
-from tests.helpers import make_table, write_parts
+from tests.helpers import NO_TRIAL, make_table, write_parts
+from tests.reference_analysis import assert_cutoffs
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 INPUTS = list("abcde")
-SMALL = {"n_estimators": 12, "min_samples_leaf": 5, "features": INPUTS}
+SMALL = NO_TRIAL | {"n_estimators": 12, "min_samples_leaf": 5, "features": INPUTS}
 
 
 def rare_table(rows, seed, base=-5.7):
@@ -91,7 +91,7 @@ def test_every_way_of_predicting_agrees(decided, cli, tmp_path):
 @pytest.mark.parametrize("calibrate", [True, False])
 @pytest.mark.parametrize("event", ["fraud", "sound"])
 def test_onnx_gives_the_same_bits(calibrate, event):
-    from tests.export.test_onnx import assert_alike
+    from tests.export.onnx_runtime import assert_alike
 
     rows, options = claims(1500, 0), SMALL | {"calibrate": calibrate, "event": event}
     forest = daskforest.train(rows, "y", **options).forest

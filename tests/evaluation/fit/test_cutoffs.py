@@ -1,13 +1,13 @@
 """Precision, recall, KS and cutoffs from counts by score, against scikit-learn and SciPy."""
 
 import numpy as np
-import pandas as pd
 import pytest
 from scipy import special, stats
 from sklearn import metrics
 
 from daskforest.evaluation.fit.curves import event_figures
 from daskforest.evaluation.fit.score_counts import MOST_CELLS, ScoreCounts
+from tests.reference_analysis import assert_cutoffs
 
 SCORES = {
     "rare": lambda z: special.expit(1.5 * z - 5.5),
@@ -25,23 +25,6 @@ def scored(kind, rows, weighted):
         z - 2 * (kind == "common")
     )
     return SCORES[kind](z), y, random.exponential(size=rows) if weighted else np.ones(rows)
-
-
-def assert_cutoffs(table, scores, y, weights):
-    """Each line of the table describes the rows from its cutoff up."""
-    lines = pd.DataFrame(table).to_dict("records")
-    assert len(lines) >= 3
-    for line in lines:
-        flagged = scores >= line["cutoff"]
-        precision = np.average(y[flagged], weights=weights[flagged])
-        assert line["rows"] == flagged.sum()
-        expected = {
-            "share": np.average(flagged, weights=weights),
-            "precision": precision,
-            "recall": np.average(flagged[y], weights=weights[y]),
-            "lift": precision / np.average(y, weights=weights),
-        }
-        assert {key: line[key] for key in expected} == pytest.approx(expected, rel=1e-9)
 
 
 @pytest.mark.parametrize("kind", SCORES)

@@ -75,6 +75,7 @@ def test_only_many_rows_wait_for_the_vector_kernel(monkeypatch):
     assert calls
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "processor", [GENERIC, HASWELL, SKYLAKE], ids=lambda p: p["NUMBA_CPU_NAME"]
 )
@@ -85,6 +86,7 @@ def test_on_another_processor(processor):
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.slow
 def test_with_every_index_checked():
     done = run_python("-m", "tests.kernels.routing.test_routing", NUMBA_BOUNDSCHECK=1)
     assert done.returncode == 0, done.stderr

@@ -14,7 +14,7 @@ from tests.lakehouse import (
     iceberg_catalog,
     iceberg_files,
 )
-from tests.runs.test_s3 import bucket, s3, settings  # noqa: F401
+from tests.s3_server import bucket, s3, settings  # noqa: F401
 
 TEXT = ["a/b c", "50%25=é", "x:y?#[1]"]
 
