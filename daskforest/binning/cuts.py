@@ -5,7 +5,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskforest.arrays import Array
+from daskforest.binning.calendar import Calendar, CalendarPart, Cycle, cycle_values
 from daskforest.binning.schema import MAX_LEVELS
+from daskforest.binning.zones import Zone
 from daskforest.kernels.hashing import MAX_BAG_COUNT
 
 # Shares of the rows that are cut off at each end, beyond the reach of plain quantiles.
@@ -55,6 +57,26 @@ def cut_numbers(
     is_cut[even_cuts(counts, max_bins - int(np.count_nonzero(is_cut)))] = True
     cuts = np.flatnonzero(is_cut)
     return _between(values[cuts], values[cuts + 1]), values[medians(counts, cuts)]
+
+
+def cut_calendar(seconds: Array, zone: Zone, max_bins: int) -> Calendar | None:
+    """The parts that vary among these instants, and of which they span two cycles.
+
+    With less, a part is only the date again.
+    """
+    local = zone.local_times(seconds[~np.isnan(seconds)])
+    distinct = np.unique(local)
+    if len(distinct) < 2:
+        return None
+    # The last time stands for a step as well, so that 14 days in a row are two weeks.
+    span = distinct[-1] - distinct[0] + np.median(np.diff(distinct))
+    parts = []
+    for cycle in Cycle:
+        if span >= 2 * cycle.seconds:
+            edges, typical = cut_numbers(cycle_values(cycle, local), None, max_bins, classes=False)
+            if len(edges):
+                parts.append(CalendarPart(cycle, edges, typical))
+    return Calendar(zone, tuple(parts)) if parts else None
 
 
 def medians(counts: Array, cuts: Array) -> Array:

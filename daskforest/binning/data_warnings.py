@@ -157,7 +157,7 @@ def pooling_warnings(schema: Schema, bin_counts: Array, level_means: bool) -> It
     if level_means and schema.target.outputs <= 2:
         return
     messages = []
-    for column, counts in zip(schema.inputs, bin_counts, strict=True):
+    for column, counts in zip(schema.inputs, bin_counts, strict=False):
         # Without a level that is kept it is an id, and has that warning.
         if isinstance(column, CategoricalInput) and column.pooled and column.levels:
             kept = len(column.levels)
@@ -173,9 +173,9 @@ def constant_warnings(schema: Schema, bin_counts: Array) -> Iterator[str]:
     """Inputs that have one value, or none."""
     names = [
         column.name
-        for column, counts in zip(schema.inputs, bin_counts, strict=True)
+        for column, counts in zip(schema.inputs, bin_counts, strict=False)
         if np.count_nonzero(counts) == 1
-        and not (isinstance(column, CategoricalInput) and column.pooled)
+        and (not column.pooled if isinstance(column, CategoricalInput) else column.raw)
     ]
     if names:
         yield f"{_columns(names, 'is', 'are')} constant or empty, and cannot help to predict."

@@ -11,7 +11,7 @@ from daskforest.arrays import Array
 from daskforest.binning.blocks import Block
 from daskforest.binning.repeats import Repeats, Sketch, merge_repeats, merge_sketches
 from daskforest.binning.sample_streams import SampleStream
-from daskforest.binning.schema import CategoricalInput, Input, Schema
+from daskforest.binning.schema import BinColumn, CategoricalInput, Schema
 from daskforest.errors import InputError
 from daskforest.kernels.binning import checksum, count_bins
 from daskforest.kernels.layout import BINS, MISSING
@@ -28,7 +28,7 @@ _LEAK = {"classification": 0.88, "regression": 0.98}
 
 @dataclass(frozen=True)
 class Profile:
-    bin_counts: Array  # int64[inputs, BINS]
+    bin_counts: Array  # int64[columns of bins, BINS]
     squares: float  # Σ weight × (target − mean)²
     example_rows: Array  # their numbers, rising
     examples: Array  # their bins
@@ -53,13 +53,15 @@ class InputRecord(TypedDict):
     pooled_share: NotRequired[float]
     bins: NotRequired[int]
     level_means: NotRequired[bool]  # only where the levels are ordered by their means
+    calendar: NotRequired[list[str]]  # the parts of a date that has any
+    zone: NotRequired[str]  # in which they are read
 
 
 def profile_blocks(blocks: Iterable[Block], schema: Schema, rows: int, mean: float) -> Profile:
     """The profile of some blocks of a table that has that many rows, and that mean target."""
     example_share = _EXAMPLES / rows
-    probe_share = min(_PROBE_ROWS, _PROBE_CELLS // len(schema.inputs)) / rows
-    counts = np.zeros((len(schema.inputs), BINS), np.int64)
+    probe_share = min(_PROBE_ROWS, _PROBE_CELLS // len(schema.columns)) / rows
+    counts = np.zeros((len(schema.columns), BINS), np.int64)
     squares = 0.0
     checksums = {}
     unseen = Counter[str]()
@@ -152,14 +154,14 @@ def lone_predictors(schema: Schema, profile: Profile) -> list[str]:
         return float(left_out.sum() / sizes[shared].sum())
 
     most = (1 - _LEAK[schema.target.task]) * error(np.zeros(len(target), np.int64))
-    return [
-        column.name
-        for column, bins in zip(schema.inputs, profile.probe_bins.T, strict=False)
-        if error(_probed_bins(column, bins.astype(np.int64))) < most
+    leaks = [
+        error(_probed_bins(column, bins.astype(np.int64))) < most
+        for column, bins in zip(schema.columns, profile.probe_bins.T, strict=False)
     ]
+    return [schema.inputs[place].name for place in np.unique(schema.grouping.of_column[leaks])]
 
 
-def _probed_bins(column: Input, bins: Array) -> Array:
+def _probed_bins(column: BinColumn, bins: Array) -> Array:
     """In a small table, neighbouring bins are joined so that each has a few rows."""
     if isinstance(column, CategoricalInput) and column.order is None:
         return bins
@@ -182,7 +184,7 @@ def _squares_by_bin(bins: Array, target: Array) -> tuple[Array, Array]:
 def describe_inputs(schema: Schema, profile: Profile) -> list[InputRecord]:
     """A record for each input, as summary.json holds them."""
     records = []
-    for column, counts in zip(schema.inputs, profile.bin_counts, strict=True):
+    for column, counts in zip(schema.inputs, profile.bin_counts, strict=False):
         shares = counts / counts.sum()
         record = InputRecord(
             name=column.name, missing_share=float(shares[MISSING]), kind="category"
@@ -201,5 +203,8 @@ def describe_inputs(schema: Schema, profile: Profile) -> list[InputRecord]:
         else:
             record["kind"] = column.kind.value
             record["bins"] = column.bin_count
+            if column.calendar is not None:
+                record["calendar"] = [part.cycle.value for part in column.parts]
+                record["zone"] = column.calendar.zone.name
         records.append(record)
     return records

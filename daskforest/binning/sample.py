@@ -9,14 +9,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskforest.arrays import Array
-from daskforest.binning.cuts import MOST_HALVINGS, choose_levels, cut_numbers, halvings
+from daskforest.binning.cuts import (
+    MOST_HALVINGS,
+    choose_levels,
+    cut_calendar,
+    cut_numbers,
+    halvings,
+)
 from daskforest.binning.roles import Roles
 from daskforest.binning.row_counts import row_weights
 from daskforest.binning.sample_streams import SampleStream
 from daskforest.binning.schema import MAX_LEVELS, CategoricalInput, Input, NumericInput
+from daskforest.binning.zones import find_zone
 from daskforest.exact import exact_sum
 from daskforest.kernels.hashing import DRAWS
-from daskforest.sources.columns import Kind
+from daskforest.sources.columns import INSTANTS, Kind
 from daskforest.sources.values import as_numbers, encode_labels
 
 # In integer sums a row weighs at least one unit, which is up to this share of the table's weight.
@@ -141,7 +148,7 @@ def merge_samples(samples: Sequence[Sample]) -> Sample:
 
 
 def fix_inputs(
-    sample: Sample, roles: Roles, rate: Rate, max_bins: int, classes: bool
+    sample: Sample, roles: Roles, rate: Rate, max_bins: int, classes: bool, calendar: bool = False
 ) -> tuple[tuple[Input, ...], dict[str, Array]]:
     """The inputs, and by name of each numeric one a value of the data for each bin."""
     inputs: list[Input] = []
@@ -159,5 +166,10 @@ def fix_inputs(
                 values.to_numpy(), distinct, max_bins, classes
             )
             codes = spelt.codes if spelt and column.kind == Kind.NUMBER else ()
-            inputs.append(NumericInput(column.name, column.kind, edges, codes))
+            parts = None
+            if calendar and column.kind in INSTANTS:
+                zone = find_zone(getattr(column.type, "tz", None))
+                seconds = values.to_numpy() if distinct is None else distinct
+                parts = cut_calendar(seconds, zone, max_bins)
+            inputs.append(NumericInput(column.name, column.kind, edges, codes, parts))
     return tuple(inputs), typical

@@ -2,9 +2,14 @@
 
 An input applies its own missing codes and finds its own levels, so a value gets the same bin
 whether it comes from a file, a frame, a mapping, MLflow or an exported graph.
+
+*Inputs* are the user's columns, and trees split on *columns of bins*. Each input has one such
+column at its own position, and the calendar parts of all dates follow those. `Schema.grouping`
+leads back from the columns to the inputs.
 """
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -14,10 +19,11 @@ import pyarrow as pa
 
 from daskforest.arrays import Array
 from daskforest.bags import add_label_hashes
+from daskforest.binning.calendar import Calendar, CalendarPart, cycle_values, padded_edges
 from daskforest.binning.level_codes import NO_VALUE, UNSEEN, LevelCodes, are_numbers
 from daskforest.errors import InputError
 from daskforest.kernels.binning import add_hashes, bin_numbers
-from daskforest.kernels.layout import BINS, MISSING
+from daskforest.kernels.layout import LEAF, MISSING
 from daskforest.sources.columns import INSTANTS, Column, Kind
 from daskforest.sources.formats.sas import as_sas_number
 from daskforest.sources.text.inference import as_known_category, as_known_number
@@ -36,11 +42,23 @@ class NumericInput:
     kind: Kind
     edges: Array
     missing: tuple[float, ...] = ()  # the codes that training took for a missing value, as -999
+    calendar: Calendar | None = None
+    # If not, the input's own column tells only whether a value is there. Its parts remain.
+    raw: bool = True
+
+    @property
+    def own_edges(self) -> Array:
+        """The edges of the input's own column of bins."""
+        return self.edges if self.raw else self.edges[:0]
+
+    @property
+    def parts(self) -> tuple[CalendarPart, ...]:
+        return self.calendar.parts if self.calendar else ()
 
     @property
     def bin_count(self) -> int:
         """Without the bin of missing values."""
-        return len(self.edges) + 1
+        return len(self.own_edges) + 1
 
     @cached_property
     def missing_numbers(self) -> tuple[float, ...]:
@@ -59,7 +77,7 @@ class NumericInput:
 
     @cached_property
     def padded_edges(self) -> Array:
-        return np.concatenate([self.edges, np.full(BINS - len(self.edges), np.inf)])
+        return padded_edges(self.own_edges)
 
     def source_column(self, column: Column, source_name: str) -> Column:
         """Another table's column, as it is read for this input."""
@@ -103,6 +121,10 @@ class CategoricalInput:
     # What training took for missing in this column, if it came from a text file.
     missing: tuple[str, ...] | None = None
     order: LevelOrder | None = None
+
+    @property
+    def parts(self) -> tuple[CalendarPart, ...]:
+        return ()
 
     @cached_property
     def bin_count(self) -> int:
@@ -160,6 +182,48 @@ class CategoricalInput:
 
 
 Input = NumericInput | CategoricalInput
+BinColumn = Input | CalendarPart
+
+
+@dataclass(frozen=True, eq=False)
+class Grouping:
+    """Columns of bins that are judged together, as the parts of a date are."""
+
+    of_column: Array  # int32[columns]: the number of each one's group
+
+    @classmethod
+    def singly(cls, columns: int) -> "Grouping":
+        return cls(np.arange(columns, dtype=np.int32))
+
+    @cached_property
+    def count(self) -> int:
+        return int(self.of_column.max()) + 1
+
+    @cached_property
+    def is_single(self) -> bool:
+        """Whether each column is the group of its own number."""
+        return np.array_equal(self.of_column, np.arange(len(self.of_column)))
+
+    @cached_property
+    def joint(self) -> dict[int, Array]:
+        """The columns of each group that has several."""
+        groups = np.flatnonzero(np.bincount(self.of_column) > 1).tolist()
+        return {group: np.flatnonzero(self.of_column == group) for group in groups}
+
+    def of_nodes(self, feature: Array) -> Array:
+        """A tree's `feature`, with each split's group in the place of its column."""
+        if self.is_single:
+            return feature
+        return np.where(feature == LEAF, feature, self.of_column.take(feature))
+
+    def summed(self, by_column: Array) -> Array:
+        """[row, group] from [row, column]."""
+        if self.is_single:
+            return by_column
+        by_group = np.zeros((len(by_column), self.count))
+        for column, group in enumerate(self.of_column):
+            by_group[:, group] += by_column[:, column]
+        return by_group
 
 
 @dataclass(frozen=True)
@@ -212,13 +276,43 @@ class Schema:
     def names(self) -> list[str]:
         return [column.name for column in self.inputs]
 
+    @cached_property
+    def columns(self) -> tuple[BinColumn, ...]:
+        """What each column of bins holds. A split's `feature` is a place in this."""
+        return (*self.inputs, *(part for column in self.inputs for part in column.parts))
+
+    @cached_property
+    def grouping(self) -> Grouping:
+        """The columns of bins, grouped by the position of the input that they come from."""
+        positions = np.arange(len(self.inputs), dtype=np.int32)
+        of_parts = positions.repeat([len(column.parts) for column in self.inputs])
+        return Grouping(np.concatenate([positions, of_parts]))
+
+    def columns_of(self, positions: Iterable[int]) -> Array:
+        """The columns of bins of these inputs, in the order of a schema that has only them."""
+        own = list(positions)
+        joint = self.grouping.joint
+        return np.array(own + [part for p in own if p in joint for part in joint[p][1:]], np.int64)
+
+    def with_only(self, positions: Iterable[int]) -> "Schema":
+        return replace(self, inputs=tuple(self.inputs[position] for position in positions))
+
+    def without_raw(self, name: str) -> "Schema":
+        """The schema in which trees see a numeric input's calendar parts, but not its value."""
+        inputs = list(self.inputs)
+        column = inputs[self._positions[name]]
+        assert isinstance(column, NumericInput)
+        inputs[self._positions[name]] = replace(column, raw=False)
+        return replace(self, inputs=tuple(inputs))
+
     @property
     def categorical(self) -> Array:
-        return np.array([isinstance(column, CategoricalInput) for column in self.inputs])
+        """Whether each column of bins is a category."""
+        return np.array([isinstance(column, CategoricalInput) for column in self.columns])
 
     @property
     def split_by_subset(self) -> Array:
-        """Whether a split on each input names a subset of its bins, and not a cut between them."""
+        """Whether a split on each column names a subset of its bins, and not a cut among them."""
         by_subset = self.categorical
         by_subset[list(self.ordered)] = False
         return by_subset
@@ -249,7 +343,7 @@ class Schema:
         return {name: position for position, name in enumerate(self.names)}
 
     def empty_bins(self, rows: int) -> Array:
-        return np.zeros((rows, padded_width(len(self.inputs))), np.uint8)
+        return np.zeros((rows, padded_width(len(self.columns))), np.uint8)
 
     def bin(
         self,
@@ -274,6 +368,8 @@ class Schema:
             if isinstance(column, NumericInput):
                 numbers = column.numbers(values)
                 bin_numbers(numbers, column.padded_edges, bins, position)
+                if column.calendar is not None:
+                    _bin_parts(column.calendar, numbers, bins, self.grouping.joint[position][1:])
                 if hashes is not None:
                     add_hashes(numbers, position, hashes)
                 continue
@@ -288,6 +384,12 @@ class Schema:
                 add_hashes(bins[:, position].astype(float), position, hashes)
 
 
+def _bin_parts(calendar: Calendar, seconds: Array, bins: Array, places: Array) -> None:
+    local = calendar.zone.local_times(seconds)
+    for part, place in zip(calendar.parts, places.tolist(), strict=True):
+        bin_numbers(cycle_values(part.cycle, local), part.padded_edges, bins, place)
+
+
 def _writable_numbers(values: pa.ChunkedArray) -> Array:
     """A kernel would copy Arrow's read-only numbers, and then compare them with the copy."""
     if (pa.types.is_floating(values.type) or pa.types.is_integer(values.type)) and len(values):
@@ -296,5 +398,5 @@ def _writable_numbers(values: pa.ChunkedArray) -> Array:
     return np.require(as_numbers(values), requirements="W")
 
 
-def padded_width(inputs: int) -> int:
-    return -(-inputs // 8) * 8
+def padded_width(columns: int) -> int:
+    return -(-columns // 8) * 8

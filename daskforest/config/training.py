@@ -65,6 +65,11 @@ class ModelOptions(Options):
         description="For numbers and two classes: order the levels of a category that has over 255 "
         "by their mean target. Otherwise its rare levels are pooled.",
     )
+    calendar: bool = Field(
+        default=True,
+        description="Dates and timestamps also give their weekday, day of the year and time of "
+        "day.",
+    )
     max_bins: int = Field(default=255, ge=2, le=255, description="Most bins of a numeric input.")
     class_weight: Literal["balanced"] | dict[str, Positive] | None = Field(
         default=None, description="balanced, or a weight for each class, as yes=5,no=1."

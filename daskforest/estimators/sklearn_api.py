@@ -53,6 +53,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     min_weight_fraction_leaf: float = _DEFAULTS.min_weight_fraction_leaf
     min_level_rows: int | None = _DEFAULTS.min_level_rows
     level_means: bool = _DEFAULTS.level_means
+    calendar: bool = _DEFAULTS.calendar
     max_bins: int = _DEFAULTS.max_bins
     ccp_alpha: float | str = _DEFAULTS.ccp_alpha
     smoothing: float | str = _DEFAULTS.smoothing

@@ -13,6 +13,7 @@ import numpy as np
 from daskforest.arrays import Array
 from daskforest.bags import Bags
 from daskforest.binning.blocks import Block
+from daskforest.binning.schema import Grouping
 from daskforest.exact import rounding_pivot
 from daskforest.kernels.layout import Rows
 from daskforest.kernels.statistics.losses import tally_leaves
@@ -30,7 +31,7 @@ IN_BAG, HELD_OUT = 0, 1
 @dataclass(frozen=True, eq=False)
 class EvaluationSettings:
     ensemble: Ensemble
-    inputs: int
+    grouping: Grouping  # of the columns of bins, into the inputs that importances credit
     mean: float  # of the training target
     class_weights: Array  # empty for a numeric target
     bags: Bags | None  # None for rows that are in no bag
@@ -40,6 +41,10 @@ class EvaluationSettings:
     # The rows' weight, with class weights, and Σ weight × |target − mean|. If they are given,
     # out-of-bag tallies are exact, so that Unbiased can choose inputs whatever the partitions.
     totals: tuple[float, float] = (0.0, 0.0)
+
+    @property
+    def inputs(self) -> int:
+        return self.grouping.count
 
     @property
     def scale(self) -> SumScale:
@@ -64,6 +69,11 @@ class RoutedTree:
         """Each row's bag count, which is 0 for just those held out: see Bags.oob_status."""
         bags, rows = self.settings.bags, self.rows
         return bags.oob_status(self.number, rows) if bags else np.zeros(len(rows.bins), np.uint8)
+
+    @cached_property
+    def inputs(self) -> Array:
+        """The tree's `feature`, with the input of each split in the place of its column."""
+        return self.settings.grouping.of_nodes(self.tree.feature)
 
     @cached_property
     def leaves(self) -> Array:

@@ -13,6 +13,7 @@ import numpy as np
 from onnx import helper
 
 from daskforest.arrays import Array
+from daskforest.binning.calendar import DAY, Calendar, Cycle, day_table
 from daskforest.binning.level_codes import UNSEEN
 from daskforest.binning.schema import CategoricalInput, NumericInput, Schema
 from daskforest.errors import InputError
@@ -138,7 +139,7 @@ def _chosen(graph: Graph, decision: Decision, probabilities: str) -> str:
 
 
 def _bins(graph: Graph, schema: Schema) -> str:
-    """int32[rows, inputs]"""
+    """int32[rows, columns of bins]"""
     numeric = []
     parts = []
     places = []
@@ -148,7 +149,13 @@ def _bins(graph: Graph, schema: Schema) -> str:
             values = graph.input(column.name, float, ["rows"], meaning)
             for code in column.missing_numbers:
                 values = graph.add("Where", graph.add("Equal", values, code), np.nan, values)
-            numeric.append((place, graph.add("Unsqueeze", values, [1]), column.padded_edges))
+            values = graph.add("Unsqueeze", values, [1])
+            numeric.append((place, values, column.padded_edges))
+            if column.calendar is not None:
+                part_places = schema.grouping.joint[place][1:].tolist()
+                part_values = _calendar_values(graph, column.calendar, values)
+                part_edges = [part.padded_edges for part in column.parts]
+                numeric += zip(part_places, part_values, part_edges, strict=True)
         else:
             parts.append(_level_bins(graph, column))
             places.append(place)
@@ -161,15 +168,43 @@ def _bins(graph: Graph, schema: Schema) -> str:
     return graph.cast(bins, np.int32)
 
 
+def _calendar_values(graph: Graph, calendar: Calendar, seconds: str) -> list[str]:
+    """The steps of Zone.local_times and of cycle_values, for each part."""
+    zone = calendar.zone
+    # An instant has the new offset from the change itself on.
+    changes = np.nextafter(np.array(zone.changes, float), -np.inf)
+    padding = (1 << len(changes).bit_length()) - len(changes)
+    changes = np.pad(changes, (0, padding), constant_values=np.inf)
+    passed = _edges_below(graph, seconds, changes[:, None])
+    local = graph.add("Add", seconds, graph.add("Gather", np.array(zone.offsets, float), passed))
+    days = graph.add("Floor", graph.add("Div", local, float(DAY)))
+    since_midnight = graph.add("Sub", local, graph.add("Mul", days, float(DAY)))
+    missing = graph.add("IsNaN", since_midnight)
+    whole_days = graph.cast(graph.add("Where", missing, 0.0, days), np.int64)
+    values = []
+    for part in calendar.parts:
+        if part.cycle == Cycle.DAY:
+            values.append(since_midnight)
+            continue
+        table = day_table(part.cycle)
+        day = graph.add("Gather", table, graph.add("Mod", whole_days, len(table)))
+        values.append(graph.add("Where", missing, np.nan, graph.cast(day, float)))
+    return values
+
+
 def _number_bins(graph: Graph, numbers: str, edges: Array) -> str:
-    """A binary search, in doubles, for the number of edges[BINS, inputs] below each value."""
-    table = graph.constant(edges)
     missing = graph.add("IsNaN", numbers)
+    return graph.add("Where", missing, MISSING, _edges_below(graph, numbers, edges))
+
+
+def _edges_below(graph: Graph, numbers: str, edges: Array) -> str:
+    """A binary search, in doubles, for the number of edges[2 ** n, columns] below each value."""
+    table = graph.constant(edges)
     low = graph.add("Expand", 0, graph.add("Shape", numbers))
-    for step in (128, 64, 32, 16, 8, 4, 2, 1):
+    for step in (len(edges) >> shift for shift in range(1, len(edges).bit_length())):
         edge = graph.add("GatherElements", table, graph.add("Add", low, step - 1))
         low = graph.add("Where", graph.add("Less", edge, numbers), graph.add("Add", low, step), low)
-    return graph.add("Where", missing, MISSING, low)
+    return low
 
 
 def _level_bins(graph: Graph, column: CategoricalInput) -> str:
@@ -194,7 +229,7 @@ def _level_bins(graph: Graph, column: CategoricalInput) -> str:
 def _votes(graph: Graph, forest: Forest, bins: str) -> str:
     """float64[rows, outputs]. The rows are padded to fill equal blocks, and at least one."""
     outputs = forest.schema.target.outputs
-    inputs = len(forest.schema.inputs)
+    inputs = len(forest.schema.columns)
     rows = graph.add("Shape", bins, end=1)
     blocks = graph.add("Div", rows, max(1, _BLOCK_CELLS // (len(forest.trees) * outputs)))
     blocks = graph.add("Add", blocks, 1)
@@ -219,7 +254,7 @@ def _block_votes(outer: Graph, forest: Forest) -> Any:
     byte = graph.add("Div", flat, np.int32(8))
     bit = graph.add("GatherElements", (1 << np.arange(BINS) % 8).astype(np.uint8), flat)
     shape = graph.add("Concat", [trees], graph.add("Shape", bins, end=1), axis=0)
-    row_starts = graph.add("Range", 0, graph.add("Size", bins), len(forest.schema.inputs))
+    row_starts = graph.add("Range", 0, graph.add("Size", bins), len(forest.schema.columns))
     starts, roots = (
         graph.add("Reshape", graph.add("Expand", values, shape), [-1])
         for values in (graph.cast(row_starts, np.int32), table["roots"])

@@ -134,7 +134,7 @@ def growth_settings(
         isinstance(column, CategoricalInput)
         and column.order is None
         and (column.pooled or len(column.levels) >= NODE_LEVELS)
-        for column in schema.inputs
+        for column in schema.columns
     ]
     scale = SumScale(len(labels), weight_scale, centre, target_scale)
     settings = KernelSettings(
@@ -142,14 +142,14 @@ def growth_settings(
         bag=roles.bags.thresholds(class_rows),
         criterion=CRITERIA[criterion_name(options, schema.target)],
         lanes=scale.lanes,
-        max_features=features_tried(options, len(schema.inputs)),
+        max_features=min(features_tried(options, len(schema.columns)), len(schema.columns)),
         max_depth=2**30 if options.max_depth == "none" else options.max_depth,
         min_rows=options.min_samples_leaf,
         min_weight=max(1, math.ceil(options.min_weight_fraction_leaf * bag_weight)),
         level_weight=int(level_weight) * np.array(many_levels, np.int64),
         level_rows=(options.min_level_rows or 0) if schema.split_by_subset.any() else 0,
         categorical=schema.split_by_subset,
-        bins=np.array([column.bin_count for column in schema.inputs], np.int64),
+        bins=np.array([column.bin_count for column in schema.columns], np.int64),
         fixed=FixedPoint(class_weights, weight_scale, centre, target_scale),
     )
     alpha = 0.0 if options.ccp_alpha == "auto" else options.ccp_alpha

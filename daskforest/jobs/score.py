@@ -98,7 +98,7 @@ class ScoreJob(Job[ScoreOptions]):
         effects = self._effects
         votes = effects.votes_a_row if effects else len(forest.trees)
         pool.ask_for(useful_threads(source.rows, votes, growing=False))
-        budget = Budget(tuple(pool.workers), row_bytes(len(inputs)), source.rows)
+        budget = Budget(tuple(pool.workers), row_bytes(len(forest.schema.columns)), source.rows)
         working_bytes = sum(output.row_bytes for output in self._outputs)
         if effects:
             table, block_rows = effects.plan(source, budget, working_bytes)

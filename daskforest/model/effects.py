@@ -10,6 +10,7 @@ from functools import cache
 import numpy as np
 
 from daskforest.arrays import Array
+from daskforest.binning.schema import Grouping
 from daskforest.kernels.numba.vectors import aligned_array
 from daskforest.kernels.statistics.path_effects import LANES, Climb, add_path_effects, fill_climb
 from daskforest.kernels.statistics.shap import (
@@ -51,7 +52,7 @@ class Explainer:
 
     method: str  # a key of SUMS
     ensemble: Ensemble
-    inputs: int
+    grouping: Grouping  # An input's effect is the sum of those of its columns of bins.
     # The output that is explained: the event's, or 0 for a number. None for each row's own class.
     output: int | None
     decision: Decision = BY_VOTE
@@ -61,9 +62,16 @@ class Explainer:
         labels = model.schema.target.labels
         decision = model.decision
         output = decision.event if decision.event_among(labels) is not None else None
-        return cls(
-            method, model.ensemble, len(model.schema.inputs), output if labels else 0, decision
-        )
+        return cls(method, model.ensemble, model.schema.grouping, output if labels else 0, decision)
+
+    @property
+    def inputs(self) -> int:
+        return self.grouping.count
+
+    @property
+    def width(self) -> int:
+        """The number of columns of bins."""
+        return len(self.grouping.of_column)
 
     def explain(self, trees: TreeStream, bins: Array) -> tuple[Array, Array, Array]:
         """The predictions[rows, outputs], the effects[rows, inputs], and each row's base."""
@@ -127,13 +135,13 @@ class Explainer:
         values = self.ensemble.node_values(tree, self.ensemble.scale.centre)
         if self.ensemble.outputs == 2:
             values = values[:, self.output or 0, None].copy()
-        climb = _climb(tree, values, self.inputs) if self.method == "path" else None
+        climb = _climb(tree, values, self.width) if self.method == "path" else None
         return ExplainedTree(tree, values, climb)
 
     def sums(self, bins: Array, outputs: Array) -> "ShapSums | PathSums":
         """For these rows, each with the output that it is explained for."""
         columns = outputs if self.ensemble.outputs > 2 else np.zeros(len(bins))
-        return SUMS[self.method](bins, self.inputs, columns.astype(np.uint16))
+        return SUMS[self.method](bins, self.grouping, columns.astype(np.uint16))
 
 
 def affordable_method(model: Model) -> str:
@@ -169,11 +177,11 @@ def _climb(tree: Tree, values: Array, inputs: int) -> Climb:
 
 
 class PathSums:
-    def __init__(self, bins: Array, inputs: int, columns: Array) -> None:
+    def __init__(self, bins: Array, grouping: Grouping, columns: Array) -> None:
         self._bins = bins
-        self._inputs = inputs
+        self._grouping = grouping
         self._columns = columns
-        self._effects = _zero_effects((len(bins),), inputs)
+        self._effects = _zero_effects((len(bins),), len(grouping.of_column))
 
     def add(self, tree: ExplainedTree, leaves: Array | None = None) -> None:
         leaves = tree.tree.route(self._bins) if leaves is None else leaves
@@ -181,13 +189,15 @@ class PathSums:
         add_path_effects(tree.climb, leaves, self._columns, self._effects)
 
     def total(self) -> Array:
-        return self._effects[:, : self._inputs]
+        return self._grouping.summed(self._effects[:, : len(self._grouping.of_column)])
 
 
 class ShapSums:
     """Rows are sorted by their output, since one walk serves only one."""
 
-    def __init__(self, bins: Array, inputs: int, columns: Array) -> None:
+    def __init__(self, bins: Array, grouping: Grouping, columns: Array) -> None:
+        self._grouping = grouping
+        inputs = len(grouping.of_column)
         rows = len(bins)
         order = np.argsort(columns, kind="stable")
         self._inputs = inputs
@@ -228,8 +238,7 @@ class ShapSums:
 
     def total(self) -> Array:
         tiled = self._tiles.effects.reshape(-1, self._inputs, TILE)
-        effects: Array = tiled[self._places[0], :, self._places[1]]
-        return effects
+        return self._grouping.summed(tiled[self._places[0], :, self._places[1]])
 
 
 SUMS: dict[str, type[ShapSums | PathSums]] = {"shap": ShapSums, "path": PathSums}

@@ -85,7 +85,11 @@ class Model:
 def _binning(column: Input) -> list[object]:
     """All that decides the bin of a value when the model predicts."""
     if isinstance(column, NumericInput):
-        return [column.name, column.edges.tobytes().hex()]
+        binning: list[object] = [column.name, column.own_edges.tobytes().hex()]
+        if column.calendar is not None:
+            binning += [column.calendar.zone.changes, column.calendar.zone.offsets]
+            binning += [[part.cycle, part.edges.tobytes().hex()] for part in column.parts]
+        return binning
     if column.order is None:
         return [column.name, column.levels, column.pooled]
     return [column.name, column.levels, column.order.bins.tobytes().hex(), column.order.other_bin]

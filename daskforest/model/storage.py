@@ -11,6 +11,8 @@ from typing import IO, Annotated, Any
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from daskforest.arrays import Array
+from daskforest.binning.calendar import DAY, Calendar, CalendarPart, Cycle
 from daskforest.binning.schema import (
     FOLDS,
     MAX_CLASSES,
@@ -22,6 +24,7 @@ from daskforest.binning.schema import (
     Schema,
     Target,
 )
+from daskforest.binning.zones import Zone
 from daskforest.errors import InputError
 from daskforest.kernels.layout import NUMERIC_RULES
 from daskforest.kernels.routing.tiles import MAX_INPUTS
@@ -34,7 +37,7 @@ from daskforest.model.packed_trees import PackedTrees
 from daskforest.model.record import ColumnRoles, Model
 from daskforest.model.training_counts import TrainingCounts
 from daskforest.model.tree import PackedTree, SumScale, Tree
-from daskforest.sources.columns import Kind
+from daskforest.sources.columns import INSTANTS, Kind
 from daskforest.sources.reading import chosen_markers
 from daskforest.sources.text.cell_format import MARKERS, numeric_codes
 
@@ -54,11 +57,26 @@ class _Record(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
+class _Part(_Record):
+    cycle: Cycle
+    edges: str  # as an input's
+    typical: str
+
+
+class _Calendar(_Record):
+    zone: str
+    changes: tuple[Annotated[int, Field(gt=-(2**53), lt=2**53)], ...]
+    offsets: tuple[Annotated[int, Field(gt=-5 * DAY, lt=5 * DAY)], ...]
+    parts: list[_Part] = Field(min_length=1, max_length=len(Cycle))
+
+
 class _Numeric(_Record):
     name: str
     kind: Kind
     edges: str  # base64 of little-endian float64, since JSON has no infinity
     missing: tuple[float, ...] | None = None  # None before format 3
+    calendar: _Calendar | None = None
+    raw: bool = True
 
 
 class _Order(_Record):
@@ -130,8 +148,31 @@ def _record(column: Input) -> _Numeric | _Categorical:
             missing=column.missing,
             order=_order_record(column.order) if column.order else None,
         )
-    edges = base64.b64encode(column.edges.astype("<f8").tobytes()).decode()
-    return _Numeric(name=column.name, kind=column.kind, edges=edges, missing=column.missing)
+    return _Numeric(
+        name=column.name,
+        kind=column.kind,
+        edges=_encoded(column.edges),
+        missing=column.missing,
+        calendar=_calendar_record(column.calendar) if column.calendar else None,
+        raw=column.raw,
+    )
+
+
+def _encoded(numbers: Array) -> str:
+    return base64.b64encode(numbers.astype("<f8").tobytes()).decode()
+
+
+def _decoded(text: str) -> Array:
+    return np.frombuffer(base64.b64decode(text, validate=True), "<f8")
+
+
+def _calendar_record(calendar: Calendar) -> _Calendar:
+    zone = calendar.zone
+    parts = [
+        _Part(cycle=part.cycle, edges=_encoded(part.edges), typical=_encoded(part.typical))
+        for part in calendar.parts
+    ]
+    return _Calendar(zone=zone.name, changes=zone.changes, offsets=zone.offsets, parts=parts)
 
 
 def _order_record(order: LevelOrder) -> _Order:
@@ -188,6 +229,8 @@ def _model(header: _Header, file: IO[bytes]) -> Model:
     schema = Schema(tuple(_input(_with_missing(r, roles)) for r in header.inputs), target)
     if len(set(schema.names)) < len(schema.names):
         raise ValueError("two inputs have one name")
+    if len(schema.columns) > MAX_INPUTS:
+        raise ValueError("it has too many inputs")
     if header.training_counts is not None:
         header.training_counts.check(schema)
     classes = 0 if target.classes is None else len(target.classes)
@@ -226,10 +269,31 @@ def _input(record: Any) -> Input:
         if order is None and len(record.levels) + record.pooled > MAX_LEVELS:
             raise ValueError(f'input "{record.name}" has too many levels')
         return CategoricalInput(record.name, record.levels, record.pooled, record.missing, order)
-    edges = np.frombuffer(base64.b64decode(record.edges, validate=True), "<f8")
+    edges = _edges(record.edges, record.name)
+    calendar = _calendar(record.calendar, record) if record.calendar else None
+    return NumericInput(record.name, record.kind, edges, record.missing or (), calendar, record.raw)
+
+
+def _edges(text: str, name: str) -> Array:
+    edges = _decoded(text)
     if len(edges) >= MAX_LEVELS or np.isnan(edges).any() or (edges[1:] <= edges[:-1]).any():
-        raise ValueError(f'input "{record.name}" has impossible bins')
-    return NumericInput(record.name, record.kind, edges, record.missing or ())
+        raise ValueError(f'input "{name}" has impossible bins')
+    return edges
+
+
+def _calendar(record: _Calendar, column: _Numeric) -> Calendar:
+    parts = tuple(
+        CalendarPart(part.cycle, _edges(part.edges, column.name), _decoded(part.typical))
+        for part in record.parts
+    )
+    if (
+        column.kind not in INSTANTS
+        or len(record.offsets) != len(record.changes) + 1
+        or list(record.changes) != sorted(record.changes)
+        or any(len(part.typical) != part.bin_count for part in parts)
+    ):
+        raise ValueError(f'input "{column.name}" has an impossible calendar')
+    return Calendar(Zone(record.zone, record.changes, record.offsets), parts)
 
 
 def _order(record: _Order, column: _Categorical) -> LevelOrder:
@@ -242,7 +306,7 @@ def _order(record: _Order, column: _Categorical) -> LevelOrder:
 
 def _checked(data: bytes, schema: Schema, scale: SumScale) -> PackedTree:
     tree = Tree.decode(data)
-    if tree.feature.max() >= len(schema.inputs) or tree.leaf_sums.shape[1] != scale.lanes:
+    if tree.feature.max() >= len(schema.columns) or tree.leaf_sums.shape[1] != scale.lanes:
         raise ValueError("a tree does not match the model's inputs and classes")
     by_subset = tree.rule.take(tree.splits) >= NUMERIC_RULES
     if (by_subset != schema.split_by_subset.take(tree.feature.take(tree.splits))).any():

@@ -28,7 +28,7 @@ class TrainingCounts(BaseModel):
     ) -> Self:
         positions = {name: position for position, name in enumerate(schema.names)}
         return cls(
-            packed=packed_counts(_unordered(schema, by_bin)),
+            packed=packed_counts(_unordered(schema, by_bin[: len(schema.inputs)])),
             ranking=tuple(positions[name] for name in ranked),
             mean_prediction=tuple(mean_prediction),
         )

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from daskforest.arrays import Array
+from daskforest.binning.calendar import Calendar, cycle_value
 from daskforest.binning.level_codes import EXACT_INTEGERS, UNSEEN
 from daskforest.binning.schema import CategoricalInput, NumericInput, Schema, padded_width
 from daskforest.errors import InputError
@@ -58,7 +59,7 @@ def as_frame(rows: Sequence[Row], names: Sequence[str]) -> Any:
 
 class _Numbers:
     def __init__(self, column: NumericInput) -> None:
-        self._edges: list[float] = column.edges.tolist()
+        self._edges: list[float] = column.own_edges.tolist()
         self._missing = frozenset(column.missing_numbers)
         self._kind = column.kind
         self._takes_numbers = column.kind in (Kind.NUMBER, Kind.BOOLEAN)
@@ -78,6 +79,18 @@ class _Numbers:
         if self._kind == Kind.EMPTY and (kind in _FLOATS or _label(value) is not None):
             return MISSING
         raise _NotPlainError
+
+
+class _Parts:
+    def __init__(self, calendar: Calendar) -> None:
+        self._zone = calendar.zone
+        self._parts = [(part.cycle, part.edges.tolist()) for part in calendar.parts]
+
+    def bins(self, value: Any) -> list[int]:
+        if _is_missing(value):
+            return [MISSING] * len(self._parts)
+        local = self._zone.local_time(_seconds(value))
+        return [bisect_left(edges, cycle_value(cycle, local)) for cycle, edges in self._parts]
 
 
 class _Categories:
@@ -149,7 +162,12 @@ class PlainRowBinner:
             else _Categories(column)
             for column in schema.inputs
         }
-        self._padding = [0] * (padded_width(len(schema.inputs)) - len(schema.inputs))
+        self._dates = {
+            column.name: _Parts(column.calendar)
+            for column in schema.inputs
+            if isinstance(column, NumericInput) and column.calendar is not None
+        }
+        self._padding = [0] * (padded_width(len(schema.columns)) - len(schema.columns))
 
     def bin(self, rows: Sequence[Row]) -> tuple[Array, Counter[str]] | None:
         """The bins, and each input's rows of an unseen level. None leaves the rows to a frame."""
@@ -164,6 +182,8 @@ class PlainRowBinner:
         try:
             for row in rows:
                 bins += [column.bin(row.get(name)) for name, column in columns.items()]
+                for name, parts in self._dates.items():
+                    bins += parts.bins(row.get(name))
                 bins += self._padding
         except _NotPlainError:
             return None

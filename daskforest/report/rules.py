@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from daskforest.arrays import Array
+from daskforest.binning.calendar import CalendarPart
 from daskforest.binning.level_codes import UNSEEN
-from daskforest.binning.schema import CategoricalInput, Input
+from daskforest.binning.schema import CategoricalInput, Schema
 from daskforest.errors import InputError
 from daskforest.kernels.layout import (
     BINS,
@@ -21,7 +22,7 @@ from daskforest.model.pruning import split_gains
 from daskforest.model.tree import Tree
 from daskforest.prediction.forest import Forest
 from daskforest.report.tables import cell_text
-from daskforest.report.values import value_text
+from daskforest.report.values import part_text, value_text
 
 # A side with more levels than this is named by those that it lacks, if they are fewer.
 _LISTED_LEVELS = 8
@@ -36,7 +37,7 @@ def tree_lines(forest: Forest, index: int) -> Iterator[str]:
     yield f"Tree {index} of {trees:,}, counting from 0. Leaves: {len(tree.leaves):,}."
     yield from figures.legend()
     yield ""
-    for node, rule in _rules(tree, forest.schema.inputs):
+    for node, rule in _rules(tree, forest.schema):
         yield f"{rule}  {figures.of_node(node)}"
     yield from figures.by_input()
 
@@ -91,7 +92,7 @@ class _Figures:
         return f"{figures}  ΔGini={gains[0]:.7g}  ΔSNM={gains[1]:.7g}"
 
     def by_input(self) -> Iterator[str]:
-        features = self._tree.feature[self._tree.splits]
+        features = self._schema.grouping.of_nodes(self._tree.feature)[self._tree.splits]
         sums = np.zeros((len(self._schema.inputs), self._gains.shape[1]))
         np.add.at(sums, features, self._gains[self._tree.splits] / self._sizes[0])
         splits = np.bincount(features, minlength=len(sums))
@@ -105,7 +106,7 @@ class _Figures:
             yield "  ".join([name, f"NRules={splits[feature]}", *cells])
 
 
-def _rules(tree: Tree, inputs: tuple[Input, ...]) -> Iterator[tuple[int, str]]:
+def _rules(tree: Tree, schema: Schema) -> Iterator[tuple[int, str]]:
     """Depth first, each node with the drawing of its branch and the condition that leads to it."""
     # The last item has, for each input that was split above, the bins that can still arrive.
     waiting: list[tuple[int, str, str, dict[int, Array]]] = [(0, "all rows", "", {})]
@@ -117,7 +118,7 @@ def _rules(tree: Tree, inputs: tuple[Input, ...]) -> Iterator[tuple[int, str]]:
         here, goes_right = arriving.get(feature, np.ones(BINS, bool)), _goes_right(tree, node)
         for side, branch, below in ((1, "└─ ", "   "), (0, "├─ ", "│  ")):
             own = here & (goes_right == side)
-            condition = _condition(inputs[feature], int(tree.rule[node]), side, own, here & ~own)
+            condition = _condition(schema, feature, int(tree.rule[node]), side, own, here & ~own)
             child = int(tree.left[node]) + side
             waiting.append(
                 (child, indent + branch + condition, indent + below, arriving | {feature: own})
@@ -130,8 +131,9 @@ def _goes_right(tree: Tree, node: int) -> Array:
     return np.unpackbits(mask, bitorder="little").astype(bool)
 
 
-def _condition(column: Input, rule: int, side: int, own: Array, other: Array) -> str:
-    name = cell_text(column.name)
+def _condition(schema: Schema, feature: int, rule: int, side: int, own: Array, other: Array) -> str:
+    column = schema.columns[feature]
+    name = cell_text(schema.inputs[schema.grouping.of_column[feature]].name)
     bins = column.bin_count
     if not own[:bins].any():
         return f"{name} is missing"
@@ -139,6 +141,9 @@ def _condition(column: Input, rule: int, side: int, own: Array, other: Array) ->
         return f"{name} is not missing"
     if isinstance(column, CategoricalInput):
         test = _membership(column, own, other)
+    elif isinstance(column, CalendarPart):
+        edge = part_text(column.cycle, column.edges[rule % MISSING_LEFT])
+        test = f"({column.cycle}) {'≤>'[side]} {edge}"
     else:
         test = f"{'≤>'[side]} {value_text(column.kind, column.edges[rule % MISSING_LEFT])}"
     return f"{name} {test} or missing" if own[MISSING] else f"{name} {test}"

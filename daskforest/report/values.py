@@ -1,15 +1,20 @@
 """An input's numbers, spelt as the data has them."""
 
 import math
+from datetime import date
 
 import numpy as np
 
+from daskforest.binning.calendar import LEAP_YEAR, Cycle
 from daskforest.sources.columns import Kind
 
 _DAY = 86_400
 _MICRO = 10**6
 # Microseconds overflow 64 bits a little beyond this.
 _MOST_SECONDS = 9e12
+# Python's own names follow the locale.
+_WEEKDAYS = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday"
+_MONTHS = "January February March April May June July August September October November December"
 
 
 def value_text(kind: Kind, number: float) -> str:
@@ -26,6 +31,16 @@ def value_text(kind: Kind, number: float) -> str:
     days, rest = divmod(abs(ticks), _DAY * _MICRO)
     length = f"{days}d {_clock(rest)}" if days else _clock(rest)
     return f"-{length}" if ticks < 0 else length
+
+
+def part_text(cycle: Cycle, number: float) -> str:
+    """A value of a calendar part: "Friday", "24 December" or "17:30:00"."""
+    if cycle == Cycle.DAY:
+        return value_text(Kind.TIME, number)
+    if cycle == Cycle.WEEK:
+        return _WEEKDAYS.split()[math.floor(number)]
+    day = date.fromisoformat(str(LEAP_YEAR + math.floor(number)))
+    return f"{day.day} {_MONTHS.split()[day.month - 1]}"
 
 
 def _clock(ticks: int) -> str:

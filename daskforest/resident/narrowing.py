@@ -1,29 +1,56 @@
-"""Some inputs of a binned table, copied from its blocks without reading the source again."""
+"""Some columns of a binned table, copied from its blocks without reading the source again."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from daskforest.arrays import Array
 from daskforest.binning.blocks import Block
-from daskforest.binning.schema import Schema, padded_width
+from daskforest.binning.schema import NumericInput, Schema, padded_width
 from daskforest.cluster.placement import keep_all
 from daskforest.cluster.pool import Local, Pool
 from daskforest.cluster.store import Key, Store, StoreLimit
+from daskforest.kernels.layout import MISSING
 from daskforest.resident.blocks import BinnedTable
 from daskforest.resident.prepared import Prepared
+
+
+@dataclass(frozen=True)
+class Narrowing:
+    """How the bins of one schema become those of a narrower one."""
+
+    columns: Array  # of the wider table, for each of the narrower
+    without_raw: list[int]  # the narrower table's inputs that keep only whether a value is there
+
+    @classmethod
+    def between(cls, whole: Schema, narrow: Schema) -> "Narrowing":
+        """`narrow` comes from `whole` by Schema.with_only and Schema.without_raw."""
+        positions = {name: position for position, name in enumerate(whole.names)}
+        without_raw = [
+            position
+            for position, column in enumerate(narrow.inputs)
+            if isinstance(column, NumericInput) and not column.raw
+        ]
+        return cls(whole.columns_of(positions[name] for name in narrow.names), without_raw)
+
+    def apply(self, block: Block) -> Block:
+        bins = np.zeros((len(block), padded_width(len(self.columns))), np.uint8)
+        bins[:, : len(self.columns)] = block.bins.take(self.columns, axis=1)
+        for position in self.without_raw:
+            bins[:, position] = np.where(bins[:, position] == MISSING, MISSING, 0)
+        return Block(block.first, bins, block.target, block.weight, block.keys)
 
 
 class _NarrowTable(BinnedTable):
     """For growing and judging trees. Its counts and profile remain those of the whole table."""
 
-    def __init__(self, whole: BinnedTable, inputs: Array, limit: StoreLimit) -> None:
+    def __init__(self, whole: BinnedTable, narrowing: Narrowing, limit: StoreLimit) -> None:
         super().__init__(whole.counted, (part for _, part in whole.keys), whole.block_rows)
         self.profile = whole.profile
         self._whole = whole
-        self._inputs = inputs
+        self._narrowing = narrowing
         self._limit = limit
 
     def fill(self, pool: Pool, wanted: dict[str, list[Key]], from_holders: bool) -> None:
@@ -31,7 +58,7 @@ class _NarrowTable(BinnedTable):
         missing = {w: [k for k in keys if k not in pool.held[w]] for w, keys in wanted.items()}
         needed = {worker: [sources[key] for key in keys] for worker, keys in missing.items()}
         self._whole.fill(pool, needed, from_holders=True)
-        how = self._inputs, self._limit
+        how = self._narrowing, self._limit
         tasks = [
             (worker, key, pool.submit(worker, _narrow, Local.STORE, sources[key], key, *how))
             for worker, keys in missing.items()
@@ -40,28 +67,19 @@ class _NarrowTable(BinnedTable):
         keep_all(pool, tasks)
 
 
-def _narrow(store: Store, source: Key, key: Key, inputs: Array, limit: StoreLimit) -> None:
-    def narrow(block: Block) -> Block:
-        bins = np.zeros((len(block), padded_width(len(inputs))), np.uint8)
-        bins[:, : len(inputs)] = block.bins.take(inputs, axis=1)
-        return Block(block.first, bins, block.target, block.weight, block.keys)
-
-    store.put(key, map(narrow, store.get([source])), limit)
+def _narrow(store: Store, source: Key, key: Key, narrowing: Narrowing, limit: StoreLimit) -> None:
+    store.put(key, map(narrowing.apply, store.get([source])), limit)
 
 
 @contextmanager
-def narrowed(pool: Pool, prepared: Prepared, inputs: Sequence[int]) -> Iterator[Prepared]:
-    """The rows with only the inputs at these places. After a failure they go with the pool."""
-    schema, limit = prepared.schema, prepared.budget.block_limit
-    if len(inputs) == len(schema.inputs):
+def narrowed(pool: Pool, prepared: Prepared, schema: Schema) -> Iterator[Prepared]:
+    """The rows as a narrower schema bins them. After a failure they go with the pool."""
+    if schema.inputs == prepared.schema.inputs:
         yield prepared
         return
-    schema, places = (
-        Schema(tuple(schema.inputs[i] for i in inputs), schema.target),
-        np.array(inputs),
-    )
-    training = _NarrowTable(prepared.training, places, limit(False))
-    validation = prepared.validation and _NarrowTable(prepared.validation, places, limit(True))
-    some = replace(prepared, schema=schema, training=training, validation=validation)
-    yield some
+    limit = prepared.budget.block_limit
+    narrowing = Narrowing.between(prepared.schema, schema)
+    training = _NarrowTable(prepared.training, narrowing, limit(False))
+    validation = prepared.validation and _NarrowTable(prepared.validation, narrowing, limit(True))
+    yield replace(prepared, schema=schema, training=training, validation=validation)
     pool.drop("dropping inputs", training.keys + (validation.keys if validation else []))

@@ -155,7 +155,7 @@ class ForestConfig:
         growth = self.growth
         return EvaluationSettings(
             self.ensemble,
-            inputs=len(self.schema.inputs),
+            grouping=self.schema.grouping,
             mean=self.mean,
             class_weights=growth.kernel.fixed.class_weights * growth.thinning,
             bags=growth.bags if rows.kind == "oob" else None,

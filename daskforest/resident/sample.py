@@ -79,7 +79,7 @@ def _keep(store: Store, key: Key, block: Block, limit: StoreLimit) -> None:
 def _sample(pool: Pool, prepared: Prepared, table: BinnedTable) -> BinnedTable:
     schema = prepared.schema
     counts = table.counted.counts
-    size = min(_ROWS, _MOST_BINS // len(schema.inputs), _MOST_VOTES // schema.target.outputs)
+    size = min(_ROWS, _MOST_BINS // len(schema.columns), _MOST_VOTES // schema.target.outputs)
     size = max(size, _FEWEST_ROWS)
     if counts.rows_used <= _WHOLE * size:
         return table

@@ -25,6 +25,7 @@ OLD_OPTIONS: dict[str, Any] = {
     "threshold": None,
     # Since format 3.
     "level_means": False,
+    "calendar": False,
 }
 # The same for the summary's own keys.
 OLD_KEYS: dict[str, Any] = {

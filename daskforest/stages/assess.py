@@ -211,8 +211,7 @@ def _out_of_bag(
     losses = LossReduction(settings)
     extras: list[Importance] = []
     if methods := [name for name in options.extra_importance if name in METHODS]:
-        bin_counts = passes.table.profile.bin_counts
-        extras.append(LossRise(settings, methods, bin_counts, options.random_state))
+        extras.append(LossRise(settings, methods, passes.table.profile, options.random_state))
     buckets = np.zeros((BUCKETS, settings.inputs)) if unbiased.keep_tallies else None
     importances: list[InputSums] = []
     extra_importances: list[InputSums] = []

@@ -22,7 +22,7 @@ from daskforest.binning.blocks import (
 from daskforest.binning.holdout import id_hashes
 from daskforest.binning.roles import Roles, group_column, input_column, input_columns
 from daskforest.binning.row_counts import check_classes, count_partition, used_rows
-from daskforest.binning.schema import Input, Schema, Target
+from daskforest.binning.schema import Schema, Target
 from daskforest.binning.used_rows import UsedRows
 from daskforest.cluster.pool import Local, Pool
 from daskforest.cluster.store import Key, Store
@@ -157,7 +157,8 @@ def compare(
     """The models' sums on all labelled rows of a source. `target` has the classes of them all."""
     trees = sum(len(model.trees) for model in models)
     pool.ask_for(useful_threads(source.rows, trees, growing=False))
-    budget = Budget(tuple(pool.workers), row_bytes(len(columns.inputs), numbers=3), source.rows)
+    width = sum(len(model.schema.columns) for model in models)
+    budget = Budget(tuple(pool.workers), row_bytes(width, numbers=3), source.rows)
     stored = {column.name for column in columns.inputs.values()}
     table = PartitionedTable.of(source, budget, options, len(stored))
     inputs = dict(columns.inputs)
@@ -190,7 +191,7 @@ def compare_on_a_runs_rows(
         keys=[KeyColumns.from_table(model, stored)],
         event=event,
     )
-    width = max(budget.row_bytes, row_bytes(len(inputs), numbers=3))
+    width = max(budget.row_bytes, row_bytes(len(model.schema.columns), numbers=3))
     table = replace(rows.table, budget=replace(budget, row_bytes=width))
     work = _Comparing.from_models(table, columns, [model], target, rows)
     return _in_one_pass(pool, table, work, [model], lambda _: None)
@@ -236,7 +237,7 @@ def _in_one_pass(
 
 @dataclass(frozen=True)
 class _Voter:
-    inputs: slice  # of the bins of all models
+    columns: Array  # of the bins of all models
     ensemble: Ensemble
     decision: Decision
     classes: Array  # its own index of each class of any model; beyond its own if it lacks one
@@ -272,14 +273,19 @@ class _Comparing:
         always |= {name: c for name, c in ((_BY, columns.by), (_GROUP, columns.group)) if c}
         if rows is not None and rows.side is not None:
             always |= {column.name: column for column in (*rows.side.columns, *rows.roles.beside)}
-        inputs: list[Input] = []
+        by_model = [
+            tuple(replace(c, name=alias(c.name, number)) for c in model.schema.inputs)
+            for number, model in enumerate(models)
+        ]
+        schema = Schema(sum(by_model, ()), target)
+        first = 0
         voters = []
         for number, (model, keys) in enumerate(zip(models, columns.keys, strict=True)):
-            aliased = tuple(replace(c, name=alias(c.name, number)) for c in model.schema.inputs)
+            aliased = by_model[number]
             labels = model.schema.target.labels or ()
             classes = [labels.index(c) if c in labels else len(labels) for c in target.labels or ()]
             voter = _Voter(
-                inputs=slice(len(inputs), len(inputs) + len(aliased)),
+                columns=schema.columns_of(range(first, first + len(aliased))),
                 ensemble=model.ensemble,
                 decision=model.decision,
                 classes=np.array(classes),
@@ -290,13 +296,13 @@ class _Comparing:
                 keys=keys,
             )
             voters.append(voter)
-            inputs += aliased
+            first += len(aliased)
             always |= keys.by_alias(number)
         reader = table.aliased_reader(always, columns.inputs)
         return cls(
             reader,
             roles,
-            Schema(tuple(inputs), target),
+            schema,
             voters,
             columns.by,
             columns.event,
@@ -416,7 +422,7 @@ class _Comparing:
         any_intervals = any(voter.intervals for voter in self.voters)
         covered = np.full((len(block), len(self.voters) if any_intervals else 0, 2), np.nan)
         for number, (voter, own) in enumerate(zip(self.voters, trees, strict=True)):
-            bins = np.ascontiguousarray(block.bins[:, voter.inputs])
+            bins = block.bins.take(voter.columns, axis=1)
             if voter.intervals is None:
                 votes = voter.decision.probabilities(voter.ensemble.votes(own(), bins))
             else:
@@ -427,7 +433,7 @@ class _Comparing:
                 covered[:, number] = row_coverage(bounds, target)
                 found.checksums[number] += row_checksum(bins, target)
             if voter.groups is not None:
-                drift_bins = block.drift_bins()[:, voter.inputs] if block.unordered else bins
+                drift_bins = block.drift_bins()[:, voter.columns] if block.unordered else bins
                 found.counts[number] += voter.groups.count(drift_bins, votes.T)
             truth = voter.classes[block.target] if classes else target
             losses.append(row_losses(votes, voter.decision.choose(votes), truth, classes))

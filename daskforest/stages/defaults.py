@@ -55,7 +55,7 @@ def _chosen(
 ) -> tuple[dict[str, Any], float]:
     if config.options.max_features == "auto":
         tries_levels = config.options.min_level_rows is None and prepared.has_rare_levels
-        inputs = len(config.schema.inputs)
+        inputs = len(config.schema.columns)
         chosen, best = defaults.choose_options(
             inputs, prepared.counts.rows_used, tries_levels, judge
         )

@@ -34,6 +34,7 @@ from daskforest.config import ReadOptions, TrainOptions
 from daskforest.errors import InputError, one_line
 from daskforest.evaluation.held_out import JUDGING, HeldOutRows
 from daskforest.growth.settings import check_options, growth_settings
+from daskforest.kernels.routing.tiles import MAX_INPUTS
 from daskforest.model.decision_options import check_target
 from daskforest.monitor import Harm, Monitor, Progress
 from daskforest.prediction.outputs import check_names, prediction_fields
@@ -124,7 +125,7 @@ def _bin(
     other = count_validation(config)
     budget = replace(
         training.table.budget,
-        row_bytes=_row_bytes(training.roles, options),
+        row_bytes=_row_bytes(training.roles, options, len(schema.columns)),
         rows=training.counts.rows_used,
         validation_rows=other.counts.rows_used if other else 0,
     )
@@ -163,10 +164,16 @@ def _validation_rows(
     )
 
 
-def _row_bytes(roles: Roles, options: TrainOptions) -> int:
+def _most_columns(roles: Roles, options: TrainOptions) -> int:
+    """The most columns of bins, before the sample shows which calendar parts there are."""
+    parts = {Kind.DATE: 2, Kind.TIMESTAMP: 3} if options.calendar else {}
+    return sum(1 + parts.get(column.kind, 0) for column in roles.inputs)
+
+
+def _row_bytes(roles: Roles, options: TrainOptions, columns: int) -> int:
     classes = roles.target.kind != Kind.NUMBER or options.task == "classification"
     numbers = len(roles.outcome[1:] + roles.bag_columns[:1])
-    return row_bytes(len(roles.inputs), classes, numbers)
+    return row_bytes(columns, classes, numbers)
 
 
 def _advise(prepared: Prepared, options: TrainOptions, monitor: Monitor) -> None:
@@ -216,7 +223,7 @@ def _count_training(
     monitor.warn_all(data_warnings.reading_warnings(source.fragments, roles.columns))
     # Out-of-bag predictions read a Dask frame again, so it stays. A value takes about 8 bytes.
     kept = len(roles.columns + roles.ids) if options.oob_predictions and is_partitioned(data) else 0
-    width = _row_bytes(roles, options)
+    width = _row_bytes(roles, options, _most_columns(roles, options))
     pool.ask_for(useful_threads(source.rows, options.n_estimators, growing=True))
     budget = Budget(tuple(pool.workers), width, source.rows, frame_bytes=8 * kept * source.rows)
     table = PartitionedTable.of(source, budget, options, len(roles.inputs))
@@ -276,6 +283,7 @@ class _Sampling:
     rows_read: int
     rows_used: int
     max_bins: int
+    calendar: bool
     stored: Schema | None  # whose bins take the place of the sample's
 
     def chunk(self, pieces: Iterable[Piece]) -> Sample:
@@ -287,7 +295,9 @@ class _Sampling:
         self, samples: Sequence[Sample]
     ) -> tuple[tuple[Input, ...], dict[str, Array], Fraction, float, list[str]]:
         sample, roles = merge_samples(samples), self.rows.roles
-        inputs, typical = fix_inputs(sample, roles, self.rate, self.max_bins, self.mean is None)
+        inputs, typical = fix_inputs(
+            sample, roles, self.rate, self.max_bins, self.mean is None, self.calendar
+        )
         if self.stored is not None:
             inputs, typical = with_stored_bins(inputs, typical, sample, self.stored)
         collision_rate = estimate_collision_rate(
@@ -312,7 +322,7 @@ def _fix_schema(
     """What Prepared has from a sample of the rows."""
     table, roles, counts = training.table, training.roles, training.counts
     target = decide_target(counts, roles, options.task, roles.target.name in options.categorical)
-    check_options(options, target, len(roles.inputs), monitor)
+    check_options(options, target, _most_columns(roles, options), monitor)
     check_target(options, target)
     rate, mean = Rate.for_table(counts.rows_used, roles), None if target.labels else counts.mean
     how = _Sampling(
@@ -323,6 +333,7 @@ def _fix_schema(
         counts.rows_read,
         counts.rows_used,
         options.max_bins,
+        options.calendar,
         stored,
     )
     filled = replace(table, partitions=[table.partitions[index] for index in counts.first_rows])
@@ -331,6 +342,11 @@ def _fix_schema(
         "choosing bins", filled, how.chunk, merge_samples, how.finish, progress
     )
     schema = Schema(inputs, target)
+    if len(schema.columns) > MAX_INPUTS:
+        raise InputError(
+            f"With the parts of their dates there are {len(schema.columns):,} inputs, and the "
+            f"limit is {MAX_INPUTS:,}. Pass --no-calendar, or choose among them with --drop."
+        )
     monitor.warn_all(
         [*data_warnings.id_warnings(ids), *data_warnings.near_spelling_warnings(schema)]
     )

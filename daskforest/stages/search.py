@@ -52,7 +52,7 @@ def select(
         start = done
         done += (1 - done) / steps_left(len(inputs))
         progress = monitor.reporter("Selecting", counted(len(inputs), "input"), start, done)
-        with narrowed(pool, prepared, inputs) as some:
+        with narrowed(pool, prepared, prepared.schema.with_only(inputs)) as some:
             trial = config_for(options, some, config)
             trees = grow_trial(pool, some, trial, PackedTrees(), count, progress)
             with shared_forest(pool, some, trial, trees) as forest:
@@ -108,7 +108,7 @@ def open_options(prepared: Prepared, config: ForestConfig) -> dict[str, grid.Opt
     return grid.option_grids(
         config.options,
         prepared.counts.rows_used,
-        inputs=len(prepared.schema.inputs),
+        inputs=len(prepared.schema.columns),
         classes=bool(prepared.schema.target.labels),
         many_levels=bool(many_levels),
         out_of_bag=prepared.validation_rows is None,

@@ -4,6 +4,7 @@ import hashlib
 
 import numpy as np
 
+from daskforest.binning.schema import Grouping
 from daskforest.kernels.layout import LEAF, SUBSET_BYTES
 from daskforest.model.effects import Explainer
 from daskforest.model.ensemble import Ensemble
@@ -17,7 +18,9 @@ METHODS = ["shap", "path"]
 
 def explained(trees, scale, bins, inputs, method="shap"):
     output = {0: 0, 2: 1}.get(scale.classes)
-    return Explainer(method, Ensemble(scale), inputs, output).explain(lambda: trees, bins)
+    return Explainer(method, Ensemble(scale), Grouping.singly(inputs), output).explain(
+        lambda: trees, bins
+    )
 
 
 def chain(features, side_weight, end_weight):

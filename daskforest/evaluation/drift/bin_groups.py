@@ -73,7 +73,7 @@ class BinGroups:
             of_bin[some, :MISSING] = _even_groups((by_bin[some] * ~pooled[some])[:, :MISSING])
         of_bin[pooled] = GROUPS + OTHER_GROUP
         many = np.count_nonzero(by_bin[:, :MISSING], axis=1) > VALUE_GROUPS
-        return cls(of_bin, model.schema.categorical & many, dates)
+        return cls(of_bin, model.schema.categorical[: len(inputs)] & many, dates)
 
     def count(self, bins: Array, predictions: Iterable[Array]) -> GroupCounts:
         """The counts of a block. Its unseen levels have the bin of missing values."""

@@ -25,7 +25,7 @@ class LossReduction(Importance):
         self._sets, self._measures = np.array(list(places.values())).T
 
     def of_tree(self, routed: RoutedTree) -> tuple[Array, Array]:
-        sums = self.reductions(routed.tree.feature, routed.tree.left, self._node_losses(routed))
+        sums = self.reductions(routed.inputs, routed.tree.left, self._node_losses(routed))
         return sums, routed.sizes[self._sets]
 
     def reductions(self, feature: Array, left: Array, losses: Array) -> Array:

@@ -6,6 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskforest.arrays import Array
+from daskforest.binning.profile import Profile
+from daskforest.evaluation.importance.joint_permutation import (
+    branched_leaves,
+    permuted_leaves,
+    row_draws,
+    summed_rises,
+)
 from daskforest.evaluation.importance.tables import Importance, measures
 from daskforest.evaluation.statistic import HELD_OUT, EvaluationSettings, RoutedTree
 from daskforest.kernels.layout import MISSING, MISSING_LEFT
@@ -58,23 +65,48 @@ class LossRise(Importance):
     """The rise in the loss of a tree's out-of-bag rows when an input is taken away."""
 
     def __init__(
-        self, settings: EvaluationSettings, asked: Sequence[str], bin_counts: Array, seed: int
+        self, settings: EvaluationSettings, asked: Sequence[str], profile: Profile, seed: int
     ) -> None:
         methods = [METHODS[name] for name in METHODS if name in asked]
-        self.settings, self._sampler, self._seed = settings, BinSampler.of(bin_counts), seed
+        self.settings = settings
         self.columns = [title + name for title, _ in methods for name in measures(settings)]
+        self._sampler = BinSampler.of(profile.bin_counts)
+        self._seed = seed
         self._methods = [code for _, code in methods]
+        # The sampled rows come in an order that depends on the partitions, so they are sorted.
+        self._donors = {}
+        for group, columns in settings.grouping.joint.items():
+            bins = profile.probe_bins[:, columns]
+            self._donors[group] = bins[np.lexsort(bins.T)]
 
     def of_tree(self, routed: RoutedTree) -> tuple[Array, Array]:
         assert len(routed.bags) <= MAX_BLOCK_ROWS
-        tree, inputs = routed.tree, self.settings.inputs
+        tree = routed.tree
+        grouping = self.settings.grouping
+        width = len(grouping.of_column)
         losses = Losses(_loss_table(tree.means(self.settings.scale)), self.settings.class_weights)
-        how, strayed = self._sampler.permutation(tree), np.zeros(inputs * TILE, np.uint16)
+        how = self._sampler.permutation(tree)
+        strayed = np.zeros(width * TILE, np.uint16)
         rows = routed.rows, routed.leaves, routed.held_out[0]
-        rises = np.zeros((BOTH + 1, inputs, 2))
+        rises = np.zeros((BOTH + 1, width, 2))
         add_rises(tree.routes, how, losses, *rows, self._seed, routed.number, strayed, rises)
-        sums = np.hstack(rises[self._methods] + rises[BOTH])
+        sums = grouping.summed(np.hstack(rises[self._methods] + rises[BOTH]).T).T
+        for group in grouping.joint:
+            sums[group] = self._joint_rises(routed, losses, group)
         return sums, np.full(len(self.columns), routed.sizes[HELD_OUT])
+
+    def _joint_rises(self, routed: RoutedTree, losses: Losses, group: int) -> Array:
+        """[column of the table]: the rises when all of a group's columns of bins are taken away."""
+        draws = row_draws(routed, self._seed)
+        rises = []
+        for method in self._methods:
+            if method == PERMUTED:
+                columns = self.settings.grouping.joint[group]
+                leaves = permuted_leaves(routed, columns, self._donors[group], draws)
+            else:
+                leaves = branched_leaves(routed, group, draws)
+            rises.append(summed_rises(routed, losses, leaves))
+        return np.concatenate(rises)
 
 
 def _loss_table(values: Array) -> Array:

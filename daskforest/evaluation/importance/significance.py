@@ -49,14 +49,14 @@ class _Buckets:
     def add(self, routed: RoutedTree) -> None:
         tree, values, settings = routed.tree, routed.means, routed.settings
         leaf_sums, inputs = self.statistic.trees[routed.number], self.statistic.inputs
-        tallies, _, size = child_tallies(tree, values, leaf_sums, settings.inputs)
+        tallies, _, size = child_tallies(tree, values, leaf_sums, settings.grouping)
         if not size or not len(tallies):
             return
         columns = np.full(settings.inputs, len(inputs), np.uint32)
         columns[inputs.start : inputs.stop] = np.arange(len(inputs))
         factors = np.zeros((len(tree.feature), leaf_sums.shape[1]))
         above = np.zeros((len(factors), 2), np.uint32)
-        fill_factors(tree.feature, values, tallies, columns, above, factors)
+        fill_factors(routed.inputs, values, tallies, columns, above, factors)
         rows = routed.rows, *routed.held_out, settings.class_weights, settings.mean
         add_scores(above, factors, *rows, self.buckets)
 

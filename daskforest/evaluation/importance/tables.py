@@ -56,7 +56,7 @@ class _ByTree:
 
     def add(self, routed: RoutedTree) -> None:
         found = self.importance.of_tree(routed)
-        self.found.append(by_use(routed.number, routed.tree.feature[routed.tree.splits], *found))
+        self.found.append(by_use(routed.number, routed.inputs[routed.tree.splits], *found))
 
     def result(self) -> InputSums:
         return joined_uses(self.importance.columns, self.found)

@@ -12,6 +12,7 @@ import numpy as np
 
 from daskforest.arrays import Array
 from daskforest.binning.blocks import Block
+from daskforest.binning.schema import Grouping
 from daskforest.evaluation.importance.tables import InputSums, by_use, joined_uses
 from daskforest.evaluation.statistic import HELD_OUT, Accumulator, EvaluationSettings, RoutedTree
 from daskforest.kernels.statistics.contrasts import tally_children
@@ -41,13 +42,13 @@ def _narrowed(sums: Array) -> Array:
 
 
 def child_tallies(
-    tree: Tree, values: Array, leaf_sums: Array, inputs: int
+    tree: Tree, values: Array, leaf_sums: Array, grouping: Grouping
 ) -> tuple[Array, Array, float]:
     """[split, child, weight or projection], what each input earns, and the rows' weight."""
     sums = np.empty((len(tree.feature), leaf_sums.shape[1]))
     fill_sums(tree.feature, leaf_sums.astype(np.float64), sums)
-    tallies, earned = np.empty((len(tree.splits), 2, 2)), np.zeros(inputs)
-    tally_children(tree.feature, values, sums, tallies, earned)
+    tallies, earned = np.empty((len(tree.splits), 2, 2)), np.zeros(grouping.count)
+    tally_children(grouping.of_nodes(tree.feature), values, sums, tallies, earned)
     return tallies, earned, sums[0].sum() if values.shape[1] > 1 else sums[0, 0]
 
 
@@ -85,8 +86,8 @@ class Unbiased:
         for own in total:
             tree = Tree.decode(own.tree)
             values = tree.means(settings.scale, settings.mean)
-            _, earned, size = child_tallies(tree, values, own.sums, settings.inputs)
-            inputs = tree.feature.take(tree.splits).astype(np.uint16)
+            _, earned, size = child_tallies(tree, values, own.sums, settings.grouping)
+            inputs = settings.grouping.of_nodes(tree.feature).take(tree.splits).astype(np.uint16)
             found.append(by_use(own.number, inputs, earned[:, None], np.array([size])))
             if self.keep_tallies:
                 kept[own.number] = own.sums

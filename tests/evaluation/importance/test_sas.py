@@ -6,6 +6,7 @@ import pytest
 
 import daskforest
 from daskforest.bags import Bags
+from daskforest.binning.schema import Grouping
 from daskforest.evaluation.importance.loss_reduction import LossReduction
 from daskforest.evaluation.importance.tables import (
     by_use,
@@ -34,7 +35,9 @@ def aggregate(case, labels, node_losses):
     names, trees = expected.index.tolist(), nodes["tree"].nunique()
     scale, found = SumScale(len(labels or ()), 1.0), []
     for sets, bags in zip(SETS, [Bags(0, None), None], strict=True):
-        statistic = LossReduction(EvaluationSettings(Ensemble(scale), len(names), 0, None, bags))
+        statistic = LossReduction(
+            EvaluationSettings(Ensemble(scale), Grouping.singly(len(names)), 0, None, bags)
+        )
         in_bag = [name in ("Gini", "Margin", "MSE", "AAE") for name in statistic.columns]
         by_tree = []
         for index, (_, tree) in enumerate(nodes.groupby("tree")):

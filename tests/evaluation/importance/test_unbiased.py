@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 import daskforest
+from daskforest.binning.schema import Grouping
 from daskforest.evaluation.importance.unbiased import LeafTallies, Unbiased
 from daskforest.evaluation.statistic import EvaluationSettings
 from daskforest.model.ensemble import Ensemble
@@ -24,7 +25,9 @@ def test_the_worked_value():
     """In the bag p = 0.2 and 0.6. Out of it, 1 of 4 rows and 3 of 6 are events."""
     nodes = np.array([0, -1, -1], np.int32), np.zeros(3, np.int32), np.empty((0, 32), np.uint8)
     tree = Tree(*nodes, leaf_sums=np.array([[10, 2], [10, 6]]))
-    settings = EvaluationSettings(Ensemble(SumScale(2, 1.0)), 1, 0, np.ones(2), None)
+    settings = EvaluationSettings(
+        Ensemble(SumScale(2, 1.0)), Grouping.singly(1), 0, np.ones(2), None
+    )
     tallies = LeafTallies(0, tree.encode(), np.array([[3, 1], [3, 3]]))
     found = Unbiased(settings, False, False, 0).finish([tallies]).sums
     assert (found.sums.item(), found.sizes.item()) == pytest.approx((0.48, 10))
@@ -33,7 +36,9 @@ def test_the_worked_value():
 @pytest.mark.parametrize("count", [200, 40_000, 3_000_000_000, 0.25, -7])
 def test_tallies_add_up_beyond_the_type_that_held_each(count):
     part = [LeafTallies(0, b"", np.array([[count, 1]], np.min_scalar_type(count)))]
-    settings = EvaluationSettings(Ensemble(SumScale(2, 1.0)), 1, 0, np.ones(2), None)
+    settings = EvaluationSettings(
+        Ensemble(SumScale(2, 1.0)), Grouping.singly(1), 0, np.ones(2), None
+    )
     [merged] = Unbiased(settings, False, False, 0).merge([part, part])
     assert merged.sums.tolist() == [[2 * count, 2]]
 
