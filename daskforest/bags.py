@@ -27,6 +27,8 @@ class BagScheme:
     group: str | None = None
     # Every class expects as many rows in a bag as the rarest.
     balanced: bool = False
+    # Rows with equal inputs are drawn together. Their keys are the hashes that binning takes.
+    joins_copies: bool = False
 
     @property
     def fraction(self) -> float:

@@ -134,12 +134,16 @@ def bin_streams(
 
 
 def with_outcome(table: pa.Table, block: Block, roles: Roles, schema: Schema) -> Block:
-    """The block with the target, the weights and the bag keys of the same rows."""
+    """The block with the target, the weights and the bag keys of the same rows.
+
+    If copies are drawn together, the block must be hashed.
+    """
+    bags = roles.bags
     return replace(
         block,
         target=schema.target.encode(table[schema.target.name]),
         weight=np.empty(0) if roles.weight is None else np.array(row_weights(table, roles)),
-        keys=roles.bags.keys(table, block.first),
+        keys=block.keys if bags.joins_copies else bags.keys(table, block.first),
     )
 
 

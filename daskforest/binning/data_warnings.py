@@ -11,7 +11,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskforest.arrays import Array
-from daskforest.binning import repeats
 from daskforest.binning.profile import Profile
 from daskforest.binning.roles import Roles
 from daskforest.binning.sample import Sample
@@ -92,8 +91,10 @@ def _counts_rows(column: Column, numbers: Array, rows: int) -> bool:
     return bool(ID_NAME.search(column.name) or np.ptp(numbers) < 2 * rows)
 
 
-def id_warnings(names: Sequence[str]) -> Iterator[str]:
-    if names:
+def id_warnings(suspects: Sequence[str], schema: Schema) -> Iterator[str]:
+    """The inputs that look like ids in a sample, unless the whole table shows their worth."""
+    ordered = {column.name for column in schema.ordered.values()}
+    if names := [name for name in suspects if name not in ordered]:
         yield (
             f"{_columns(names, 'looks like an id', 'look like ids')}: nearly every row has a "
             "value of its own. Pass --id or --drop for such a column."
@@ -182,6 +183,7 @@ def constant_warnings(schema: Schema, bin_counts: Array) -> Iterator[str]:
 
 
 def leak_warnings(names: Sequence[str], target: str) -> Iterator[str]:
+    """Inputs that each give the target away."""
     if names:
         yield (
             f'{_columns(names, "alone predicts", "each predict")} "{target}" almost perfectly. '
@@ -190,6 +192,7 @@ def leak_warnings(names: Sequence[str], target: str) -> Iterator[str]:
 
 
 def unseen_warnings(unseen: Counter[str], rows: str = "rows") -> list[str]:
+    """Inputs with levels that training never saw, from the count of such rows in each."""
     return [
         f'Column "{name}" has categories that training never saw, in {count:,} of its {rows}. '
         "They count as missing."
@@ -221,14 +224,21 @@ def overlap_warnings(share: float) -> Iterator[str]:
         )
 
 
-def copy_warnings(profile: Profile, collision_rate: float) -> Iterator[str]:
-    """Rows that are copies of others, for bags that are drawn by row."""
-    share = repeats.copied_share(profile.repeats.rows, collision_rate)
-    if share > repeats.MANY_COPIES:
+def copy_warnings(share: float, joined: bool) -> Iterator[str]:
+    """Rows that are copies of others. They are `joined` if they share their bags."""
+    if not share:
+        return
+    copies = f"{share:.0%} of the rows are duplicates of others, in every input and the target."
+    if joined:
         yield (
-            f"{share:.0%} of the rows are duplicates of others, in every input and the target. "
-            "A row that is out of bag then has its copy in the bag, which flatters the figures. "
-            "Remove the copies, or name a column that they share with --group."
+            f"{copies} Copies share their bags, but each of them counts in training. Remove them "
+            "if they are an accident, as of a join."
+        )
+    else:
+        yield (
+            f"{copies} A row that is out of bag then has its copy in the bag, which flatters the "
+            "figures unless new rows repeat these as often. If they do not, remove the copies, or "
+            "name a column that they share with --group."
         )
 
 

@@ -9,7 +9,15 @@ import numpy as np
 
 from daskforest.arrays import Array
 from daskforest.binning.blocks import Block
-from daskforest.binning.repeats import Repeats, Sketch, merge_repeats, merge_sketches
+from daskforest.binning.repeats import (
+    MANY_COPIES,
+    Repeats,
+    Sketch,
+    copied_share,
+    has_copies,
+    merge_repeats,
+    merge_sketches,
+)
 from daskforest.binning.sample_streams import SampleStream
 from daskforest.binning.schema import BinColumn, CategoricalInput, Schema
 from daskforest.errors import InputError
@@ -22,6 +30,7 @@ _COUNTED_INPUTS = 64  # at once, so that their counts stay in cache
 _PROBE_ROWS = 4096
 _PROBE_CELLS = 1 << 21
 _FEWEST_PROBED = 20
+_COMMONEST_JOINED = 0.02  # of the rows
 # The share of the target's variance that one input must explain to be suspected of leaking it.
 _LEAK = {"classification": 0.88, "regression": 0.98}
 
@@ -118,6 +127,22 @@ def merge_profiles(parts: Sequence[Profile]) -> Profile:
         merge_repeats([part.repeats for part in parts]),
         merge_sketches([part.groups for part in parts]),
     )
+
+
+def many_copies(profile: Profile, collision_rate: float) -> float:
+    """The share of rows that repeat another, if it is large enough to matter; else 0."""
+    share = copied_share(profile.repeats.copies, collision_rate)
+    matters = share > MANY_COPIES and has_copies(profile.repeats.copies, collision_rate)
+    return share if matters else 0.0
+
+
+def can_join_copies(profile: Profile, collision_rate: float) -> bool:
+    """Whether rows are often copies, and no row is so common that a bag could not do without it."""
+    if not many_copies(profile, collision_rate):
+        return False
+    bins = profile.probe_bins
+    _, counts = np.unique(bins.view(f"V{bins.shape[1]}"), return_counts=True)
+    return bool(counts.max() <= _COMMONEST_JOINED * len(bins))
 
 
 def check_groups(name: str, profile: Profile) -> None:

@@ -50,16 +50,21 @@ class Repeats:
     rows: Sketch  # of their inputs and targets
     seen: Array  # the hashes of another table's sketch that are also here
     ids: Sketch  # of their ids and targets
+    copies: Sketch  # see row_sketch
 
     @classmethod
-    def from_rows(cls, rows: Array, ids: Array, table_rows: int, other: Sketch) -> "Repeats":
-        """`rows` and `ids` are hashes from `with_target`."""
+    def from_rows(
+        cls, inputs: Array, target: Array, ids: Array, table_rows: int, other: Sketch
+    ) -> "Repeats":
+        """`inputs` has a hash of each row's inputs, and `ids` is from `ids_with_target`."""
+        rows = with_target(inputs, target)
         near = rows[rows <= other.hashes[-1]] if len(other.hashes) else other.hashes
         limit = hash_limit(table_rows)
         return cls(
             Sketch().added(rows[rows <= limit]),
             np.intersect1d(other.hashes, near),
             Sketch().added(ids[ids <= limit]),
+            row_sketch(inputs, target, table_rows),
         )
 
 
@@ -68,6 +73,7 @@ def merge_repeats(parts: Sequence[Repeats]) -> Repeats:
         merge_sketches([part.rows for part in parts]),
         np.unique(np.concatenate([part.seen for part in parts])),
         merge_sketches([part.ids for part in parts]),
+        merge_sketches([part.copies for part in parts]),
     )
 
 
@@ -121,8 +127,8 @@ def copied_share(rows: Sketch, collision_rate: float) -> float:
 
 def row_sketch(inputs: Array, target: Array, table_rows: int) -> Sketch:
     """The sketch of some rows of a table, whose lowest bits tell the target alone."""
-    hashes = ids_with_target(inputs, target)
-    return Sketch().added(hashes[hashes <= hash_limit(table_rows)])
+    sampled = without_target(inputs) <= hash_limit(table_rows) >> _TARGET_BITS
+    return Sketch().added(ids_with_target(inputs[sampled], target[sampled]))
 
 
 def has_copies(rows: Sketch, collision_rate: float) -> bool:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from daskforest.binning.blocks import Block, bin_streams, with_outcome
 from daskforest.binning.folds import row_folds
 from daskforest.binning.holdout import Side, id_hashes
-from daskforest.binning.repeats import Repeats, Sketch, ids_with_target, with_target
+from daskforest.binning.repeats import Repeats, Sketch, ids_with_target
 from daskforest.binning.roles import Roles
 from daskforest.binning.row_counts import used_rows
 from daskforest.binning.schema import Schema
@@ -66,7 +66,7 @@ class UsedRows:
             if self.roles.plain_ids:
                 hashes, missing = id_hashes(table, self.roles.plain_ids)
                 ids = ids_with_target(hashes, target)[~missing]
-            repeats = Repeats.from_rows(with_target(hashed.keys, target), ids, rows, other)
+            repeats = Repeats.from_rows(hashed.keys, target, ids, rows, other)
             yield replace(block, repeats=repeats)
 
     def binned_again(
@@ -74,7 +74,7 @@ class UsedRows:
     ) -> Iterator[tuple[pa.Table, Block]]:
         """The partition's tables and blocks, which must have the `expected` checksum, as before."""
         total = 0
-        for table, block in self._binned(partition, frame, schema, hashed=False):
+        for table, block in self._binned(partition, frame, schema, self.roles.bags.joins_copies):
             block = with_outcome(table, block, self.roles, schema)
             total += checksum(block.rows())
             yield table, block

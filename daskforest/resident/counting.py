@@ -61,6 +61,11 @@ class CountedTable:
         categorical = tuple(self.roles.categorical[place] for place in places)
         return replace(self, roles=replace(self.roles, inputs=inputs, categorical=categorical))
 
+    def joining_copies(self, joined: bool) -> "CountedTable":
+        """The same rows, with copies drawn into bags together or apart."""
+        bags = replace(self.roles.bags, joins_copies=joined)
+        return replace(self, roles=replace(self.roles, bags=bags))
+
     def used_rows(self, copied: Sequence[Column] = ()) -> UsedRows:
         roles = self.roles
         of_side = self.side.columns if self.side else ()

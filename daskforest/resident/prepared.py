@@ -59,7 +59,7 @@ class Prepared:
     @property
     def has_rare_levels(self) -> bool:
         """Whether some category has enough small levels for a split on them to fit noise."""
-        level_rows = self.training.profile.bin_counts[self.schema.categorical]
+        level_rows = self.training.profile.bin_counts[self.schema.split_by_subset]
         rare = (level_rows > 0) & (level_rows < _RARE_LEVEL_ROWS)
         return bool(rare.sum(axis=1).max(initial=0) >= _RARE_LEVELS)
 

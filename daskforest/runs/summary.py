@@ -132,6 +132,7 @@ class Summary(PartialSummary):
     validation: FitFigures | None
     skill: dict[HeldOut, SkillFigures]
     copied_share: float  # of the training rows, if that flatters the figures out of bag
+    copies_share_bags: bool
     lone_predictors: list[str]  # the inputs that each give the target away
     options: dict[str, Any]
     origin: Origin

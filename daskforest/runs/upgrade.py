@@ -33,6 +33,7 @@ OLD_KEYS: dict[str, Any] = {
     "data_version": None,
     "validation_baseline": None,
     "skill": {},
+    "copies_share_bags": False,
 }
 
 

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from daskforest.arrays import Array
-from daskforest.binning.profile import describe_inputs, lone_predictors
-from daskforest.binning.repeats import MANY_COPIES, SKETCH_SIZE, copied_share
+from daskforest.binning.profile import describe_inputs, lone_predictors, many_copies
+from daskforest.binning.repeats import SKETCH_SIZE
 from daskforest.cluster.pool import Pool
 from daskforest.config import TrainOptions
 from daskforest.evaluation.coverage import describe_coverage
@@ -171,6 +171,7 @@ def assess(
         "validation": held_out_fit(target, validation_fit) if validation_fit else None,
         "skill": skill,
         "copied_share": _copied_share(prepared, options),
+        "copies_share_bags": training.counted.roles.bags.joins_copies,
         "lone_predictors": lone_predictors(schema, training.profile),
         "options": _recorded_options(options, findings),
         **findings,
@@ -263,15 +264,17 @@ def _add_buckets(passes: Passes, trees: dict[int, Array], buckets: Array) -> Non
 
 def _copied_share(prepared: Prepared, options: TrainOptions) -> float:
     """The share of rows that repeat another, if that flatters the figures out of bag."""
-    share = copied_share(prepared.training.profile.repeats.rows, prepared.collision_rate)
-    return share if share > MANY_COPIES and options.group is None else 0.0
+    if options.group is not None or prepared.training.counted.roles.bags.joins_copies:
+        return 0.0
+    return many_copies(prepared.training.profile, prepared.collision_rate)
 
 
 def _held_out_rows(prepared: Prepared) -> PartialSummary:
     """What the summary says of groups, times and validation rows."""
     training, validation = prepared.training, prepared.validation
     found, time = PartialSummary(unbiased_formula=FORMULA), training.counted.roles.time
-    if 0 < (groups := len(training.profile.groups.hashes)) < SKETCH_SIZE:
+    groups = len(training.profile.groups.hashes)
+    if training.counted.roles.bags.group is not None and groups < SKETCH_SIZE:
         found["groups"] = groups
     rows = prepared.validation_rows
     if validation is None or rows is None:

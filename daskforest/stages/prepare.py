@@ -13,7 +13,7 @@ from daskforest.arrays import Array
 from daskforest.bags import bag_scheme
 from daskforest.binning import data_warnings, repeats
 from daskforest.binning.blocks import row_bytes
-from daskforest.binning.profile import check_groups, lone_predictors
+from daskforest.binning.profile import can_join_copies, check_groups, lone_predictors, many_copies
 from daskforest.binning.repeats import estimate_collision_rate
 from daskforest.binning.roles import (
     Roles,
@@ -78,7 +78,7 @@ def prepare(
             rows = _count_validation(pool, validation, config, training, monitor)
         return rows and without_new_classes(pool, rows, config.schema.target, monitor)
 
-    prepared, config = _bin(pool, training, count_validation, options, monitor, stored)
+    prepared, config = _bin(pool, training, count_validation, options, monitor, earlier)
     if earlier or not options.select:
         release_frames(prepared, options)
     return prepared, config
@@ -95,7 +95,7 @@ def prepare_selected(
     tables = [table for table in (prepared.training, prepared.validation) if table]
     for table in tables:
         pool.drop("dropping inputs", table.keys)
-    training = prepared.training.counted.with_inputs(places)
+    training = prepared.training.counted.with_inputs(places).joining_copies(False)
     other = prepared.validation.counted.with_inputs(places) if prepared.validation else None
     return _bin(pool, training, lambda _: other, options, monitor)
 
@@ -114,8 +114,9 @@ def _bin(
     count_validation: Callable[[ForestConfig], CountedTable | None],
     options: TrainOptions,
     monitor: Monitor,
-    stored: Schema | None = None,
+    earlier: EarlierRun | None = None,
 ) -> tuple[Prepared, ForestConfig]:
+    stored = earlier.model.schema if earlier else None
     schema, typical, deviation, collision_rate = _fix_schema(
         pool, training, options, monitor, stored
     )
@@ -137,6 +138,17 @@ def _bin(
     sought = validation.profile if validation else None
     progress = monitor.reporter("Reading", "binning", 0.4, 1)
     table = SourceBlocks(pool, training, schema, budget, False, progress, sought)
+    # The bags of an earlier run's trees are drawn again as they were.
+    by_row = options.group is None and (earlier is None or earlier.summary["copies_share_bags"])
+    if (
+        by_row
+        and training.roles.bags.leaves_rows_out
+        and can_join_copies(table.profile, collision_rate)
+    ):
+        pool.drop("joining copies", table.keys)
+        training = training.joining_copies(True)
+        budget = replace(budget, row_bytes=_row_bytes(training.roles, options, len(schema.columns)))
+        table = SourceBlocks(pool, training, schema, budget, False, progress, sought)
     validation_rows = None
     if validation is not None:
         validation_rows = _validation_rows(table, validation, schema.target, collision_rate)
@@ -172,7 +184,7 @@ def _most_columns(roles: Roles, options: TrainOptions) -> int:
 
 def _row_bytes(roles: Roles, options: TrainOptions, columns: int) -> int:
     classes = roles.target.kind != Kind.NUMBER or options.task == "classification"
-    numbers = len(roles.outcome[1:] + roles.bag_columns[:1])
+    numbers = len(roles.outcome[1:] + roles.bag_columns[:1]) + roles.bags.joins_copies
     return row_bytes(columns, classes, numbers)
 
 
@@ -192,8 +204,11 @@ def _advise(prepared: Prepared, options: TrainOptions, monitor: Monitor) -> None
             data_warnings.time_warnings(prepared.training.counted.roles), Harm.NO_LATER_ROWS
         )
     else:
-        validation = prepared.validation.profile
-        monitor.warn_all(data_warnings.unseen_warnings(validation.unseen, "validation rows"))
+        side = prepared.validation.counted.side
+        # Rows that were drawn from the training table are spelt as its own, and have rare levels.
+        if side is None or side.by == "time":
+            unseen = prepared.validation.profile.unseen
+            monitor.warn_all(data_warnings.unseen_warnings(unseen, "validation rows"))
         overlap = data_warnings.overlap_warnings(prepared.validation_rows.overlap)
         monitor.warn_all(overlap, Harm.SEEN_VALIDATION)
         if shortfall := prepared.validation_rows.shortfall(JUDGING):
@@ -204,7 +219,9 @@ def _advise(prepared: Prepared, options: TrainOptions, monitor: Monitor) -> None
             data_warnings.tiny_bag_warnings(prepared.training.counted.counts.label_rows)
         )
     if bag_scheme(options).leaves_rows_out and options.group is None:
-        monitor.warn_all(data_warnings.copy_warnings(profile, collision_rate), Harm.COPIED_ROWS)
+        joined = prepared.training.counted.roles.bags.joins_copies
+        copies = data_warnings.copy_warnings(many_copies(profile, collision_rate), joined)
+        monitor.warn_all(copies, Harm.COPIED_ROWS)
     elif bag_scheme(options).leaves_rows_out and options.group is not None:
         check_groups(options.group, profile)
         monitor.warn_all(data_warnings.few_group_warnings(options.group, profile), Harm.FEW_GROUPS)
@@ -347,16 +364,15 @@ def _fix_schema(
             f"With the parts of their dates there are {len(schema.columns):,} inputs, and the "
             f"limit is {MAX_INPUTS:,}. Pass --no-calendar, or choose among them with --drop."
         )
-    monitor.warn_all(
-        [*data_warnings.id_warnings(ids), *data_warnings.near_spelling_warnings(schema)]
-    )
+    if options.level_means and stored is None:
+        schema = with_level_means(pool, training, schema, deviation, collision_rate, monitor)
+    monitor.warn_all(data_warnings.id_warnings(ids, schema))
+    monitor.warn_all(data_warnings.near_spelling_warnings(schema.unordered))
     monitor.warn_all(data_warnings.serial_warnings(schema, typical))
     if options.task is None and target.name not in options.categorical:
         monitor.warn_all(data_warnings.text_target_warnings(target))
     if target.labels is None and len(counts.labels or ()) == 1:
         monitor.warn(f'The target "{target.name}" is constant, so there is nothing to learn.')
-    if options.level_means and stored is None:
-        schema = with_level_means(pool, training, schema, deviation, collision_rate, monitor)
     return schema, typical, deviation, collision_rate
 
 

@@ -335,3 +335,11 @@ def test_the_report_speaks_of_levels(run, frame):
     assert described["levels"] == frame["employer"].nunique()
     assert (described["kind"], described["pooled_share"]) == ("category", 0)
     assert "levels like e" in str(run.summary["shap"])
+
+
+def test_levels_that_only_a_sample_has_once_are_no_ids(monkeypatch):
+    monkeypatch.setattr("daskforest.binning.sample._MOST_ROWS", 40)
+    frame = make_employers(20_000, levels=8000, effect=2)
+    assert train(frame, **SMALL).summary["warnings"] == []
+    with pytest.warns(UserWarning, match="looks like an id"):
+        train(frame, level_means=False, **SMALL)

@@ -48,3 +48,11 @@ def test_two_tables_that_each_fit_stay_within_one_limit(monkeypatch):
     assert most_held() == 2 * 5000 * 9
     monkeypatch.setattr(budget, "TABLE_FRACTION", 60_000 / (0.72 * memory - (290 << 20)))
     assert most_held() == 5000 * 9
+
+
+def test_rare_levels_that_a_holdout_took_draw_no_warning():
+    frame = make_table(600).drop(columns="constant")
+    frame.loc[:99, "city"] = [f"village {number}" for number in range(100)]
+    run = daskforest.train(frame, "y", n_estimators=10, holdout=0.3)
+    assert len(run.forest.schema.inputs[4].levels) < frame["city"].nunique()
+    assert not any("never saw" in warning for warning in run.summary["warnings"])
