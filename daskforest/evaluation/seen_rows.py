@@ -16,14 +16,16 @@ from daskforest.model.known_rows import HashSample, KnownRows
 
 _NEARLY_ALL = 0.98
 _FEWEST_SAMPLED = 20
+_MOST_COLLISIONS = 0.5  # Beyond this chance, a row's content says little about where it is from.
 _SAME_TARGETS = 0.9  # of the rows with a known id, if they are the rows that had it in training
 
 Keys = tuple[Array, Array]  # each row's hash, and whether its key is missing
 
 
 class Flag(IntEnum):
-    """What may hold for a row. It is `sampled` if the model's sample would have it, had it been
-    a training row.
+    """What may hold for a row.
+
+    A row is sampled if the model's sample would have its hash, had it been a training row.
     """
 
     ANY = 0
@@ -105,7 +107,7 @@ def are_unchanged(known: KnownRows, found: set[int]) -> bool:
     if known.rows is None or not (sampled := len(known.rows.values())):
         return False
     # Where most rows have twins, they are found again wherever they have gone.
-    return known.chance_of_collision < 0.5 and len(found) >= _NEARLY_ALL * sampled
+    return known.chance_of_collision < _MOST_COLLISIONS and len(found) >= _NEARLY_ALL * sampled
 
 
 @dataclass(frozen=True)
@@ -125,11 +127,17 @@ class SeenRows:
             return float(max(by_content, counts[Flag.ID_FOUND] / counts[Flag.ID_SAMPLED]))
         return by_content
 
-    @property
-    def may_be_trained_on(self) -> bool:
-        """Whether rows lie in the period of training, and the sample cannot speak for them."""
-        told = self._enough(Flag.ROW_SAMPLED) and self.known.chance_of_collision < 0.5
-        return bool(self.counts[Flag.EARLIER]) and not (told or self.are_new)
+    def may_be_trained_on(self, beside_training_rows: bool) -> bool:
+        """Whether the sample cannot speak for the rows, and there is cause to doubt them.
+
+        One cause is that they lie in the period of training. The other is that their table is known
+        to hold training rows, and then a handful of rows that are all sampled is too few to tell.
+        """
+        told = self._enough(Flag.ROW_SAMPLED) and self._rows_are_distinct
+        if beside_training_rows:
+            told = told and self.counts[Flag.ROW_SAMPLED] >= _FEWEST_SAMPLED
+        doubted = beside_training_rows or bool(self.counts[Flag.EARLIER])
+        return doubted and not told and not self.are_new
 
     @property
     def are_later(self) -> bool:
@@ -140,19 +148,22 @@ class SeenRows:
         """Whether they are known to be new: by time, by a key, or as its own held-out rows."""
         if self.trained_share:
             return False
-        held_out = self.counts[Flag.HELD_OUT_FOUND] >= (
-            _NEARLY_ALL * self.counts[Flag.HELD_OUT_SAMPLED]
-        )
         return (
             self.are_later
             or self._have_new_keys(Flag.HAS_ID, Flag.ID_SAMPLED, Flag.ID_FOUND)
             or self._have_new_keys(Flag.HAS_GROUP, Flag.GROUP_SAMPLED, Flag.GROUP_FOUND)
-            or bool(
-                held_out
-                and self._enough(Flag.HELD_OUT_SAMPLED)
-                and self.known.chance_of_collision < 0.5
-            )
+            or self._were_held_out
         )
+
+    @property
+    def _were_held_out(self) -> bool:
+        sampled = self.counts[Flag.HELD_OUT_SAMPLED]
+        all_found = bool(self.counts[Flag.HELD_OUT_FOUND] >= _NEARLY_ALL * sampled)
+        return all_found and self._enough(Flag.HELD_OUT_SAMPLED) and self._rows_are_distinct
+
+    @property
+    def _rows_are_distinct(self) -> bool:
+        return self.known.chance_of_collision < _MOST_COLLISIONS
 
     def _enough(self, sampled: Flag) -> bool:
         return bool(self.counts[sampled] >= min(_FEWEST_SAMPLED, self.counts[Flag.ANY]))

@@ -35,6 +35,7 @@ from daskforest.report.decisions import cutoffs_by_model
 from daskforest.report.drift import drift_warnings
 from daskforest.report.evaluated import NO_VERDICT, Evaluated, seen_rows_warnings, verdicts
 from daskforest.report.page import render_evaluation
+from daskforest.resident.comparison import Compared, ComparedColumns, KeyColumns, alias
 from daskforest.resident.source import is_in_memory, open_source
 from daskforest.runs.folder import EvaluationFolder
 from daskforest.runs.reading import load_with_roles
@@ -42,7 +43,7 @@ from daskforest.sources.columns import Column
 from daskforest.sources.projection import table_columns
 from daskforest.sources.source import Source
 from daskforest.sources.tables.pinning import files_of, pinned
-from daskforest.stages.compare import ComparedColumns, KeyColumns, alias, compare
+from daskforest.stages.compare import compare
 from daskforest.urls import redacted, redacting
 
 
@@ -89,43 +90,56 @@ class EvaluateJob(Job[EvaluateOptions]):
         return [*stages, ("publish", self._publish)] if self._folder else stages
 
     def _compare(self) -> None:
-        pool, options, models = self._pool, self._options, list(self._models.values())
+        options = self._options
+        models = list(self._models.values())
         used = {self._target.name, options.by}
         for model in models:
             roles = model.remembered
             used |= {*model.schema.names, roles.weight, roles.group, roles.time, *roles.id}
         reading = models[0].remembered.reading(options)
-        source = open_source(pool, self._data, reading, "The frame", used.__contains__)
+        source = open_source(self._pool, self._data, reading, "The frame", used.__contains__)
         if source.version is not None:
             self.notes.append(f"The rows are those of version {source.version} of the table.")
-        columns, progress = self._columns(source), self._monitor.reporter("Evaluating")
-        found = compare(pool, source, columns, models, self._target, options, progress)
-        if not found.segments:
+        columns = self._columns(source)
+        progress = self._monitor.reporter("Evaluating")
+        compared = compare(self._pool, source, columns, models, self._target, options, progress)
+        if not compared.segments:
             raise InputError(
                 f"{source.name}: there are no rows with a target that pass the filters."
             )
-        if found.missing_targets:
-            self._monitor.warn(f"{found.missing_targets:,} rows have no target and are dropped.")
-        for number, (name, model) in enumerate(self._models.items()):
-            unseen = +Counter({n: found.unseen[alias(n, number)] for n in model.schema.names})
-            warnings = data_warnings.unseen_warnings(unseen)
-            if (groups := BinGroups.from_model(model)) is not None:
-                self.drift[name] = drift = measure_drift(
-                    model, groups, found.counts[number], unseen
-                )
-                warnings = drift_warnings(drift) + warnings
-            self._monitor.warn_all(f"{name}: {text}" for text in warnings)
-            if model.intervals is None and self._target.labels is None:
+        if compared.missing_targets:
+            self._monitor.warn(f"{compared.missing_targets:,} rows have no target and are dropped.")
+        for number, name in enumerate(self._models):
+            self._measure_drift(name, number, compared)
+            self._check_intervals(name, compared.checksums[number])
+        names = in_order(compared.segments, columns.by)
+        segments = {name: compared.segments[name] for name in names}
+        self.table = self._table_of(segments)
+        sentences = self._verdicts(segments, self._seen_segments(segments))
+        self.evaluated = self._evaluated(segments[ALL_ROWS].by_score, columns.event, sentences)
+
+    def _measure_drift(self, name: str, number: int, compared: Compared) -> None:
+        model = self._models[name]
+        unseen = +Counter({n: compared.unseen[alias(n, number)] for n in model.schema.names})
+        warnings = data_warnings.unseen_warnings(unseen)
+        groups = BinGroups.from_model(model)
+        if groups is not None:
+            drift = measure_drift(model, groups, compared.counts[number], unseen)
+            self.drift[name] = drift
+            warnings = drift_warnings(drift) + warnings
+        self._monitor.warn_all(f"{name}: {text}" for text in warnings)
+
+    def _check_intervals(self, name: str, checksum: int) -> None:
+        intervals = self._models[name].intervals
+        if intervals is None:
+            if self._target.labels is None:
                 self.notes.append(f"{name} {NO_INTERVALS}")
-            elif model.intervals and (
-                seen := seen_rows_note(model.intervals, found.checksums[number])
-            ):
-                self._monitor.warn(f"{name}: {seen}")
-        segments = {name: found.segments[name] for name in in_order(found.segments, columns.by)}
+        elif note := seen_rows_note(intervals, checksum):
+            self._monitor.warn(f"{name}: {note}")
+
+    def _table_of(self, segments: Mapping[str, SegmentSums]) -> pd.DataFrame:
         classes = len(self._target.labels or ())
-        self.table = comparison_table(list(self._models), list(segments.items()), classes)
-        verdicts = self._verdicts(segments, self._seen_segments(segments))
-        self.evaluated = self._evaluated(segments[ALL_ROWS].by_score, columns.event, verdicts)
+        return comparison_table(list(self._models), list(segments.items()), classes)
 
     def _seen_segments(self, segments: Mapping[str, SegmentSums]) -> set[str]:
         """The segments that a model has or may have trained on. The table and warnings say so."""
@@ -135,7 +149,11 @@ class EvaluateJob(Job[EvaluateOptions]):
             known = model.known_rows or KnownRows()
             rows = {segment: SeenRows(known, s.flags[number]) for segment, s in segments.items()}
             trained = {segment: r.trained_share for segment, r in rows.items() if r.trained_share}
-            unsure = [s for s, r in rows.items() if s not in trained and r.may_be_trained_on]
+            unsure = [
+                segment
+                for segment in rows
+                if segment not in trained and rows[segment].may_be_trained_on(bool(trained))
+            ]
             shares[:, number] = [np.nan if s in unsure else trained.get(s, 0) for s in segments]
             self._monitor.warn_all(seen_rows_warnings(name, trained, unsure), Harm.SEEN_VALIDATION)
             seen |= {*trained, *unsure}
@@ -153,11 +171,10 @@ class EvaluateJob(Job[EvaluateOptions]):
         if not unseen:
             return [NO_VERDICT]
         sums = reduce(add, (segments[name] for name in unseen))
-        classes = len(self._target.labels or ())
-        return verdicts(comparison_table(list(self._models), [(ALL_ROWS, sums)], classes), unseen)
+        return verdicts(self._table_of({ALL_ROWS: sums}), unseen)
 
     def _evaluated(
-        self, by_score: Sequence[ScoreCounts], event: int, verdicts: list[str]
+        self, by_score: Sequence[ScoreCounts], event: int, sentences: list[str]
     ) -> Evaluated:
         pairs = zip(self._models, by_score, strict=False)
         ranked = {name: counts for name, counts in pairs if counts.has_both_classes}
@@ -165,7 +182,7 @@ class EvaluateJob(Job[EvaluateOptions]):
             self.table,
             self._target.name,
             self._options.by,
-            verdicts,
+            sentences,
             self.notes,
             self._target.labels[event] if self._target.labels and ranked else None,
             {name: event_figures(counts) for name, counts in ranked.items()},
@@ -173,7 +190,8 @@ class EvaluateJob(Job[EvaluateOptions]):
         )
 
     def _columns(self, source: Source) -> ComparedColumns:
-        columns, options = table_columns(source.fragments), self._options
+        options = self._options
+        columns = table_columns(source.fragments)
         inputs = {
             alias(column.name, number): column
             for number, model in enumerate(self._models.values())
@@ -196,7 +214,7 @@ class EvaluateJob(Job[EvaluateOptions]):
                 "The difference is a model's average square error less the first's, so below 0 is "
                 f"better. Its standard error is paired by row{paired}."
             )
-        found = ComparedColumns(
+        compared = ComparedColumns(
             target,
             weight_column(weight, columns, source.name) if weight else None,
             group_column(columns, group, "the group") if group else None,
@@ -205,17 +223,15 @@ class EvaluateJob(Job[EvaluateOptions]):
             [KeyColumns.from_table(model, columns) for model in self._models.values()],
             self._event(),
         )
-        read = {
-            c.name: c for c in (target, found.weight, found.group, found.by, *inputs.values()) if c
-        }
-        self._monitor.warn_all(
-            data_warnings.reading_warnings(source.fragments, list(read.values()))
-        )
-        return found
+        roles = (target, compared.weight, compared.group, compared.by, *inputs.values())
+        read = list({column.name: column for column in roles if column}.values())
+        self._monitor.warn_all(data_warnings.reading_warnings(source.fragments, read))
+        return compared
 
     def _event(self) -> int:
         """Of two classes: that of the first model to name one, since all are judged alike."""
-        labels, models = self._target.labels or (), self._models.values()
+        labels = self._target.labels or ()
+        models = self._models.values()
         if len(labels) != 2:
             return 1
         events = [str(m.decision.event_among(m.schema.target.labels)) for m in models]

@@ -20,6 +20,7 @@ from daskforest.model.record import Model
 from daskforest.monitor import Monitor, Stage, log
 from daskforest.report.choices import search_cost
 from daskforest.resident.blocks import BinnedTable
+from daskforest.resident.comparison import Compared
 from daskforest.runs import gate, identity
 from daskforest.runs.changes import (
     Rescored,
@@ -36,7 +37,7 @@ from daskforest.runs.reading import load_with_roles, read_file, read_summary
 from daskforest.runs.summary import Changes, Summary
 from daskforest.sources.files import check_apart
 from daskforest.sources.tables.pinning import pinned
-from daskforest.stages.compare import Compared, compare_on_a_runs_rows
+from daskforest.stages.compare import compare_on_a_runs_rows
 from daskforest.tracking.stage import STAGE, log_schedule
 from daskforest.urls import redacted
 
@@ -213,7 +214,8 @@ class RetrainJob(TrainJob):
             summary["changes"] = self._changes_since(previous, summary, self.run.importance)
         self._decide(summary, summary.get("changes"))
         if self.verdict == "Rejected":
-            rejected = f"When it was trained, the quality gate rejected this run: {self._cause}"
+            cause = self._decision.cause
+            rejected = f"When it was trained, the quality gate rejected this run: {cause}."
             summary["warnings"] = [rejected, *summary["warnings"]]
 
     def _changes_since(self, name: str, new: Summary, importance: pd.DataFrame) -> Changes:
@@ -290,23 +292,18 @@ class RetrainJob(TrainJob):
         if count and (removed := history.keep(count)):
             self._monitor.note(f"Removed {', '.join(removed)} (keep_runs = {count}).")
 
-    @property
-    def _cause(self) -> str:
-        """Why the run is not promoted, and of which rows any errors are that this compares."""
-        cause, of_errors = self._decision.cause, self._decision.compares_errors
-        return f"{cause}. {self.changes['fit_rows']}" if of_errors and self.changes else f"{cause}."
-
     def _outcome(self) -> str:
         name = self._name
         current = self._current
+        cause = self._decision.cause
         stays = f"The current model stays {current}." if current else "There is no model yet."
         if self.verdict == "Unchanged":
             return f"Data and options are unchanged. {stays}"
         if self.verdict == "Rejected":
-            return f"{name} is rejected: {self._cause} {stays} {_FORCE}"
+            return f"{name} is rejected: {cause}. {stays} {_FORCE}"
         if self.verdict == "Unpromoted":
             way_out = "" if self._promotion.promote == "never" else f" {_FORCE}"
-            return f"{name} is not promoted: {self._cause} {stays}{way_out}"
+            return f"{name} is not promoted: {cause}. {stays}{way_out}"
         promoted = f"The current model is now {name}."
         if current is None or self.changes is None:
             return promoted

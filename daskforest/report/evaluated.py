@@ -75,6 +75,6 @@ def seen_rows_warnings(
         )
     if unsure:
         yield (
-            f"{model} may have trained on some of these rows{among(unsure)}: they are of the "
-            "period that it learnt from, and it keeps too little of its rows to tell."
+            f"{model} may have trained on some of these rows{among(unsure)}. The sample that it "
+            "keeps of its training rows cannot tell."
         )

@@ -19,6 +19,9 @@ from daskforest.text import listed
 _ROWS: dict[HeldOut, str] = {"validation": "validation", "oob": "out-of-bag"}
 # The options that decide which rows judge a model, and so what its figures stand for.
 _JUDGED_BY: dict[HeldOut, tuple[str, ...]] = {"validation": ("group", "time"), "oob": ("group",)}
+# How far below its recorded error, as a share, a model's error is a sign that it knows the rows.
+_NARROWEST_MARGIN = 0.1
+_WIDEST_MARGIN = 0.5
 
 
 class Rescored(NamedTuple):
@@ -91,8 +94,14 @@ def _is_flattered(old: Summary, new: Summary) -> bool:
 
 def is_far_below_recorded(figures: Mapping[str, float], old: Summary) -> bool:
     """Whether a model fits some rows so much better than its held-out ones that it knows them."""
-    recorded = (old[judging_rows(old)] or {}).get("average_square_error", 0)
-    return figures["average_square_error"] < recorded / 2
+    rows = judging_rows(old)
+    recorded = (old[rows] or {}).get("average_square_error", 0)
+    skill = old["skill"].get(rows)
+    margin = _WIDEST_MARGIN
+    if skill and "relative_errors" in skill:
+        noise = 2 * skill["relative_errors"]["average_square_error"]
+        margin = min(max(noise, _NARROWEST_MARGIN), _WIDEST_MARGIN)
+    return figures["average_square_error"] < (1 - margin) * recorded
 
 
 def changed_options(old: Summary, new: Summary) -> dict[str, tuple[Any, Any]]:

@@ -39,7 +39,6 @@ _OTHER_UNIT = 3
 class Decision(NamedTuple):
     verdict: Verdict
     cause: str | None = None  # why the run is not promoted
-    compares_errors: bool = False  # The cause gives the errors in the run's changes.
 
 
 def check_gate(gate: PromotionOptions, options: TrainOptions) -> None:
@@ -85,7 +84,7 @@ def decide(
     # A trial is told if it would have been rejected, unless it predicts something else.
     foreign = custom and current is not None and not predict_the_same(current, new)
     if not foreign and (cause := rejection(gate, new, current, changes)):
-        return Decision("Rejected", cause, cause == _error_increase(gate, new, current, changes))
+        return Decision("Rejected", cause)
     if custom:
         cause = f"it is a trial, since it differs from the deployment in {', '.join(custom)}"
         return Decision("Unpromoted", cause)
@@ -298,10 +297,8 @@ def _above_max_error(gate: PromotionOptions, new: Summary) -> str | None:
 
 
 def _error_increase(
-    gate: PromotionOptions, new: Summary, current: Summary | None, changes: Changes | None
+    gate: PromotionOptions, new: Summary, current: Summary, changes: Changes
 ) -> str | None:
-    if current is None or changes is None:
-        return None
     measure = gate.gate_measure
     before, now = changes["fit"].get(measure, (None, None))
     if gate.max_error_increase is None or before is None or now is None:
@@ -318,9 +315,10 @@ def _error_increase(
         )
         if now - before <= _CLEAR_RISE * noise:
             return None
+    which_rows = changes["fit_rows"].removesuffix(".")
     return (
         f"{measure} rose from {before:.6g} to {now:.6g}, by more than "
-        f"max_error_increase = {gate.max_error_increase:g} allows"
+        f"max_error_increase = {gate.max_error_increase:g} allows. {which_rows}"
     )
 
 

@@ -1,148 +1,27 @@
 """The compare stage: one pass over labelled rows, in which several saved models vote."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Any, NamedTuple
+from dataclasses import replace
 
-import numpy as np
-import pyarrow as pa
-
-from daskforest.arrays import Array
-from daskforest.bags import BagScheme, group_hashes
 from daskforest.binning.blocks import (
-    Block,
-    bin_streams,
-    joined_with_tables,
     row_bytes,
-    with_outcome,
 )
-from daskforest.binning.holdout import id_hashes
-from daskforest.binning.roles import Roles, group_column, input_column, input_columns
-from daskforest.binning.row_counts import check_classes, count_partition, used_rows
-from daskforest.binning.schema import Schema, Target
-from daskforest.binning.used_rows import UsedRows
+from daskforest.binning.roles import input_column, input_columns
+from daskforest.binning.schema import Target
 from daskforest.cluster.pool import Local, Pool
-from daskforest.cluster.store import Key, Store
 from daskforest.config import EvaluateOptions, ReadOptions
-from daskforest.evaluation.coverage import USUAL, ends, row_coverage
-from daskforest.evaluation.drift.bin_groups import BinGroups, GroupCounts
-from daskforest.evaluation.fit.comparison import (
-    RowErrors,
-    SegmentSums,
-    add_segments,
-    row_losses,
-    sum_segments,
-)
-from daskforest.evaluation.fit.segments import check_segments, segments_of
-from daskforest.evaluation.fit.skill import SkillSums
-from daskforest.evaluation.intervals import row_checksum
-from daskforest.evaluation.seen_rows import Keys, flag_rows, found_again
-from daskforest.model.decision import BY_VOTE, Decision
-from daskforest.model.ensemble import Ensemble
-from daskforest.model.intervals import Intervals
-from daskforest.model.known_rows import KnownRows
 from daskforest.model.record import Model
 from daskforest.resident.budget import Budget
+from daskforest.resident.comparison import Compared, ComparedColumns, Comparison, KeyColumns, alias
 from daskforest.resident.counting import CountedTable
 from daskforest.resident.demand import useful_threads
-from daskforest.resident.source import PartitionedTable, Piece, Turn
-from daskforest.resident.trees import HeldTrees, shared_trees
-from daskforest.sources.columns import INSTANTS, Column, Kind
-from daskforest.sources.partitions import Batch, Partition, coalesced
+from daskforest.resident.source import PartitionedTable, Turn
+from daskforest.resident.trees import shared_trees
 from daskforest.sources.projection import table_columns
-from daskforest.sources.source import Reader, Source
-from daskforest.sources.text.inference import as_id
-from daskforest.sources.values import as_numbers
+from daskforest.sources.source import Source
 
 _PARTITIONS_A_THREAD = 2
-_BY = "\0by"
-_GROUP = "\0group"
-
-
-def alias(name: str, model: int) -> str:
-    """Each model reads a column in its own way: as numbers or levels, and with its own markers."""
-    return f"{name}\0{model}"
-
-
-class KeyColumns(NamedTuple):
-    """A model's id, group and time, as far as a table has them, by which it knows its rows."""
-
-    ids: tuple[Column, ...]
-    group: Column | None
-    time: Column | None
-
-    @classmethod
-    def from_table(cls, model: Model, columns: Mapping[str, Column]) -> "KeyColumns":
-        roles = model.remembered
-        plain = {name: c for name, c in columns.items() if c.kind != Kind.UNSUPPORTED}
-        ids: tuple[Column, ...] = ()
-        if columns.keys() >= set(roles.id):
-            ids = tuple(as_id(plain[name]) for name in dict.fromkeys(roles.id) if name in plain)
-        group = None
-        if roles.group is not None and roles.group in plain:
-            group = group_column(plain, roles.group, "the group")
-        time = plain.get(roles.time) if roles.time else None
-        if time and (time.error or time.kind not in (*INSTANTS, Kind.NUMBER)):
-            time = None
-        return cls(() if any(column.error for column in ids) else ids, group, time)
-
-    def by_alias(self, model: int) -> dict[str, Column]:
-        """The columns under names of their own, since they may also be read in other roles."""
-        named = {"\0group": self.group, "\0time": self.time}
-        named |= {f"\0id {column.name}": column for column in self.ids}
-        return {alias(name, model): column for name, column in named.items() if column}
-
-    def read(self, table: pa.Table, model: int) -> tuple[Array | None, Keys | None, Keys | None]:
-        """The times, ids and groups of a table that has the columns of `by_alias`."""
-        times = ids = groups = None
-        if self.time:
-            times = as_numbers(table[alias("\0time", model)])
-        if self.ids:
-            named = {c.name: table[alias(f"\0id {c.name}", model)] for c in self.ids}
-            ids = id_hashes(pa.table(named), self.ids)
-        if self.group:
-            groups = group_hashes(table[alias("\0group", model)])
-        return times, ids, groups
-
-
-@dataclass(frozen=True)
-class ComparedColumns:
-    target: Column
-    weight: Column | None
-    group: Column | None
-    by: Column | None
-    inputs: dict[str, Column]  # by alias
-    keys: list[KeyColumns]  # by model
-    event: int  # of two classes, by which all models are judged
-
-
-@dataclass
-class Compared:
-    segments: dict[str, SegmentSums] = field(default_factory=dict)
-    unseen: Counter[str] = field(default_factory=Counter)  # by alias
-    missing_targets: int = 0
-    # By the number of each model that has training counts.
-    counts: dict[int, GroupCounts] = field(default_factory=lambda: defaultdict(GroupCounts))
-    checksums: Counter[int] = field(default_factory=Counter)  # likewise, of those with intervals
-    # For the gate, of the first model.
-    skill: SkillSums | None = None
-    found_again: set[int] = field(default_factory=set)  # the hashes of its training rows
-
-    def add(self, other: "Compared", by: Column | None) -> None:
-        add_segments(self.segments, other.segments)
-        self.unseen += other.unseen
-        self.missing_targets += other.missing_targets
-        self.checksums.update(other.checksums)
-        for number, counts in other.counts.items():
-            self.counts[number] += counts
-        if other.skill is not None:
-            self.skill = SkillSums.merged([self.skill, other.skill]) if self.skill else other.skill
-        self.found_again |= other.found_again
-        if by is not None:
-            check_segments(len(self.segments) - 1, by)
 
 
 def compare(
@@ -167,7 +46,7 @@ def compare(
         for wanted in model.schema.inputs:
             name = alias(wanted.name, number)
             inputs[name] = input_column(wanted, reading.column(inputs[name]), source.name)
-    work = _Comparing.from_models(table, replace(columns, inputs=inputs), models, target, None)
+    work = Comparison.from_models(table, replace(columns, inputs=inputs), models, target, None)
     return _in_one_pass(pool, table, work, models, progress)
 
 
@@ -193,14 +72,14 @@ def compare_on_a_runs_rows(
     )
     width = max(budget.row_bytes, row_bytes(len(model.schema.columns), numbers=3))
     table = replace(rows.table, budget=replace(budget, row_bytes=width))
-    work = _Comparing.from_models(table, columns, [model], target, rows)
+    work = Comparison.from_models(table, columns, [model], target, rows)
     return _in_one_pass(pool, table, work, [model], lambda _: None)
 
 
 def _in_one_pass(
     pool: Pool,
     table: PartitionedTable,
-    work: "_Comparing",
+    work: Comparison,
     models: Sequence[Model],
     progress: Callable[[float], None],
 ) -> Compared:
@@ -218,7 +97,7 @@ def _in_one_pass(
             tasks = [
                 pool.submit(
                     worker,
-                    _Comparing.compare,
+                    Comparison.compare,
                     sent,
                     table.piece(pool, worker, partition),
                     Local.STORE,
@@ -228,228 +107,7 @@ def _in_one_pass(
             ]
             return pool.gather(tasks, progress)
 
-        for part in table.in_turns(
-            pool, "evaluating", compare_turn, progress, _PARTITIONS_A_THREAD
-        ):
+        parts = table.in_turns(pool, "evaluating", compare_turn, progress, _PARTITIONS_A_THREAD)
+        for part in parts:
             total.add(part, work.by)
     return total
-
-
-@dataclass(frozen=True)
-class _Voter:
-    columns: Array  # of the bins of all models
-    ensemble: Ensemble
-    decision: Decision
-    classes: Array  # its own index of each class of any model; beyond its own if it lacks one
-    groups: BinGroups | None
-    intervals: Intervals | None
-    schema: Schema  # its own, with the inputs under their aliases
-    known_rows: KnownRows
-    keys: KeyColumns
-
-
-@dataclass(frozen=True)
-class _Comparing:
-    reader: Reader
-    roles: Roles
-    schema: Schema  # of the inputs of all models in turn
-    voters: list[_Voter]
-    by: Column | None
-    event: int
-    block_rows: int
-    run_rows: UsedRows | None  # if only a run's training or validation rows are compared
-
-    @classmethod
-    def from_models(
-        cls,
-        table: PartitionedTable,
-        columns: ComparedColumns,
-        models: Sequence[Model],
-        target: Target,
-        rows: CountedTable | None,
-    ) -> "_Comparing":
-        roles = Roles(columns.target, columns.weight, (), (), (), BagScheme())
-        always = {column.name: column for column in roles.outcome}
-        always |= {name: c for name, c in ((_BY, columns.by), (_GROUP, columns.group)) if c}
-        if rows is not None and rows.side is not None:
-            always |= {column.name: column for column in (*rows.side.columns, *rows.roles.beside)}
-        by_model = [
-            tuple(replace(c, name=alias(c.name, number)) for c in model.schema.inputs)
-            for number, model in enumerate(models)
-        ]
-        schema = Schema(sum(by_model, ()), target)
-        first = 0
-        voters = []
-        for number, (model, keys) in enumerate(zip(models, columns.keys, strict=True)):
-            aliased = by_model[number]
-            labels = model.schema.target.labels or ()
-            classes = [labels.index(c) if c in labels else len(labels) for c in target.labels or ()]
-            voter = _Voter(
-                columns=schema.columns_of(range(first, first + len(aliased))),
-                ensemble=model.ensemble,
-                decision=model.decision,
-                classes=np.array(classes),
-                groups=BinGroups.from_model(model),
-                intervals=model.intervals,
-                schema=replace(model.schema, inputs=aliased),
-                known_rows=model.known_rows or KnownRows(),
-                keys=keys,
-            )
-            voters.append(voter)
-            first += len(aliased)
-            always |= keys.by_alias(number)
-        reader = table.aliased_reader(always, columns.inputs)
-        return cls(
-            reader,
-            roles,
-            schema,
-            voters,
-            columns.by,
-            columns.event,
-            table.budget.block_rows(32 * target.outputs + 256 * len(models) + 128),
-            None if rows is None else replace(rows.used_rows(), reader=reader),
-        )
-
-    def compare(self, piece: Piece, store: Store, keys: list[list[Key]]) -> Compared:
-        partition, frame = piece
-        total = Compared()
-        hashes = np.zeros((len(self.voters), partition.rows), np.int64)
-        streams = [
-            self._hashed(self._dated(stream, total), hashes)
-            for stream in self._streams(partition, frame, total)
-        ]
-        pairs = (
-            (self._labels(table), with_outcome(table, block, self.roles, self.schema))
-            for table, block in bin_streams(streams, self.schema, 0, partition.rows, for_drift=True)
-        )
-        trees = [HeldTrees(store, model_keys) for model_keys in keys]
-        first_row = self.run_rows.first_rows.get(partition.index, 0) if self.run_rows else 0
-        for labels, block in joined_with_tables(pairs, self.block_rows):
-            of_block = hashes[:, block.first : block.first + len(block)]
-            flags = self._flags(block, labels, of_block, total)
-            numbered = replace(block, first=first_row + block.first)
-            rows = self._errors(numbered, labels, flags, trees, total)
-            segments = sum_segments(rows, labels["segment"] if self.by else None, self._thresholds)
-            total.add(Compared(segments, block.unseen), self.by)
-        return total
-
-    def _streams(
-        self, partition: Partition, frame: Any, total: Compared
-    ) -> list[Iterator[pa.Table]]:
-        """The rows that are compared, in a stream for each group of the inputs."""
-        if self.run_rows is not None:
-            return self.run_rows.streams(partition, frame)
-        *earlier, last = self.reader.streams(partition, frame)
-        used = (used_rows(stream, self.roles) for stream in (*earlier, self._checked(last, total)))
-        return [coalesced(stream, self.reader.batch_rows) for stream in used]
-
-    def _hashed(self, tables: Iterable[pa.Table], hashes: Array) -> Iterator[pa.Table]:
-        """The same tables. hashes[model, row] gain their inputs, as in each model's training."""
-        start = 0
-        for table in tables:
-            stop = start + len(table)
-            for voter, of_model in zip(self.voters, hashes, strict=True):
-                if voter.known_rows.rows is not None:
-                    bins = voter.schema.empty_bins(len(table))
-                    voter.schema.bin(table, bins, Counter(), of_model[start:stop])
-            yield table
-            start = stop
-
-    def _flags(self, block: Block, labels: pa.Table, hashes: Array, total: Compared) -> Array:
-        """bool[rows, model, seen_rows.Flag]"""
-        flags = []
-        for number, (voter, inputs) in enumerate(zip(self.voters, hashes, strict=True)):
-            target = voter.classes[block.target] if self.schema.target.labels else block.target
-            target = target.astype(np.float64)
-            keys = voter.keys.read(labels, number)
-            flags.append(flag_rows(voter.known_rows, inputs, target, *keys))
-            if self.run_rows is not None:
-                total.found_again |= found_again(voter.known_rows, inputs, target)
-        return np.stack(flags, axis=1)
-
-    @property
-    def _thresholds(self) -> list[float | None]:
-        """Each model's own, if it is about the same event."""
-        if self.schema.target.outputs != 2:
-            return []
-        return [
-            voter.decision.threshold if voter.classes[self.event] == voter.decision.event else None
-            for voter in self.voters
-        ]
-
-    def _checked(self, batches: Iterable[Batch], found: Compared) -> Iterator[Batch]:
-        for batch in batches:
-            counts = count_partition([batch], self.roles, 0)
-            check_classes(counts, self.schema.target, batch.source_name)
-            found.missing_targets += counts.missing_targets
-            yield batch
-
-    def _dated(self, tables: Iterable[pa.Table], found: Compared) -> Iterator[pa.Table]:
-        """The tables, while `found` gains the counts of their dates."""
-        for table in tables:
-            for number, voter in enumerate(self.voters):
-                if voter.groups is not None:
-                    named = partial(alias, model=number)
-                    found.counts[number] += voter.groups.count_dates(table, named)
-            yield table
-
-    def _labels(self, table: pa.Table) -> pa.Table:
-        groups, alone = np.zeros(len(table), np.int64), np.ones(len(table), bool)
-        if _GROUP in table.column_names:
-            groups, alone = group_hashes(table[_GROUP])
-        segments = {"segment": segments_of(table[_BY], self.by)} if self.by else {}
-        names = (name for n, voter in enumerate(self.voters) for name in voter.keys.by_alias(n))
-        keys = {name: table[name] for name in names}
-        return pa.table({"group": groups, "alone": alone} | segments | keys)
-
-    def _skill(self, block: Block, labels: pa.Table, votes: Array) -> SkillSums:
-        """Of the first model, which has these votes."""
-        voter = self.voters[0]
-        if self.schema.target.labels:
-            votes = np.pad(votes, ((0, 0), (0, 1)))[:, voter.classes]
-        numbers = np.arange(block.first, block.first + len(block))
-        keys = np.where(labels["alone"].to_numpy(), numbers, labels["group"].to_numpy())
-        grouped = replace(block, keys=keys)
-        centre = voter.ensemble.scale.centre
-        return SkillSums.from_block(grouped, votes, BY_VOTE, block.weights, centre)
-
-    def _errors(
-        self, block: Block, labels: pa.Table, flags: Array, trees: list[HeldTrees], found: Compared
-    ) -> RowErrors:
-        """`found` gains the counts by which drift is told, and the checksums of the rows."""
-        classes, target = len(self.schema.target.labels or ()), block.rows().target
-        losses, scores = [], [np.empty((len(block), 0))]
-        any_intervals = any(voter.intervals for voter in self.voters)
-        covered = np.full((len(block), len(self.voters) if any_intervals else 0, 2), np.nan)
-        for number, (voter, own) in enumerate(zip(self.voters, trees, strict=True)):
-            bins = block.bins.take(voter.columns, axis=1)
-            if voter.intervals is None:
-                votes = voter.decision.probabilities(voter.ensemble.votes(own(), bins))
-            else:
-                each = voter.ensemble.tree_predictions(own(), bins)
-                votes, bounds = voter.intervals.predict(
-                    voter.ensemble, each, len(bins), ends(USUAL)
-                )
-                covered[:, number] = row_coverage(bounds, target)
-                found.checksums[number] += row_checksum(bins, target)
-            if voter.groups is not None:
-                drift_bins = block.drift_bins()[:, voter.columns] if block.unordered else bins
-                found.counts[number] += voter.groups.count(drift_bins, votes.T)
-            truth = voter.classes[block.target] if classes else target
-            losses.append(row_losses(votes, voter.decision.choose(votes), truth, classes))
-            if self.run_rows is not None:
-                found.add(Compared(skill=self._skill(block, labels, votes)), None)
-            if classes == 2:
-                scores.append(votes[:, voter.classes[[self.event]]])
-        return RowErrors(
-            target
-            - self.voters[0].ensemble.scale.centre,  # Squares keep their digits near the mean.
-            block.weights,
-            np.stack(losses, axis=1),
-            covered,
-            np.hstack(scores),
-            target == self.event,
-            labels["group"].to_numpy(),
-            labels["alone"].to_numpy(),
-            flags,
-        )

@@ -92,6 +92,13 @@ def test_the_share_is_estimated_from_a_sample_of_a_larger_table():
     assert figures["trained_share"][0] == pytest.approx(0.75, abs=0.03)
 
 
+def test_a_small_segment_beside_training_rows_is_not_taken_for_new():
+    rows = table().assign(shop=lambda rows: np.where(rows.index == 0, "kiosk", "store"))
+    figures, said = evaluate(train(rows), rows, "shop")
+    assert figures["trained_share"].isna().tolist() == [False, True, False]
+    assert 'may have trained on some of these rows, in "kiosk"' in said[1]
+
+
 def test_rows_that_cannot_be_told_apart_are_in_doubt_within_the_period_of_training():
     rows = table().assign(a=lambda rows: rows["a"] > 0)
     run = train(rows[rows["day"] < "2030-03-01"], features=["a", "city"], time="day")

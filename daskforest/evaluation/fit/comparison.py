@@ -60,7 +60,8 @@ def row_losses(votes: Array, chosen: Array, target: Array, classes: int) -> Arra
     if not classes:
         losses[:, 0] = (votes[:, 0] - target) ** 2
         return losses
-    known, rows = target < votes.shape[1], np.arange(len(votes))
+    known = target < votes.shape[1]
+    rows = np.arange(len(votes))
     chance = np.where(known, votes[rows, np.where(known, target, 0)], 0)
     losses[:, 0] = (np.einsum("rc,rc->r", votes, votes) - 2 * chance + 1) / classes
     losses[:, 1] = chosen != target
@@ -84,7 +85,8 @@ class SegmentSums:
 
     @classmethod
     def of(cls, rows: RowErrors, thresholds: Sequence[float | None], cells: int) -> "SegmentSums":
-        weight, alone = rows.weight, rows.alone
+        weight = rows.weight
+        alone = rows.alone
         differences = rows.losses[:, :, 0] - rows.losses[:, :1, 0]
         by_score = [
             ScoreCounts.of(scores, rows.is_event, weight, threshold, cells)
@@ -120,26 +122,27 @@ class SegmentSums:
         """A value for each model."""
         weight, summed, squares = self.target
         error, mistakes, log_loss = (self.losses / weight).T
-        found = {"rows": np.full(len(error), self.rows), "average_square_error": error}
+        figures = {"rows": np.full(len(error), self.rows), "average_square_error": error}
         if classes:
-            found |= {"misclassification": mistakes, "log_loss": log_loss}
+            figures |= {"misclassification": mistakes, "log_loss": log_loss}
         else:
-            found["rmse"] = np.sqrt(error)
-            found["r2"] = r_squared(error, summed / weight, squares / weight)
+            figures["rmse"] = np.sqrt(error)
+            figures["r2"] = r_squared(error, summed / weight, squares / weight)
         if len(self.intervals):
-            found["coverage_90"], found["width_90"] = (self.intervals / weight).T
+            figures["coverage_90"], figures["width_90"] = (self.intervals / weight).T
         if classes == 2:
             ranked = [ranking_figures(counts) for counts in self.by_score]
             for key in ("auc", "average_precision", "ks"):
-                found[key] = np.array([own.get(key, np.nan) for own in ranked])
+                figures[key] = np.array([model.get(key, np.nan) for model in ranked])
         if len(error) > 1:
             difference = np.append(np.nan, error[1:] - error[0])
-            found |= {"difference": difference, "difference_se": self._error_of(difference)}
-        return found
+            figures |= {"difference": difference, "difference_se": self._error_of(difference)}
+        return figures
 
     def _error_of(self, difference: Array) -> Array:
         """The standard error of a weighted mean, over independent groups."""
-        weights, sums = self.groups.values[:, :1], self.groups.values[:, 1:]
+        weights = self.groups.values[:, :1]
+        sums = self.groups.values[:, 1:]
         squares = ((sums - weights * difference) ** 2).sum(axis=0)
         squares += self.products[2] - 2 * difference * self.products[1]
         squares += difference**2 * self.products[0]
@@ -164,13 +167,13 @@ def sum_segments(
     rows: RowErrors, segments: pa.ChunkedArray | None, thresholds: Sequence[float | None]
 ) -> dict[str, SegmentSums]:
     """Of all rows, and of those of each name in `segments`."""
-    found = {ALL_ROWS: SegmentSums.of(rows, thresholds, MOST_CELLS)}
+    sums_by_name = {ALL_ROWS: SegmentSums.of(rows, thresholds, MOST_CELLS)}
     if segments is not None:
         names, places = encode_labels(segments)
         by_name = np.split(np.argsort(places, kind="stable"), np.cumsum(np.bincount(places))[:-1])
-        for name, own in zip(names.to_pylist(), by_name, strict=False):
-            found[name] = SegmentSums.of(rows.take(own), thresholds, _SEGMENT_CELLS)
-    return found
+        for name, members in zip(names.to_pylist(), by_name, strict=False):
+            sums_by_name[name] = SegmentSums.of(rows.take(members), thresholds, _SEGMENT_CELLS)
+    return sums_by_name
 
 
 def comparison_table(

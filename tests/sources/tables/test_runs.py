@@ -215,7 +215,7 @@ def test_a_schedule_sees_options_dates_deletions_and_validation_rows(
 
     monkeypatch.setattr("daskforest.sources.source.date", Calendar)
     write_deltalake(held_out := tmp_path / "held out", ROWS[600:700])
-    options = {"filters": "day >= today - 30 days", "validation": str(held_out)}
+    options = {"filters": "day >= today - 30 days", "validation": str(held_out), "n_estimators": 20}
     assert night(delta.url, **options) == ("read", "Completed")
     for change in (
         lambda: setattr(Calendar, "today", staticmethod(lambda: date(2031, 3, 2))),
@@ -233,10 +233,11 @@ def test_a_schedule_sees_options_dates_deletions_and_validation_rows(
 
 def test_a_rejected_run_is_judged_again_without_its_rows(delta, night):
     night(delta.url, holdout=0.2, n_estimators=30)
-    assert night(delta.url, {"max_error_increase": 0}, holdout=0.2, max_depth=0)[1] == "Rejected"
+    worse = {"holdout": 0.2, "n_estimators": 30, "max_depth": 1}
+    assert night(delta.url, {"max_error_increase": 0}, **worse)[1] == "Rejected"
     for increase, verdict in [(0, "Rejected"), (100, "Completed")]:
         gate = {"max_error_increase": increase}
-        assert night(delta.url, gate, holdout=0.2, max_depth=0) == ("unread", verdict)
+        assert night(delta.url, gate, **worse) == ("unread", verdict)
 
 
 def test_nested_and_binary_columns_are_left_out(catalog, tmp_path, fit):
