@@ -10,6 +10,7 @@ from typing import NoReturn
 
 import click
 
+from daskforest.cli.compile import compile_command
 from daskforest.cli.evaluate import evaluate
 from daskforest.cli.export import export
 from daskforest.cli.read import report, tree
@@ -32,7 +33,7 @@ def commands(debug: bool) -> None:
         log.setLevel(logging.DEBUG)
 
 
-for command in (demo, train, score, evaluate, report, tree, serve, export):
+for command in (demo, train, score, evaluate, report, tree, serve, export, compile_command):
     commands.add_command(command)
 
 

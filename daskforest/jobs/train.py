@@ -14,7 +14,7 @@ from daskforest.config import TrainOptions, required
 from daskforest.evaluation.held_out import JUDGING
 from daskforest.jobs.base import Job
 from daskforest.jobs.checks import check_before_work, nothing_to_tune, run_folder
-from daskforest.kernels.numba.cache import is_cached
+from daskforest.kernels.numba.jit import is_cached
 from daskforest.kernels.statistics.fit import add_tree_to_fit
 from daskforest.model.decision import Decision
 from daskforest.model.decision_options import decision_for
@@ -141,7 +141,8 @@ class TrainJob(Job[TrainOptions]):
         if None in cached:
             self._monitor.note(
                 "Compiling the kernels. No folder can keep them, so every run waits for this. "
-                "Set NUMBA_CACHE_DIR to a folder that the workers can write to."
+                "Set NUMBA_CACHE_DIR to a folder that the workers can write to, or run "
+                "`daskforest compile` when their image is built."
             )
         elif not all(cached):
             self._monitor.note("Compiling the kernels. Only the first run waits for this.")
@@ -308,5 +309,5 @@ def _compile(local_rows: int | None) -> None:
 
 
 def _has_kernels() -> bool | None:
-    # The cache's folder is only known once a kernel has been imported, as this last one is.
+    # Every run needs this one, and last.
     return is_cached(add_tree_to_fit.__name__)

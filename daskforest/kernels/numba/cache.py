@@ -7,6 +7,7 @@ named by a digest of all that shapes its code, so any file of that name is right
 
 import functools
 import hashlib
+import itertools
 import os
 import pickle
 import re
@@ -31,8 +32,6 @@ _KERNELS = Path(__file__).parents[1]
 _IMPORT = re.compile(r"^ *from daskforest\.kernels([\w.]*) import (?:\(([^)]*)\)|(.*))", re.M)
 _COMPILER = (
     llvmlite.binding.get_process_triple(),
-    processor.NAME,
-    processor.FEATURE_TEXT,
     sys.implementation.cache_tag,
     numba.__version__,
     llvmlite.__version__,
@@ -101,23 +100,27 @@ class KernelCache:
 
     def __init__(self, function: Any) -> None:
         source = Path(function.__code__.co_filename)
-        self._stem = f"{function.__name__}-{_file_digest(source)}"
-        CACHES[function.__name__] = self
+        digest = _file_digest(source)
+        # The first is for the code that this process compiles.
+        self._stems = [f"{function.__name__}-{_digest(digest, *cpu)}" for cpu in processor.ACCEPTED]
 
-    def _file_name(self, types: tuple[Any, ...]) -> str:
-        return f"{self._stem}-{_digest(*map(str, types))}.kernel"
+    def _file_names(self, types: tuple[Any, ...]) -> list[str]:
+        return [f"{stem}-{_digest(*map(str, types))}.kernel" for stem in self._stems]
 
     def files(self) -> list[Path]:
         files: list[Path] = []
-        for folder in folders():
+        for stem, folder in itertools.product(self._stems, folders()):
             with suppress(OSError):
-                files += folder.glob(f"{self._stem}-*.kernel")
+                files += folder.glob(f"{stem}-*.kernel")
         return files
+
+    def holds(self, types: tuple[Any, ...]) -> bool:
+        return any(file.name in self._file_names(types) for file in self.files())
 
     def load_overload(self, types: tuple[Any, ...], context: Any) -> Any:
         context.refresh()
-        for folder in folders():
-            path = folder / self._file_name(types)
+        for name, folder in itertools.product(self._file_names(types), folders()):
+            path = folder / name
             try:
                 # Damaged machine code would crash the process. zlib's frame has a checksum.
                 parts = pickle.loads(zlib.decompress(path.read_bytes()))
@@ -131,13 +134,13 @@ class KernelCache:
     def save_overload(self, types: tuple[Any, ...], compiled: Any) -> None:
         folder = writable_folder()
         if folder is None or compiled.library.has_dynamic_globals:
-            log.warning("The kernel %s cannot be kept.", self._stem)
+            log.warning("The kernel %s cannot be kept.", self._stems[0])
             return
         # A file of `tempfile` could be read by its owner alone, and images are run by other users.
         unfinished = folder / f"{uuid.uuid4().hex}.unfinished"
         try:
             unfinished.write_bytes(zlib.compress(pickle.dumps(compiled._reduce()), level=1))
-            unfinished.replace(folder / self._file_name(types))
+            unfinished.replace(folder / self._file_names(types)[0])
         except OSError:
             log.warning("A kernel cannot be kept in %s.", folder, exc_info=True)
             with suppress(OSError):
@@ -149,15 +152,5 @@ class KernelCache:
         with ExitStack() as stack:
             if folder := writable_folder():
                 with suppress(OSError, NotImplementedError):  # Without a lock, each compiles.
-                    stack.enter_context(FileLock(folder / f"{self._stem}.lock"))
+                    stack.enter_context(FileLock(folder / f"{self._stems[0]}.lock"))
             yield
-
-
-CACHES: dict[str, KernelCache] = {}  # by name, for every kernel that has been imported
-
-
-def is_cached(name: str) -> bool | None:
-    """Whether the named kernel is on disk; None if it is not, and no folder could keep it."""
-    if CACHES[name].files():
-        return True
-    return False if writable_folder() else None

@@ -1,14 +1,17 @@
 """The decorators that compile kernels."""
 
 import functools
-from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar, cast
+import gc
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
 
 import numba
 import numpy as np
 
 from daskforest.arrays import Array
-from daskforest.kernels.numba.cache import KernelCache
+from daskforest.kernels.numba.cache import KernelCache, writable_folder
 from daskforest.kernels.numba.linking import COMPILER
 
 P = ParamSpec("P")
@@ -26,6 +29,22 @@ THREADS: int = numba.config.NUMBA_NUM_THREADS
 # Without the runtime there is no reference counting, which would dominate in small nodes.
 _FLAGS = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _CALLEE = {**_FLAGS, "no_cpython_wrapper": True, "pipeline_class": COMPILER}
+_COMPILING = threading.Lock()  # Numba compiles one function at a time anyway.
+
+
+class Kernel(NamedTuple):
+    compiled: Any  # Numba's dispatcher
+    cache: KernelCache
+
+
+KERNELS: dict[str, Kernel] = {}  # by name, all that have been imported
+
+
+def is_cached(name: str) -> bool | None:
+    """Whether the named kernel is on disk; None if it is not, and no folder could keep it."""
+    if KERNELS[name].cache.files():
+        return True
+    return False if writable_folder() else None
 
 
 def kernel(function: Callable[P, R]) -> Callable[P, R]:
@@ -33,13 +52,14 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
     compiled = numba.njit(**_FLAGS)(function)
     cache = KernelCache(function)
     compiled._cache = cache  # Numba has no public way to give a function another cache.
+    KERNELS[function.__name__] = Kernel(compiled, cache)
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
         copies: list[tuple[Array, Array]] = []
         values = [_normalised(value, copies) for value in arguments]
         if not compiled.overloads and not cache.files():
-            with cache.one_at_a_time():
+            with cache.one_at_a_time(), _fewer_collections():
                 compiled.compile(tuple(map(numba.typeof, values)))
         result = compiled(*values)
         for array, copy in copies:
@@ -59,6 +79,18 @@ def routine(function: Callable[P, R]) -> Callable[P, R]:
 def inline(function: Callable[P, R]) -> Callable[P, R]:
     """A routine that is compiled into its callers, so that their constants fold into it."""
     return cast(Callable[P, R], numba.njit(forceinline=True, **_CALLEE)(function))
+
+
+@contextmanager
+def _fewer_collections() -> Iterator[None]:
+    """Numba makes many lasting objects, which it is slow to search for cycles again and again."""
+    with _COMPILING:
+        thresholds = gc.get_threshold()
+        gc.set_threshold(100_000)
+        try:
+            yield
+        finally:
+            gc.set_threshold(*thresholds)
 
 
 def _normalised(value: Any, copies: list[tuple[Array, Array]]) -> Any:

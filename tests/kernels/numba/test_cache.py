@@ -15,7 +15,7 @@ import pytest
 from numba.core.event import install_recorder
 
 import daskforest
-from daskforest.kernels.numba import cache
+from daskforest.kernels.numba import cache, jit
 from tests.helpers import run_python
 from tests.processors import GENERIC
 
@@ -32,7 +32,7 @@ def {name}(number):
 def name():
     name = f"kernel_{uuid.uuid4().hex[:8]}"
     yield name
-    cache.CACHES.pop(name, None)
+    jit.KERNELS.pop(name, None)
 
 
 @pytest.fixture
@@ -91,10 +91,10 @@ def test_a_damaged_file_is_replaced(tripled, tmp_path, damage):
 def test_a_failed_write_stops_nothing(tripled, name, tmp_path):
     with files_of_at_most(100):
         assert tripled(5) == 15
-    assert cache.is_cached(name) is False
+    assert jit.is_cached(name) is False
     assert not list(tmp_path.rglob("*.unfinished"))
     assert tripled(7) == 21
-    assert cache.is_cached(name)
+    assert jit.is_cached(name)
 
 
 def test_each_type_of_argument_has_its_own_code(tripled):
@@ -107,7 +107,7 @@ def test_a_folder_that_cannot_be_written_to_is_read(tripled, name):
     tripled(1)
     with mock.patch("tempfile.TemporaryFile", side_effect=PermissionError):
         assert cache.writable_folder() is None
-        assert cache.is_cached(name)
+        assert jit.is_cached(name)
         with nothing_compiled():
             assert tripled(5) == 15
         assert tripled(0.5) == 1.5
