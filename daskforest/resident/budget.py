@@ -31,6 +31,7 @@ _BATCH_WORK = 25_000_000
 _BATCHES = 4  # at least, since they are the checkpoints and the unit of progress
 _MOST_BATCH_TREES = 100
 _LEAST_CHUNK_BYTES = 1024
+_TREES_A_READ = 32  # More would delay the first checkpoint, and gain little.
 _SMALL_TOP = 64  # nodes
 # Larger rounds only pay on a large cluster, where each costs the scheduler tasks for every thread.
 _ROUND_BYTES = 1 << 28
@@ -233,6 +234,9 @@ def plan_growth(
     replicated = local_rows > 0 and few_workers and budget.fits_every_worker and small_trees
     # The few rounds over a small table are mostly waiting, so several batches share them.
     batches = math.ceil(_MOST_BATCH_TREES / batch) if replicated and top_nodes <= _SMALL_TOP else 1
+    if not budget.in_memory:  # Each round reads the whole table from disk, so these share them too.
+        tops = _DRIVER_BYTES // (8 * top_nodes * Frontier.node_bytes(settings))
+        batches = max(batches, min(_TREES_A_READ, tops) // batch)
     return GrowthPlan(
         local_rows=local_rows,
         rounds=rounds,
