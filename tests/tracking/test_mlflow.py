@@ -25,7 +25,7 @@ from tests.tracking.servers import PASSWORD, mlflow_command
 pytestmark = pytest.mark.filterwarnings(
     "ignore:Column ", "ignore:The calibration", "ignore:.*An input example"
 )
-GROWN = {"holdout": 0.2, "n_estimators": 8, "categorical": ["code", "month"]}
+GROWN = {"holdout": 0.3, "n_estimators": 8, "categorical": ["code", "month"]}
 ODD = 'a (b) = "c"/é '
 
 
@@ -239,10 +239,15 @@ def test_plain_runs_do_not_import_mlflow():
     assert run_python("-c", code).stdout == "False\n"
 
 
+def skilful(rows, seed=0):
+    """Rows from which a few trees learn enough to pass the gate."""
+    return make_table(rows, seed=seed).assign(y=lambda frame: frame["x"] > 0)
+
+
 class Schedule(Monitor):
     def __init__(self, folder, uri, client):
         self.out, self._data, self._client = folder / "out", folder / "data.parquet", client
-        self.options = {"data": self._data, "target": "y", "out": self.out, "n_estimators": 2}
+        self.options = {"data": self._data, "target": "y", "out": self.out, "n_estimators": 10}
         self.options |= {"mlflow": uri, "mlflow_model": folder.name}
         self.name, self.warnings = folder.name, []
 
@@ -250,7 +255,7 @@ class Schedule(Monitor):
         self.warnings += [message] if "MLflow" in message else []
 
     def night(self, rows, **changes):
-        make_table(rows).to_parquet(self._data)
+        skilful(rows).to_parquet(self._data)
         deployed, _ = split_schedule(self.options)
         with RetrainJob(*split_schedule(self.options | changes), self, False, deployed) as run:
             run_stages(run.stages)
@@ -341,7 +346,7 @@ def test_a_version_names_the_version_of_its_table(schedule, client, down, tmp_pa
 
     table = schedule.options["data"] = tmp_path / "table"
     for seed in range(2):
-        write_deltalake(table, make_table(60, seed=seed), mode="append")
+        write_deltalake(table, skilful(60, seed), mode="append")
     _, name = schedule.night(10, mlflow=down)
     assert schedule.night(10) == ("Unchanged", name)
     tags = client.get_model_version_by_alias(schedule.name, "champion").tags
