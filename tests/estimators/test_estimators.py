@@ -114,7 +114,9 @@ def test_feature_importances_are_scikit_learns_for_one_exact_tree():
     random = np.random.default_rng(0)
     X = random.integers(30, size=(2000, 4))
     y = X @ [1, 0, 3, 2] + random.normal(size=2000) * 10 > 90
-    ours = ForestClassifier(1, max_depth=3, max_samples=1.0, max_features=1.0).fit(X, y)
+    ours = ForestClassifier(1, max_depth=3, max_samples=1.0, max_features=1.0, smoothing=0).fit(
+        X, y
+    )
     theirs = DecisionTreeClassifier(max_depth=3).fit(X, y)
     np.testing.assert_allclose(ours.feature_importances_, theirs.feature_importances_, atol=1e-12)
     np.testing.assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-12)
