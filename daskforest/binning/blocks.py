@@ -70,6 +70,7 @@ def row_bytes(inputs: int, classes: bool = False, numbers: int = 0) -> int:
 
 
 def join_blocks(blocks: Sequence[Block]) -> Block:
+    """One block of consecutive ones."""
     if len(blocks) == 1:
         return blocks[0]
     bins, target, weight, keys = map(np.concatenate, zip(*(b.arrays for b in blocks), strict=True))
@@ -112,9 +113,10 @@ def bin_streams(
         names: list[str] = []
         for table in stream:
             rows = len(table)
-            block = (
-                empty_block(first_row + at, rows) if whole is None else whole.slice(at, at + rows)
-            )
+            if whole is None:
+                block = empty_block(first_row + at, rows)
+            else:
+                block = whole.slice(at, at + rows)
             names = [name for name in table.column_names if name not in binned]
             schema.bin(
                 table.select(names) if binned else table,
@@ -148,10 +150,12 @@ def with_outcome(table: pa.Table, block: Block, roles: Roles, schema: Schema) ->
 
 
 def joined(blocks: Iterable[Block], most_rows: int) -> Iterator[Block]:
+    """Consecutive blocks, joined into as few as `most_rows` allows."""
     pending: list[Block] = []
     for block in blocks:
         if pending and block.first + len(block) - pending[0].first > most_rows:
-            whole, pending = join_blocks(pending), []
+            whole = join_blocks(pending)
+            pending = []  # The parts are freed before the whole is used.
             yield whole
         pending.append(block)
     if pending:
@@ -161,25 +165,27 @@ def joined(blocks: Iterable[Block], most_rows: int) -> Iterator[Block]:
 def _cut(table: pa.Table, block: Block, most_rows: int) -> Iterator[tuple[pa.Table, Block]]:
     for start in range(0, len(block), most_rows):
         piece = block.slice(start, start + most_rows)
-        yield (
-            table.slice(start, len(piece)),
-            piece if start else replace(piece, unseen=block.unseen),
-        )
+        if start == 0:
+            piece = replace(piece, unseen=block.unseen)
+        yield table.slice(start, len(piece)), piece
 
 
 def joined_with_tables(
     pairs: Iterable[tuple[pa.Table, Block]], most_rows: int
 ) -> Iterator[tuple[pa.Table, Block]]:
-    """Every block decodes every tree, so blocks are made as large as memory allows."""
+    """The tables and blocks, as large as memory allows, since every block decodes every tree."""
     tables: list[pa.Table] = []
     blocks: list[Block] = []
     rows = size = 0
     for table, block in (piece for pair in pairs for piece in _cut(*pair, most_rows)):
         if rows and (rows + len(block) > most_rows or size > _COPIED_BYTES):
             yield pa.concat_tables(tables), join_blocks(blocks)
-            tables, blocks, rows, size = [], [], 0, 0
+            tables = []
+            blocks = []
+            rows = size = 0
         tables.append(table)
         blocks.append(block)
-        rows, size = rows + len(block), size + table.nbytes
+        rows += len(block)
+        size += table.nbytes
     if rows:
         yield pa.concat_tables(tables), join_blocks(blocks)

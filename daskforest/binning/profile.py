@@ -37,6 +37,8 @@ _LEAK = {"classification": 0.88, "regression": 0.98}
 
 @dataclass(frozen=True)
 class Profile:
+    """Counts, checksums and samples of a table's binned rows."""
+
     bin_counts: Array  # int64[columns of bins, BINS]
     squares: float  # Σ weight × (target − mean)²
     example_rows: Array  # their numbers, rising
@@ -55,6 +57,8 @@ class Profile:
 
 
 class InputRecord(TypedDict):
+    """An input, as summary.json describes it."""
+
     name: str
     missing_share: float
     kind: str
@@ -113,6 +117,7 @@ def profile_blocks(blocks: Iterable[Block], schema: Schema, rows: int, mean: flo
 
 
 def merge_profiles(parts: Sequence[Profile]) -> Profile:
+    """The profile of all the parts' rows."""
     numbers = np.concatenate([part.example_rows for part in parts])
     order = np.argsort(numbers)
     return Profile(

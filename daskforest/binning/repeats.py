@@ -35,6 +35,7 @@ class Sketch:
 
 
 def merge_sketches(parts: Sequence[Sketch]) -> Sketch:
+    """The sketch of all the parts' hashes."""
     hashes, places = np.unique(np.concatenate([p.hashes for p in parts]), return_inverse=True)
     counts = np.bincount(places, np.concatenate([part.counts for part in parts]))
     return Sketch(hashes[:SKETCH_SIZE], counts[:SKETCH_SIZE].astype(np.int64))
@@ -47,6 +48,8 @@ def hash_limit(rows: int) -> int:
 
 @dataclass(frozen=True)
 class Repeats:
+    """Samples of a table's rows, chosen by their content."""
+
     rows: Sketch  # of their inputs and targets
     seen: Array  # the hashes of another table's sketch that are also here
     ids: Sketch  # of their ids and targets
@@ -69,6 +72,7 @@ class Repeats:
 
 
 def merge_repeats(parts: Sequence[Repeats]) -> Repeats:
+    """The samples of all the parts' rows."""
     return Repeats(
         merge_sketches([part.rows for part in parts]),
         np.unique(np.concatenate([part.seen for part in parts])),
@@ -91,6 +95,7 @@ def ids_with_target(ids: Array, target: Array) -> Array:
 
 
 def without_target(hashes: Array) -> Array:
+    """The part of each hash that does not depend on the target."""
     return hashes >> _TARGET_BITS
 
 
@@ -160,14 +165,14 @@ def chance_of_collision(rows: Sketch, collision_rate: float) -> float:
 
 def seen_share(rows: Sketch, seen: Array, by_chance: float) -> float:
     """The share of rows whose hashes are `seen`; 0 if that is no more than chance."""
-    found = rows.counts[np.isin(rows.hashes, seen)].sum()
-    return share_beyond(int(found), int(rows.counts.sum()), by_chance)
+    matches = rows.counts[np.isin(rows.hashes, seen)].sum()
+    return share_beyond(int(matches), int(rows.counts.sum()), by_chance)
 
 
-def share_beyond(found: int, total: int, by_chance: float) -> float:
-    """found / total, or 0 if a share of `by_chance` explains it."""
+def share_beyond(count: int, total: int, by_chance: float) -> float:
+    """count / total, or 0 if a share of `by_chance` explains it."""
     if not total:
         return 0.0
-    share = found / total
+    share = count / total
     noise = 3 * math.sqrt(by_chance * (1 - by_chance) / total) + 1 / total
     return float(share) if share > by_chance + noise + _NEGLIGIBLE else 0.0

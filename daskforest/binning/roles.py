@@ -24,6 +24,8 @@ from daskforest.sources.text.inference import (
 
 @dataclass(frozen=True)
 class Roles:
+    """The columns of a table that a run reads, by what they are for."""
+
     target: Column
     weight: Column | None
     inputs: tuple[Column, ...]
@@ -88,7 +90,8 @@ def _known_column(columns: Mapping[str, Column], name: str, role: str, source_na
 
 def input_column(wanted: Input, column: Column, source_name: str) -> Column:
     """Another table's column, as it is read for that input."""
-    seen, stored_as = column.cell_summary, column.stored_as
+    seen = column.cell_summary
+    stored_as = column.stored_as
     if isinstance(wanted, NumericInput) and column.kind == Kind.TEXT and seen and not seen.values:
         column = as_empty(column.name, seen)
     column = wanted.source_column(column, source_name)
@@ -109,6 +112,7 @@ def input_columns(
 def assign_roles(
     columns: Mapping[str, Column], options: TrainOptions, monitor: Monitor, source_name: str
 ) -> Roles:
+    """The roles that the options give to a training table's columns."""
     name = required(options.target, "target")
     target = as_sas_number(find_column(columns, name, "option target", source_name).checked())
     weight = None
@@ -214,15 +218,15 @@ def target_column(
     target: Target, columns: Mapping[str, Column], source_name: str, missing: Sequence[str] | None
 ) -> Column:
     """Another table's target. `missing` is what training took for missing, if it read text."""
-    found = _known_column(columns, target.name, "the target", source_name)
-    if target.labels and found.cell_summary and target.kind == Kind.TEXT:
-        seen = found.cell_summary
+    stored = _known_column(columns, target.name, "the target", source_name)
+    if target.labels and stored.cell_summary and target.kind == Kind.TEXT:
+        seen = stored.cell_summary
         markers = seen.missing if seen.in_frame and seen.trained else ()
         respell = LevelCodes(target.labels, missing=markers).respell
-        column = as_known_category(found, target.labels, missing)
-        return replace(column, stored_as=found.stored_as, respell=respell)
+        column = as_known_category(stored, target.labels, missing)
+        return replace(column, stored_as=stored.stored_as, respell=respell)
     column = replace(
-        as_known_outcome(as_sas_number(found)).checked_for_model(), stored_as=found.stored_as
+        as_known_outcome(as_sas_number(stored)).checked_for_model(), stored_as=stored.stored_as
     )
     if column.kind == Kind.UNSUPPORTED or (target.labels is None and column.kind == Kind.TEXT):
         raise InputError(f'{source_name}: the target "{target.name}" is {column.kind} here.')
@@ -230,9 +234,10 @@ def target_column(
 
 
 def weight_column(name: str, columns: Mapping[str, Column], source_name: str) -> Column:
-    found = _known_column(columns, name, "the weight", source_name)
+    """Another table's weight."""
+    stored = _known_column(columns, name, "the weight", source_name)
     column = replace(
-        as_known_outcome(as_sas_number(found)).checked_for_model(), stored_as=found.stored_as
+        as_known_outcome(as_sas_number(stored)).checked_for_model(), stored_as=stored.stored_as
     )
     if column.kind != Kind.NUMBER:
         raise InputError(f'{source_name}: the weight "{name}" is {column.kind} here.')

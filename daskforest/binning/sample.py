@@ -51,6 +51,8 @@ class ColumnSample:
 
 @dataclass
 class Sample:
+    """The sampled values of each input."""
+
     columns: list[ColumnSample]
     deviation: Fraction = Fraction(0)  # Σ weight × |target − mean|, for a numeric target
 
@@ -137,6 +139,7 @@ def _add_distinct(seen: ColumnSample, values: pa.Array | None) -> None:
 
 
 def merge_samples(samples: Sequence[Sample]) -> Sample:
+    """The sample of all the parts' rows."""
     columns = []
     for parts in zip(*(sample.columns for sample in samples), strict=True):
         arrays = [array for part in parts for array in part.drawn]

@@ -228,6 +228,8 @@ class Grouping:
 
 @dataclass(frozen=True)
 class Target:
+    """The column that a model predicts."""
+
     name: str
     labels: tuple[str, ...] | None  # None for a numeric target
     kind: Kind = Kind.NUMBER
@@ -269,6 +271,8 @@ class Target:
 
 @dataclass(frozen=True)
 class Schema:
+    """A model's inputs, in the order of their bins, and its target."""
+
     inputs: tuple[Input, ...]
     target: Target
 
@@ -399,4 +403,5 @@ def _writable_numbers(values: pa.ChunkedArray) -> Array:
 
 
 def padded_width(columns: int) -> int:
+    """The bytes of a row of bins, which kernels read in words of eight."""
     return -(-columns // 8) * 8

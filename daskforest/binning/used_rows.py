@@ -25,6 +25,8 @@ from daskforest.sources.values import encode_labels
 
 @dataclass(frozen=True)
 class UsedRows:
+    """How a worker reads and bins the used rows of any partition."""
+
     reader: Reader
     roles: Roles
     first_rows: Mapping[int, int]  # by partition; only those with used rows

@@ -62,7 +62,9 @@ def with_level_means(
         most_varied = sorted(schema.inputs, key=lambda column: -column.bin_count)
         compared = tuple(column.name for column in most_varied[:_COMPARED_INPUTS])
     counting = _Counting(_Reading.for_inputs(training, schema, names, compared), counts.rows_used)
-    census = _in_turns(pool, training, counting, monitor.reporter("Reading", "counting levels"))
+    census = _in_turns(
+        pool, training, counting, monitor.reporter("Reading", "counting levels", 0.4, 0.45)
+    )
     fold_inputs = compared if has_copies(census.rows, collision_rate) else ()
 
     weight_scale = whole_scale(counts.weight, _TOTAL_BITS)
@@ -73,13 +75,17 @@ def with_level_means(
         weight_scale=weight_scale,
         target_scale=whole_scale(deviation, _TOTAL_BITS),
     )
-    sums = _in_turns(pool, training, summing, monitor.reporter("Reading", "means of levels"))
+    sums = _in_turns(
+        pool, training, summing, monitor.reporter("Reading", "summing levels", 0.45, 0.5)
+    )
     row_weight = float(counts.weight / counts.rows_used) * weight_scale
     changed = {c.name: ordered(c, sums[c.name], row_weight, fold_inputs) for c in pooled}
     return replace(schema, inputs=tuple(changed.get(c.name, c) for c in schema.inputs))
 
 
 class _Pass(Protocol[T]):
+    """Work on a partition, whose results merge in any order."""
+
     def chunk(self, pieces: Iterable[Piece]) -> T: ...
     def merge(self, parts: Sequence[T]) -> T: ...
 
@@ -102,6 +108,8 @@ def _in_turns(
 
 @dataclass(frozen=True)
 class _Batch:
+    """Consecutive rows of one stream."""
+
     table: pa.Table
     first_row: int
     names: list[str]  # of the categories that no earlier stream had
@@ -145,12 +153,16 @@ class _Reading:
 
 @dataclass(frozen=True)
 class _Census:
+    """How common each level is, and how often rows repeat."""
+
     levels: Array  # see level_sums.empty_sketches
     rows: Sketch  # of the compared inputs and the target
 
 
 @dataclass(frozen=True)
 class _Counting:
+    """The first pass."""
+
     reading: _Reading
     table_rows: int
 
@@ -173,6 +185,8 @@ class _Counting:
 
 @dataclass(frozen=True)
 class _Summing:
+    """The second pass. Its scales turn weights and targets into integers whose sums fit 63 bits."""
+
     reading: _Reading
     limits: Mapping[str, LevelLimit]
     centre: float

@@ -136,15 +136,9 @@ def _bin(
 
     validation = SourceBlocks(pool, other, schema, budget, validation=True) if other else None
     sought = validation.profile if validation else None
-    progress = monitor.reporter("Reading", "binning", 0.4, 1)
+    progress = monitor.reporter("Reading", "binning", 0.5, 1)
     table = SourceBlocks(pool, training, schema, budget, False, progress, sought)
-    # The bags of an earlier run's trees are drawn again as they were.
-    by_row = options.group is None and (earlier is None or earlier.summary["copies_share_bags"])
-    if (
-        by_row
-        and training.roles.bags.leaves_rows_out
-        and can_join_copies(table.profile, collision_rate)
-    ):
+    if _joins_copies(table, collision_rate, earlier):
         pool.drop("joining copies", table.keys)
         training = training.joining_copies(True)
         budget = replace(budget, row_bytes=_row_bytes(training.roles, options, len(schema.columns)))
@@ -157,6 +151,15 @@ def _bin(
     )
     _advise(prepared, options, monitor)
     return prepared, config
+
+
+def _joins_copies(table: BinnedTable, collision_rate: float, earlier: EarlierRun | None) -> bool:
+    """Whether the copies of a row are to share their bags."""
+    if earlier is not None:  # The bags of its trees are drawn again as they were.
+        return earlier.summary["copies_share_bags"]
+    bags = table.counted.roles.bags
+    drawn_by_row = bags.group is None and bags.leaves_rows_out
+    return drawn_by_row and can_join_copies(table.profile, collision_rate)
 
 
 def _validation_rows(

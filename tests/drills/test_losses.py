@@ -4,15 +4,27 @@ import os
 import signal
 from functools import partial
 
+import pandas as pd
 import psutil
 import pytest
 from distributed import Client
 
 import daskforest
+from daskforest.config import TrainOptions
 from daskforest.errors import RunError
+from daskforest.jobs.train import TrainJob
 from daskforest.resident import budget
 from tests.driver import have_ended, standing_driver
-from tests.rig import MODEL_OPTIONS, Log, before_rows_move, before_steps, kill_one, until
+from tests.helpers import make_employers, write_parts
+from tests.rig import (
+    MODEL_OPTIONS,
+    Log,
+    before_rows_move,
+    before_steps,
+    kill_one,
+    run_stages,
+    until,
+)
 
 WAVES = {"batch_trees": 1}
 STEPS = {
@@ -37,6 +49,24 @@ def test_a_worker_is_killed_in_training(job, cluster, doing, replaced):
         job.check_run(job.train(cluster, log, **STEPS[doing]))
     assert f"While {doing}," in str(log)
     until(cluster.is_clean)
+
+
+@pytest.mark.parametrize("doing", ["ordering levels", "evaluating"])
+def test_a_worker_is_killed_in_a_run_with_many_levels_and_copies(cluster, doing, tmp_path):
+    frame = pd.concat([make_employers(2000)] * 2)
+    options = {"n_estimators": 4, "max_features": 2, "smoothing": 8, "max_depth": 5}
+    with pytest.warns(UserWarning, match="Copies share their bags"):
+        expected = daskforest.train(frame, "y", **options)
+    assert expected.forest.schema.ordered
+    cluster.add(2)
+    data = write_parts(frame, tmp_path / "data", [1500])
+    options |= {"data": data, "target": "y", "scheduler": cluster.address, "partition_rows": 500}
+    log = Log()
+    with before_steps({doing: partial(kill_one, cluster, 0)}):
+        run = run_stages(TrainJob(TrainOptions.parse(options), log)).run
+    assert f"While {doing}," in str(log)
+    assert run.forest.fingerprint == expected.forest.fingerprint
+    pd.testing.assert_frame_equal(run.fit_statistics, expected.fit_statistics)
 
 
 def test_workers_are_killed_in_pruning_and_out_of_bag_scoring(job, cluster):

@@ -9,7 +9,7 @@ import daskforest
 from daskforest.binning import level_sums
 from daskforest.report.rules import tree_lines
 from tests.helpers import make_employers, write_parts
-from tests.rig import before_steps
+from tests.rig import Log, before_steps, leave_checkpoint, run_stages, training
 
 pytestmark = pytest.mark.usefixtures("on_threads")
 
@@ -239,6 +239,19 @@ def test_lost_blocks_are_binned_again_by_their_folds(run, frame, pool):
     with before_steps({"evaluating": lose_blocks}):
         again = train(frame)
     pd.testing.assert_frame_equal(again.fit_statistics, run.fit_statistics)
+
+
+def test_an_interrupted_run_resumes(frame, tmp_path):
+    frame = frame.assign(key=frame.index)
+    options = OPTIONS | {"out": tmp_path / "run"}
+    leave_checkpoint(frame, **options)
+    log = Log()
+    resumed = run_stages(training(frame, log, **options)).run
+    assert "Resuming" in str(log)
+    assert resumed.forest.schema.ordered
+    assert (
+        resumed.forest.fingerprint == run_stages(training(frame, **OPTIONS)).run.forest.fingerprint
+    )
 
 
 def test_a_warm_start_grows_the_same_forest(run, frame, tmp_path):
