@@ -192,4 +192,5 @@ def assert_same_statistics(run, reference):
     assert_same_table(run.fit_statistics, reference.fit_statistics(roots))
     names = {"Pred": "average_square_error", "Misc": "misclassification", "LogLoss": "log_loss"}
     baseline = {names[name]: value for name, value in reference.baseline().items()}
-    assert run.summary["baseline"] == pytest.approx(baseline, rel=0, abs=1e-9)
+    reported = {name: run.summary["baseline"][name] for name in baseline}
+    assert reported == pytest.approx(baseline, rel=0, abs=1e-9)

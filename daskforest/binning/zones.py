@@ -38,7 +38,12 @@ class Zone:
         changes, offsets = self._arrays
         if not self.changes:
             return seconds + self.offsets[0]
-        local: Array = seconds + offsets.take(changes.searchsorted(seconds, side="right"))
+        # Most tables span a few of the zone's hundreds of changes, and those are quick to search.
+        earliest = np.fmin.reduce(seconds, initial=np.inf)
+        latest = np.fmax.reduce(seconds, initial=-np.inf)
+        first, stop = changes.searchsorted([earliest, latest], side="right")
+        passed = changes[first:stop].searchsorted(seconds, side="right")
+        local: Array = seconds + offsets[first:].take(passed)
         return local
 
     def local_time(self, seconds: float) -> float:

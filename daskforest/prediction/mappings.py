@@ -10,7 +10,7 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from datetime import UTC, date, datetime
+from datetime import date, datetime, timedelta
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,9 @@ Row = Mapping[Any, Any]
 _FLOATS = frozenset({float, np.float64})
 _INTEGERS = frozenset({int, np.int64, np.int32})
 _BOOLEANS = frozenset({bool, np.bool_})
-_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d:\d\d(\.\d{1,6})?Z?)?", re.ASCII)
+_ISO = re.compile(
+    r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[+-][01]\d:[0-5]\d)?)?", re.ASCII
+)
 
 
 class _NotPlainError(Exception):
@@ -125,10 +127,11 @@ def _seconds(value: Any) -> float:
     if (
         isinstance(value, datetime)
         and getattr(value, "nanosecond", 0) == 0
-        and (value.tzinfo is None or value.tzinfo is UTC)
         and date.min.year <= value.year <= date.max.year
     ):
-        return calendar.timegm(value.timetuple()) + value.microsecond / 10**6
+        offset = value.utcoffset() or timedelta()
+        whole = calendar.timegm(value.timetuple()) - int(offset.total_seconds())
+        return whole + value.microsecond / 10**6
     raise _NotPlainError
 
 

@@ -10,6 +10,7 @@ _MEANINGS: dict[Measure, str] = {
     "auc": "The chance that a row with the event scores above one without.",
     "r2": "The share of the target's variance that is explained.",
     "rmse": "The typical error, in the target's own units.",
+    "mae": "The mean size of an error, which large ones sway less.",
     "misclassification": "The share of rows that are given the wrong class.",
     "average_square_error": "The mean square of the gap between prediction and truth.",
     "log_loss": "An error of probabilities that punishes confident mistakes most.",

@@ -187,7 +187,7 @@ def _inputs(records: list[InputRecord]) -> pd.DataFrame:
     rows = [
         (
             record["name"],
-            "category, by its means" if record.get("level_means") else record["kind"],
+            _kind(record),
             _share(record["missing_share"]),
             record.get("levels"),
             _share(record.get("pooled_share", 0)),
@@ -197,6 +197,12 @@ def _inputs(records: list[InputRecord]) -> pd.DataFrame:
     ]
     titles = ["Input", "Kind", "Missing", "Levels kept", "Pooled rows", "Bins"]
     return pd.DataFrame(rows, columns=titles, dtype=object)
+
+
+def _kind(record: InputRecord) -> str:
+    if "calendar" in record:
+        return f"{record['kind']}, with calendar"
+    return "category, by its means" if record.get("level_means") else record["kind"]
 
 
 def _share(share: float) -> str:

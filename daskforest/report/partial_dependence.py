@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from daskforest.binning.calendar import Cycle
 from daskforest.binning.schema import CategoricalInput, NumericInput, Schema, Target
 from daskforest.evaluation.importance.dependence import Dependence
 from daskforest.report import plotting
@@ -18,12 +19,18 @@ from daskforest.report.plotting import (
     short_label,
     short_labels,
 )
-from daskforest.report.values import value_text
+from daskforest.report.values import part_text, value_text
 from daskforest.sources.columns import INSTANTS, Kind
 
 _DAY = 86_400
 _CLOCK_UNITS = (_DAY, 3600, 60, 1, 1e-3)
 _MISSING = "missing"
+# The values at which the axis of a calendar part has a tick, and their labels.
+_CYCLE_TICKS = {
+    Cycle.WEEK: {0: "Mon", 1: "Tue", 2: "Wed", 3: "Thu", 4: "Fri", 5: "Sat", 6: "Sun"},
+    Cycle.YEAR: {0: "Jan", 60: "Mar", 121: "May", 182: "Jul", 244: "Sep", 305: "Nov"},
+    Cycle.DAY: {3600 * hour: f"{hour:02d}:00" for hour in range(0, 25, 6)},
+}
 
 
 class Series(NamedTuple):
@@ -56,21 +63,28 @@ def series(target: Target, records: Sequence[Dependence], event: str | None) -> 
 def charts(
     schema: Schema, records: Sequence[Dependence], outputs: list[Series]
 ) -> dict[str, Figure]:
-    """A chart under each input's name. Its key `along` names the axis of the predictions."""
+    """The charts by title: of each input, and of each part of a date.
+
+    A chart's key `along` names the axis of the predictions.
+    """
     columns = dict(zip(schema.names, schema.inputs, strict=True))
     scale = _scale(schema.target, outputs[0].name)
     labels = short_labels([output.name for output in outputs], 30)
     outputs = [output._replace(name=label) for output, label in zip(outputs, labels, strict=True)]
-    found = {}
+    by_title = {}
     for record in records:
-        column, means = columns[record["name"]], np.array(record["predictions"]).T
+        column = columns[record["name"]]
+        means = np.array(record["predictions"]).T
         if isinstance(column, CategoricalInput):
-            figure = _by_level(column, record["values"], means, outputs)
-        else:
-            figure = _by_number(column, record["values"], means, outputs)
+            by_title[column.name] = _by_level(column, record["values"], means, outputs)
+            continue
+        if column.raw:
+            by_title[column.name] = _by_number(column, record["values"], means, outputs)
+        for part in record.get("calendar", []):
+            by_title[f"{column.name} ({part['name']})"] = _by_cycle(column, part, outputs)
+    for figure in by_title.values():
         figure["layout"] |= {f"{figure['along']}axis": dict(scale), "showlegend": False}
-        found[record["name"]] = figure
-    return found
+    return by_title
 
 
 def _scale(target: Target, event: str) -> dict[str, Any]:
@@ -135,6 +149,26 @@ def _by_number(
         x_axis["domain"] = [0, 0.8]
         layout["xaxis2"] = named_axis([_MISSING]) | {"domain": [0.88, 1], "anchor": "y"}
     return {"data": data, "layout": layout, "along": "y"}
+
+
+def _by_cycle(column: NumericInput, part: Dependence, outputs: list[Series]) -> Figure:
+    """The axis spans the whole week, year or day, whichever values the rows have."""
+    cycle = Cycle(part["name"])
+    values: list[Any] = part["values"]
+    means = np.array(part["predictions"]).T
+    texts = [part_text(cycle, value) for value in values]
+    style = {"x": values, "mode": "lines+markers", "marker": {"size": 5}}
+    data = [_points(o, texts, "y", y=means[o.output].tolist(), **style) for o in outputs]
+    last = {Cycle.WEEK: 6, Cycle.YEAR: 365, Cycle.DAY: _DAY}[cycle]
+    x_axis = {
+        "tickvals": list(_CYCLE_TICKS[cycle]),
+        "ticktext": list(_CYCLE_TICKS[cycle].values()),
+        "range": [-0.04 * last, 1.04 * last],
+        "zeroline": False,
+    }
+    if cycle == Cycle.DAY and column.calendar and column.calendar.zone.name != "UTC":
+        x_axis["title"] = {"text": plain(column.calendar.zone.name)}
+    return {"data": data, "layout": {"xaxis": x_axis}, "along": "y"}
 
 
 def spelt(kind: Kind, value: float) -> str:

@@ -84,6 +84,8 @@ def _shades(column: Input, values: list[Any]) -> Array:
     if not isinstance(column, NumericInput):
         flags = _FLAGS if set(column.levels) <= set(_FLAGS) else {}
         return np.array([flags.get(value, np.nan) for value in values])
+    if not column.raw:
+        return np.full(len(values), np.nan)
     shades = np.array(values, float)
     present = ~np.isnan(shades)
     _, which, counts = np.unique(shades[present], return_inverse=True, return_counts=True)
@@ -96,6 +98,6 @@ def _shades(column: Input, values: list[Any]) -> Array:
 def _text(column: Input, value: Any) -> str:
     if value is None:
         return "missing"
-    if isinstance(column, NumericInput):
+    if isinstance(column, NumericInput) and column.raw:
         return spelt(column.kind, value)
     return plain(short_label(value, 40)) or "(empty)"

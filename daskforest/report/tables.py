@@ -23,6 +23,8 @@ MEASURES: dict[Measure, str] = {
     "ks": "KS",
     "rmse": "RMSE",
     "r2": "R²",
+    "mae": "MAE",
+    "bias": "Bias",
 }
 INTERVAL_MEASURES = {"coverage_90": "90% coverage", "width_90": "90% width"}
 HELD_OUT: dict[HeldOut, str] = {"oob": "Out of bag", "validation": "Validation"}

@@ -162,7 +162,7 @@ def assess(
         "rows_used": counts.rows_used,
         "trees": len(trees),
         "leaves": sum(trees.leaves),
-        "baseline": baseline(target, counts, training.profile.squares),
+        "baseline": baseline(target, counts, training.profile.squares, float(prepared.deviation)),
         "validation_baseline": validation_baseline(target, counts, validation_fit)
         if validation_fit
         else None,

@@ -17,8 +17,11 @@ from daskforest.binning.zones import Zone, find_zone
 from daskforest.config import ScoreOptions
 from daskforest.export.onnx import onnx_model
 from daskforest.jobs.score import ScoreJob
+from daskforest.prediction.mappings import PlainRowBinner
 from daskforest.report.rules import tree_lines
 from daskforest.resident.narrowing import Narrowing
+from daskforest.stages import prepare
+from tests.report.pages import charts
 from tests.rig import Log, run_stages
 
 pytestmark = pytest.mark.filterwarnings("ignore:The rows have a time")
@@ -122,6 +125,9 @@ def test_a_prediction_does_not_depend_on_how_the_time_arrives(run, tmp_path):
         np.testing.assert_array_equal(forest.predict(frame), expected)
         mappings = frame.astype(object).where(frame.notna(), None).to_dict("records")
         np.testing.assert_array_equal(forest.predict(mappings), expected)
+        assert PlainRowBinner(forest.schema).bin(mappings) is not None
+    as_text = rows.assign(when=rows["when"].map(pd.Timestamp.isoformat, na_action="ignore"))
+    np.testing.assert_array_equal(forest.predict(as_text.to_dict("records")), expected)
 
     session = onnxruntime.InferenceSession(onnx_model(forest).SerializeToString())
     feed = {name: rows[name].to_numpy() for name in ("price", "noise")}
@@ -177,6 +183,58 @@ def test_effects_are_of_the_inputs_and_add_up(run, method):
     )
 
 
+def test_the_report_draws_the_week_the_season_and_the_day(run, tmp_path):
+    run.save(tmp_path / "run")
+    drawn = charts(tmp_path / "run")
+    steps = {"weekday": (5, 3), "day of year": (182, 2), "time of day": (9 * 3600, 4)}
+    for part, (first, step) in steps.items():
+        (line,) = drawn[f"when ({part})"]["data"]
+        heights = np.array(line["y"])
+        raised = np.array(line["x"]) >= first
+        assert heights[raised].mean() - heights[~raised].mean() == pytest.approx(step, rel=0.15)
+    assert drawn["when (weekday)"]["data"][0]["customdata"][-1] == "Sunday"
+
+
+def test_a_date_without_its_raw_value_is_known_by_its_parts_alone(monkeypatch, tmp_path):
+    def without_raw(*arguments):
+        schema, *others = fix_schema(*arguments)
+        return schema.without_raw("when"), *others
+
+    fix_schema = prepare._fix_schema
+    monkeypatch.setattr(prepare, "_fix_schema", without_raw)
+    frame = shop(1000)
+    frame["sales"] += frame["when"].dt.year.fillna(2022) - 2022
+    out = tmp_path / "run"
+    daskforest.train(frame, "sales", out=out, extra_importance=["shap"], **QUICK)
+    forest = daskforest.load(out)
+    # These days are 28 years apart, so they have one weekday.
+    when = pd.DatetimeIndex(["1995-08-05 12:00", "2023-08-05 12:00"], tz=ZONE)
+    rows = pd.DataFrame({"when": when, "price": 0.0, "noise": 0.0})
+    predictions = [*forest.predict(rows), *forest.predict(rows.to_dict("records"))]
+    assert len(set(predictions)) == 1
+    assert predictions[0] == pytest.approx(9, abs=1.5)
+    assert "when" not in charts(out)
+    assert "when (weekday)" in charts(out)
+
+
+def test_the_parts_forecast_a_daily_series():
+    days = pd.date_range("2018-01-01", "2022-06-30")
+    season = np.sin(2 * np.pi * days.day_of_year / 365)
+    noise = np.random.default_rng(0).normal(size=len(days))
+    y = np.arange(len(days)) / 1000 + 3 * (days.day_of_week >= 5) + 2 * season + noise / 3
+    frame = pd.DataFrame({"day": days, "y": y})
+    earlier = frame[days.year < 2022]
+    later = frame[days.year == 2022]
+
+    def skill(calendar):
+        forest = daskforest.train(earlier, "y", calendar=calendar, n_estimators=30).forest
+        error = ((forest.predict(later) - later["y"]) ** 2).mean()
+        return 1 - error / ((earlier["y"].mean() - later["y"]) ** 2).mean()
+
+    assert skill(calendar=True) > 0.85
+    assert skill(calendar=False) < 0.5
+
+
 def test_rules_name_the_part(run):
     text = "\n".join(tree_lines(run.forest, 0))
     assert "when (time of day) ≤ 08:30:00" in text
@@ -201,6 +259,17 @@ def test_a_table_without_dates_keeps_its_forest():
     frame = shop(300).eval("sales = sales + 5 * price").drop(columns="when")
     runs = [daskforest.train(frame, target="sales", calendar=on, **QUICK) for on in (True, False)]
     assert runs[0].forest.fingerprint == runs[1].forest.fingerprint
+
+
+def test_partitions_change_neither_the_forest_nor_its_importances(tmp_path):
+    frame = shop(600).assign(weight=np.arange(600) % 3 + 1)
+    frame["sales"] = frame["sales"] > 5
+    frame.to_parquet(tmp_path / "shop.parquet", row_group_size=70)
+    options = QUICK | {"weight": "weight", "extra_importance": ["permutation", "rba"]}
+    whole = daskforest.train(frame, "sales", **options)
+    divided = daskforest.train(tmp_path / "shop.parquet", "sales", partition_rows=70, **options)
+    assert divided.forest.fingerprint == whole.forest.fingerprint
+    pd.testing.assert_frame_equal(divided.importance, whole.importance)
 
 
 def test_a_warm_start_keeps_the_parts(tmp_path):

@@ -52,6 +52,8 @@ def expected_figures(forest, rows, w):
         lower, upper = forest.predict_quantiles(rows, [0.05, 0.95]).T
         found["coverage_90"] = np.average(y.between(lower, upper), weights=w)
         found["width_90"] = np.average(upper - lower, weights=w)
+        found["mae"] = metrics.mean_absolute_error(y, predicted, sample_weight=w)
+        found["bias"] = np.average(predicted - y, weights=w)
         return found | {"rmse": rmse, "r2": metrics.r2_score(y, predicted, sample_weight=w)}
     chances = forest.predict_proba(rows)
     own = chances[y.to_numpy()[:, None] == forest.classes]

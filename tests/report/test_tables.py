@@ -62,6 +62,8 @@ def test_the_baseline_has_every_measure():
     for title, rows in (("Baseline", training), ("Validation baseline", later)):
         pair = rows["y"], np.full(len(rows), training["y"].mean())
         assert table.loc["RMSE", title] == pytest.approx(root_mean_squared_error(*pair))
+        assert table.loc["MAE", title] == pytest.approx(np.abs(pair[1] - pair[0]).mean())
+        assert table.loc["Bias", title] == pytest.approx((pair[1] - pair[0]).mean(), abs=1e-9)
         assert table.loc["R²", title] == pytest.approx(r2_score(*pair))
 
 

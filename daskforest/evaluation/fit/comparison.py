@@ -42,7 +42,7 @@ class RowErrors(NamedTuple):
 
     target: Array  # the class's index, or the number less any constant
     weight: Array
-    losses: Array  # [rows, model, square error or mistake or log loss]
+    losses: Array  # [rows, model, loss]: see row_losses
     intervals: Array  # [rows, model, covered or width]; NaN for a model without, or no models
     scores: Array  # [rows, model]: the probability of the event of two classes; else no models
     is_event: Array
@@ -55,10 +55,17 @@ class RowErrors(NamedTuple):
 
 
 def row_losses(votes: Array, chosen: Array, target: Array, classes: int) -> Array:
-    """[rows, 3] of votes[rows, class]. A `target` beyond those is a class that the model lacks."""
+    """[rows, 3] of votes[rows, class]. A `target` beyond those is a class that the model lacks.
+
+    The losses are the square error, and then the mistake and the log loss of a class, or the
+    absolute error and the signed error of a number.
+    """
     losses = np.zeros((len(votes), 3))
     if not classes:
-        losses[:, 0] = (votes[:, 0] - target) ** 2
+        errors = votes[:, 0] - target
+        losses[:, 0] = errors**2
+        losses[:, 1] = np.abs(errors)
+        losses[:, 2] = errors
         return losses
     known = target < votes.shape[1]
     rows = np.arange(len(votes))
@@ -121,13 +128,15 @@ class SegmentSums:
     def figures(self, classes: int) -> dict[str, Array]:
         """A value for each model."""
         weight, summed, squares = self.target
-        error, mistakes, log_loss = (self.losses / weight).T
+        error, second_loss, third_loss = (self.losses / weight).T
         figures = {"rows": np.full(len(error), self.rows), "average_square_error": error}
         if classes:
-            figures |= {"misclassification": mistakes, "log_loss": log_loss}
+            figures |= {"misclassification": second_loss, "log_loss": third_loss}
         else:
             figures["rmse"] = np.sqrt(error)
             figures["r2"] = r_squared(error, summed / weight, squares / weight)
+            figures["mae"] = second_loss
+            figures["bias"] = third_loss
         if len(self.intervals):
             figures["coverage_90"], figures["width_90"] = (self.intervals / weight).T
         if classes == 2:

@@ -19,6 +19,8 @@ Measure = Literal[
     "average_precision",
     "ks",
     "rmse",
+    "mae",
+    "bias",
     "r2",
 ]
 
@@ -33,6 +35,8 @@ class FitFigures(TypedDict, total=False):
     average_precision: float
     ks: float
     rmse: float
+    mae: float
+    bias: float  # the mean prediction less the mean target
     r2: float | None
     confusion: list[list[float]]
     roc: dict[str, list[float]]
@@ -42,9 +46,15 @@ class FitFigures(TypedDict, total=False):
     calibration: dict[str, list[float]]
 
 
-def count_numbers(target: Array, weights: Array, mean: float) -> Array:
-    """The outcomes of numbers: the sums of the weight, the centred target and its square."""
-    return np.array([(weights * (target - mean) ** power).sum() for power in range(3)])
+def count_numbers(target: Array, predicted: Array, weights: Array, mean: float) -> Array:
+    """The outcomes of numbers, as weighted sums.
+
+    They are of 1, of the centred target, its square and its size, and of the error and its size.
+    """
+    centred = target - mean
+    errors = predicted - target
+    terms = (1, centred, centred**2, np.abs(centred), errors, np.abs(errors))
+    return np.array([(weights * term).sum() for term in terms])
 
 
 def count_classes(labels: Array, chosen: Array, weights: Array, classes: int) -> Array:
@@ -66,9 +76,14 @@ def r_squared(square_error: Array | float, mean: Array, mean_square: Array) -> A
 def describe_outcomes(outcomes: Array, outputs: int, square_error: float) -> FitFigures:
     """The figures of a set of predictions, as summary.json holds them."""
     if outputs == 1:
-        weight, summed, squares = outcomes
-        r2 = float(r_squared(square_error, summed / weight, squares / weight))
-        return {"rmse": float(np.sqrt(square_error)), "r2": None if np.isnan(r2) else r2}
+        _, mean, squares, _, bias, mae = outcomes / outcomes[0]
+        r2 = float(r_squared(square_error, mean, squares))
+        return {
+            "rmse": float(np.sqrt(square_error)),
+            "mae": float(mae),
+            "bias": float(bias),
+            "r2": None if np.isnan(r2) else r2,
+        }
     return {"confusion": outcomes.reshape(outputs, outputs).tolist()}
 
 
@@ -77,9 +92,10 @@ def class_totals(outcomes: Array, classes: int) -> Array:
     return totals
 
 
-def mean_square(outcomes: Array) -> float:
-    """Of a numeric target about the training mean."""
-    return float(outcomes[2] / outcomes[0])
+def errors_of_the_mean(outcomes: Array) -> FitFigures:
+    """The errors of predicting the training mean for the rows of these outcomes."""
+    _, mean, squares, size, _, _ = (outcomes / outcomes[0]).tolist()
+    return {"average_square_error": squares, "mae": size, "bias": 0.0 - mean}
 
 
 def ranking_figures(counts: ScoreCounts) -> FitFigures:

@@ -19,8 +19,8 @@ from daskforest.evaluation.fit.curves import (
     count_classes,
     count_numbers,
     describe_outcomes,
+    errors_of_the_mean,
     event_figures,
-    mean_square,
 )
 from daskforest.evaluation.fit.mean_prediction import PredictionSums
 from daskforest.evaluation.fit.score_counts import CELL_BYTES, MOST_CELLS, ScoreCounts
@@ -141,7 +141,7 @@ class _RunningFit:
             chosen = decision.choose(predicted)
             outcomes = count_classes(labels, chosen, weights, classes)
         else:
-            outcomes = count_numbers(rows.target, weights, fit.settings.mean)
+            outcomes = count_numbers(rows.target, predicted[:, 0], weights, fit.settings.mean)
         if decision.changes_predictions:
             # The kernel sums the squares over the classes, where row_losses takes their mean.
             summed = weights @ row_losses(predicted, chosen, labels, classes) * (classes, 1, 1)
@@ -220,10 +220,14 @@ def held_out_fit(target: Target, fit: FitSums) -> FitFigures | None:
     return figures | event_figures(fit.scores) if fit.scores else figures
 
 
-def baseline(target: Target, counts: RowCounts, squares: float) -> FitFigures:
-    """The errors of predicting the training proportions or mean."""
+def baseline(target: Target, counts: RowCounts, squares: float, deviation: float) -> FitFigures:
+    """The errors of predicting the training proportions or mean.
+
+    `squares` and `deviation` are the weighted sums of a number's square and absolute deviations.
+    """
     if target.labels is None:
-        return {"average_square_error": squares / float(counts.weight)}
+        weight = float(counts.weight)
+        return {"average_square_error": squares / weight, "mae": deviation / weight, "bias": 0.0}
     shares = _shares(target, counts)
     return _class_errors(shares, shares)
 
@@ -231,7 +235,7 @@ def baseline(target: Target, counts: RowCounts, squares: float) -> FitFigures:
 def validation_baseline(target: Target, counts: RowCounts, validation: FitSums) -> FitFigures:
     """The errors of the same prediction on the validation rows, whose mix may be another."""
     if target.labels is None:
-        return {"average_square_error": mean_square(validation.outcomes)}
+        return errors_of_the_mean(validation.outcomes)
     totals = class_totals(validation.outcomes, target.outputs)
     return _class_errors(_shares(target, counts), totals / totals.sum())
 

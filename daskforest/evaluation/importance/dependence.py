@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 import numpy as np
 
 from daskforest.arrays import Array
+from daskforest.binning.calendar import CalendarPart
 from daskforest.binning.cuts import even_cuts, medians
 from daskforest.binning.profile import Profile
-from daskforest.binning.schema import CategoricalInput, Input, Schema
+from daskforest.binning.schema import BinColumn, CategoricalInput, Input, Schema
 from daskforest.kernels.layout import MISSING
 from daskforest.kernels.trees import add_votes
 from daskforest.model.ensemble import Ensemble
@@ -17,16 +18,18 @@ from daskforest.model.tree import Tree
 
 INPUTS = 6
 _POINTS = 16
+_POINTS_OF_A_CYCLE = 24
 # Each point needs a copy of the examples, so those of a wide table take turns.
 _COPIES_BYTES = 16 << 20
 _OTHER_LEVELS = "(other levels)"
+_ANY_TIME = "(any time)"
 
 Value = str | float | None  # None stands for missing
 
 
 @dataclass(frozen=True)
 class DependenceGrid:
-    """The bins at which some inputs are tried."""
+    """The bins at which the columns of some inputs are tried."""
 
     examples: Array
     features: list[int]
@@ -38,37 +41,45 @@ class Dependence(TypedDict):
     name: str
     values: list[Value]
     predictions: list[list[float]]
+    calendar: NotRequired[list["Dependence"]]  # for each part of a date, under the part's name
 
 
 def dependence_grid(
     schema: Schema, profile: Profile, typical: Mapping[str, Array], names: Sequence[str]
 ) -> DependenceGrid:
-    features = [schema.names.index(name) for name in names[:INPUTS]]
-    points = [_points(schema.inputs[f], profile.bin_counts[f], typical) for f in features]
+    features = schema.columns_of(map(schema.names.index, names[:INPUTS])).tolist()
+    points = [_points(schema.columns[f], profile.bin_counts[f], typical) for f in features]
     bins = [np.array([bin for bin, _ in some], np.int64) for some in points]
     values = [[value for _, value in some] for some in points]
     return DependenceGrid(profile.examples, features, bins, values)
 
 
-def _points(column: Input, counts: Array, typical: Mapping[str, Array]) -> list[tuple[int, Value]]:
-    """The bins at which an input is tried, each with the value that it stands for."""
+def _points(
+    column: BinColumn, counts: Array, typical: Mapping[str, Array]
+) -> list[tuple[int, Value]]:
+    """The bins at which a column is tried, each with the value that it stands for."""
+    if isinstance(column, CalendarPart):
+        bins = _bins_to_try(counts, column.typical, _POINTS_OF_A_CYCLE).tolist()
+        return [(bin, float(column.typical[bin])) for bin in bins if bin != MISSING]
     if not isinstance(column, CategoricalInput) or column.order is None:
         bins = _bins_to_try(counts, typical.get(column.name)).tolist()
+        if column.parts:  # No row lacks the date but has its weekday.
+            bins = [bin for bin in bins if bin != MISSING]
         return [(bin, bin_value(column, typical, bin)) for bin in bins]
     commonest = zip(column.order.bins[: _POINTS - 1].tolist(), column.levels, strict=False)
     points: list[tuple[int, Value]] = sorted([*commonest, (column.order.other_bin, _OTHER_LEVELS)])
     return [*points, (MISSING, None)] if counts[MISSING] else points
 
 
-def _bins_to_try(counts: Array, numbers: Array | None) -> Array:
+def _bins_to_try(counts: Array, numbers: Array | None, most: int = _POINTS) -> Array:
     """`numbers` has a value for each bin, or is None for a category."""
     filled = np.flatnonzero(counts[:MISSING])
     if numbers is None:
-        filled = np.sort(filled[np.argsort(-counts[filled], kind="stable")[:_POINTS]])
+        filled = np.sort(filled[np.argsort(-counts[filled], kind="stable")[:most]])
     elif len(numbers) > 2:
         filled = filled[np.isfinite(numbers[filled])]  # An axis has no place for infinity.
-        if len(filled) > _POINTS:
-            filled = filled[medians(counts[filled], even_cuts(counts[filled], _POINTS))]
+        if len(filled) > most:
+            filled = filled[medians(counts[filled], even_cuts(counts[filled], most))]
     return np.append(filled, MISSING) if counts[MISSING] else filled
 
 
@@ -95,15 +106,18 @@ def sum_dependence(
 
 
 def describe_dependence(schema: Schema, grid: DependenceGrid, means: Array) -> list[Dependence]:
-    parts = np.split(means, np.cumsum([len(bins) for bins in grid.bins])[:-1])
-    return [
-        {
-            "name": schema.inputs[feature].name,
-            "values": values,
-            "predictions": part.tolist(),
-        }
-        for feature, values, part in zip(grid.features, grid.values, parts, strict=True)
-    ]
+    by_column = np.split(means, np.cumsum([len(bins) for bins in grid.bins])[:-1])
+    by_input: dict[int, Dependence] = {}
+    for feature, values, predictions in zip(grid.features, grid.values, by_column, strict=True):
+        column = schema.columns[feature]
+        name = column.cycle.value if isinstance(column, CalendarPart) else column.name
+        record = Dependence(name=name, values=values, predictions=predictions.tolist())
+        if isinstance(column, CalendarPart):
+            date = by_input[int(schema.grouping.of_column[feature])]
+            date.setdefault("calendar", []).append(record)
+        else:
+            by_input[feature] = record
+    return list(by_input.values())
 
 
 def bin_value(column: Input, typical: Mapping[str, Array], value: int) -> Value:
@@ -115,4 +129,6 @@ def bin_value(column: Input, typical: Mapping[str, Array], value: int) -> Value:
         return f"levels like {column.levels[levels[0]]}" if len(levels) else _OTHER_LEVELS
     if isinstance(column, CategoricalInput):
         return column.levels[value] if value < len(column.levels) else _OTHER_LEVELS
+    if not column.raw:
+        return _ANY_TIME
     return float(np.nan_to_num(typical[column.name][value]))  # JSON has only finite numbers.

@@ -8,7 +8,14 @@ from sklearn import dummy, metrics
 import daskforest
 from daskforest.resident.budget import Budget
 from tests.designs import design
-from tests.helpers import assert_same_table, make_table, reference_trees, train_both, write_parts
+from tests.helpers import (
+    CLASSIC,
+    assert_same_table,
+    make_table,
+    reference_trees,
+    train_both,
+    write_parts,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -22,7 +29,13 @@ def expected_figures(y, votes, weights, classes):
     if classes is None:
         error = metrics.mean_squared_error(y, votes, sample_weight=weights)
         r2 = metrics.r2_score(y, votes, sample_weight=weights)
-        return {"average_square_error": error, "rmse": error**0.5, "r2": r2}
+        return {
+            "average_square_error": error,
+            "rmse": error**0.5,
+            "r2": r2,
+            "mae": metrics.mean_absolute_error(y, votes, sample_weight=weights),
+            "bias": np.average(np.ravel(votes) - y, weights=weights),
+        }
     chosen, truth = classes[votes.argmax(axis=1)], y.to_numpy()[:, None] == classes
     return {
         "average_square_error": metrics.mean_squared_error(truth, votes, sample_weight=weights),
@@ -38,7 +51,7 @@ def test_predictions_reproduce_the_reported_figures(classes):
     frame.loc[::50, "w"] = 0
     options = {"n_estimators": 4, "weight": "w"}
     _, reference = train_both(frame, **options)
-    asked = {"id": "key", "oob_predictions": True, "validation": validation}
+    asked = {"id": "key", "oob_predictions": True, "validation": validation} | CLASSIC
     run = daskforest.train(frame.assign(key=frame.index * 7), "y", **asked, **options)
     forest, table = run.forest, run.oob_predictions
     assert table["key"].tolist() == (frame.index[frame["w"] > 0] * 7).tolist()
@@ -59,6 +72,11 @@ def test_predictions_reproduce_the_reported_figures(classes):
     error = np.average(errors[~never], weights=table["w"])
     if not classes:
         oob |= {"rmse": error**0.5, "r2": 1 - (1 - oob["r2"]) * error / oob["average_square_error"]}
+        mean = np.average(frame["y"], weights=frame["w"])
+        for key, rows in {"baseline": frame, "validation_baseline": validation}.items():
+            plain = expected_figures(rows["y"], np.full(len(rows), mean), rows["w"], None)
+            for name in ("mae", "bias"):
+                assert run.summary[key][name] == pytest.approx(plain[name], abs=1e-10)
     for key, figures in {"oob": oob | {"average_square_error": error}, "validation": valid}.items():
         for name, value in figures.items():
             np.testing.assert_allclose(run.summary[key][name], value, atol=1e-10, err_msg=name)
@@ -193,7 +211,7 @@ def test_the_baseline_is_also_scored_on_validation_rows_of_another_mix(classes):
         )
     found = run.summary["validation_baseline"]
     assert found == pytest.approx({name: expected[name] for name in found})
-    assert len(found) == (3 if classes else 1)
+    assert len(found) == 3
 
 
 @pytest.mark.parametrize("value", [0.1, 3.3, 7.0, -11.9])

@@ -96,7 +96,9 @@ def test_breast_cancer_with_our_defaults():
     sas = read("breastcancer_importance").set_index("Variable")
     ours = run.importance.set_index("_" + run.importance["Variable"])
     baseline = {"average_square_error": 0.238, "misclassification": 0.389, "log_loss": 0.669}
-    assert run.summary["baseline"] == pytest.approx(baseline, abs=5e-4)
+    assert {name: run.summary["baseline"][name] for name in baseline} == pytest.approx(
+        baseline, abs=5e-4
+    )
     assert 1400 <= run.summary["leaves"] <= 1750
     assert ours["Gini"].sum() == pytest.approx(0.4742, abs=0.006)
     assert ours["GiniOOB"].sum() == pytest.approx(0.2925, abs=0.03)
