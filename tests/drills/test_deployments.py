@@ -51,7 +51,7 @@ def test_the_work_pool_file_deploys_and_runs(api, tmp_path):
         with command(tmp_path / "log", *deploy, cwd=ROOT, PWD=str(ROOT), **prefect) as done:
             assert done.process.wait(120) == 0, done.output
         small = {"data": str(ROOT / "data/flights/month=1")}
-        training = small | {"out": str(out), "n_estimators": 10, "holdout": "1 week"}
+        training = small | {"out": str(out), "n_estimators": 10, "holdout": "2 weeks"}
         scoring = small | {"run": str(out), "out": str(tmp_path / "scored")}
         for flow, options in (("retrain", training), ("score", scoring)):
             run = api.ended(api.start(api.deployment(flow, "scheduled"), options=options))
