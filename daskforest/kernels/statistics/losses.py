@@ -4,7 +4,7 @@ Rows fall in two *sets*: 0 holds the in-bag rows and 1 the others, whose bag cou
 Rows of classes may also be PASSED_OVER, and are then in neither.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,25 +12,36 @@ from daskforest.arrays import Array
 from daskforest.kernels.cells import weight_of
 from daskforest.kernels.hashing import PASSED_OVER
 from daskforest.kernels.layout import LEAF, Rows
-from daskforest.kernels.numba.intrinsics import flattened, prefetch, stack_array, tail
-from daskforest.kernels.numba.jit import inline, kernel, u64
+from daskforest.kernels.numba.intrinsics import (
+    choose,
+    flattened,
+    prefetch,
+    scalar,
+    stack_array,
+)
+from daskforest.kernels.numba.jit import i64, inline, kernel, u64
+from daskforest.kernels.numba.vectors import larger, load_lanes, store, where
 
 _AHEAD = 16
+_LANES = 8  # on every processor, so that sums round alike
+_LANE_NUMBERS = np.arange(_LANES, dtype=np.float64)
 
 
 class Ordering(NamedTuple):
-    """Scratch space for `number_losses`."""
+    """Scratch space for `number_losses`, in which the rows of any node lie together."""
 
-    ranges: Array  # int32[nodes, set, 2]: where a node's rows start, and how many there are
-    places: Array  # uint32[rows]
-    ordered: Array  # float64[rows and padding, 2]: centred target and weight
+    sizes: Array  # uint32[nodes]
+    starts: Array  # uint32[nodes]
+    rows: Array  # uint32[rows]: their numbers in the block
+    targets: Array  # float64[rows and padding]: centred
+    weights: Array  # the same; negative for a row that is not in the bag
 
 
 def ordering(nodes: int, rows: int) -> Ordering:
-    ordered = np.empty((rows + 8, 2))
-    ordered[rows:] = 0
-    ranges = np.zeros((nodes, 2, 2), np.int32)
-    return Ordering(ranges, np.empty(rows, np.uint32), ordered)
+    targets, weights = np.empty((2, rows + _LANES))
+    targets[rows:] = weights[rows:] = 0
+    sizes, starts = np.zeros((2, nodes), np.uint32)
+    return Ordering(sizes, starts, np.empty(rows, np.uint32), targets, weights)
 
 
 @kernel
@@ -90,21 +101,50 @@ def class_losses(tally: Array, shares: Array, losses: Array) -> None:
 
 
 @inline
-def _absolute_error(pairs: Array, count: int, mean: float) -> float:
-    """Of `count` pairs of value and weight. Eight separate sums can be vectors."""
-    sums = stack_array(8, np.float64)
-    for k in range(8):
-        sums[k] = 0.0
-    for first in range(0, count & -8, 8):
-        some = tail(pairs, u64(2 * first))
-        for k in range(8):
-            sums[k] += some[2 * k + 1] * abs(some[2 * k] - mean)
-    some = tail(pairs, u64(2 * (count & -8)))
-    for k in range(8):
-        sums[k] += some[2 * k + 1] * abs(some[2 * k] - mean) * (k < count & 7)
+def _order_rows(feature: Array, left: Array, leaves: Array, order: Ordering) -> None:
+    sizes, starts = order.sizes, order.starts
+    for i in range(len(leaves)):
+        sizes[leaves[i]] += 1
+    for node in range(len(feature) - 1, -1, -1):
+        child = u64(left[u64(node)])
+        below = sizes[child] + sizes[child + u64(child > 0)]
+        sizes[u64(node)] = choose(feature[u64(node)] == LEAF, sizes[u64(node)], below)
+    # A leaf is filled from its end, so `starts` has its end until then.
+    starts[0] = len(leaves) * (feature[0] == LEAF)
+    for node in range(len(feature)):
+        if feature[node] != LEAF:
+            child = u64(left[node])
+            other = child + u64(1)
+            middle = starts[node] + sizes[child]
+            starts[child] = choose(feature[child] == LEAF, middle, starts[node])
+            starts[other] = choose(feature[other] == LEAF, middle + sizes[other], middle)
+    for i in range(len(leaves)):
+        starts[leaves[i]] -= 1
+        order.rows[starts[leaves[i]]] = i
+
+
+@inline
+def _lane_sum(vector: Any) -> float:
+    lanes = stack_array(_LANES, np.float64)
+    store(lanes, 0, vector)
     for k in range(4):
-        sums[k] += sums[k + 4]
-    return float((sums[0] + sums[2]) + (sums[1] + sums[3]))
+        lanes[k] += lanes[k + 4]
+    return float((lanes[0] + lanes[2]) + (lanes[1] + lanes[3]))
+
+
+@inline
+def _absolute_errors(order: Ordering, node: int, mean: float) -> tuple[float, float]:
+    """Those of a node's two sets."""
+    start, size = i64(order.starts[node]), i64(order.sizes[node])
+    lane_numbers = load_lanes(_LANE_NUMBERS, 0, _LANES)
+    in_bag = others = zero = lane_numbers - lane_numbers
+    for done in range(0, size, _LANES):
+        gap = load_lanes(order.targets, start + done, _LANES) - mean
+        error = larger(gap, zero - gap) * load_lanes(order.weights, start + done, _LANES)
+        error = where(size - done > lane_numbers, error, zero)
+        in_bag = in_bag + larger(error, zero)
+        others = others + larger(zero - error, zero)
+    return _lane_sum(in_bag), _lane_sum(others)
 
 
 @kernel
@@ -117,46 +157,26 @@ def number_losses(
     bags: Array,
     block: Rows,
     mean: float,
-    scratch: Ordering,
+    order: Ordering,
     losses: Array,
 ) -> None:
     """losses[node, set]: MSE and AAE. The first lacks Σ y², which every reduction cancels.
 
-    `means` are centred on `mean`. Rows are put in the order of the leaves, so that those of any
-    node lie together.
+    `means` are centred on `mean`.
     """
-    ranges, places, ordered = scratch
+    _order_rows(feature, left, leaves, order)
     for i in range(len(leaves)):
-        ranges[leaves[i], u64(bags[i] == 0), 1] += 1
-    for node in range(len(feature) - 1, -1, -1):
-        if feature[node] != LEAF:
-            for which in range(2):
-                child = left[node]
-                ranges[node, which, 1] = ranges[child, which, 1] + ranges[child + 1, which, 1]
-    ranges[0, 1, 0] = ranges[0, 0, 1]
+        prefetch(block.target, u64(order.rows[u64(min(i + _AHEAD, len(leaves) - 1))]))
+        row = scalar(order.rows[i])
+        draws = choose(bags[row] == 0, -1, bags[row])
+        order.targets[i] = block.target[row] - mean
+        order.weights[i] = weight_of(block.weight, row) * draws
     for node in range(len(feature)):
+        node_mean = means[node]
         for which in range(2):
-            start = ranges[node, which, 0]
-            if feature[node] == LEAF:
-                ranges[node, which, 1] = 0  # Counted again as its rows are placed.
-            else:
-                ranges[left[node], which, 0] = start
-                ranges[left[node] + 1, which, 0] = start + ranges[left[node], which, 1]
-    for i in range(len(leaves)):
-        leaf, oob = leaves[i], u64(bags[i] == 0)
-        places[i] = ranges[leaf, oob, 0] + ranges[leaf, oob, 1]
-        ranges[leaf, oob, 1] += 1
-    flat = flattened(ordered)
-    for i in range(len(leaves)):
-        prefetch(flat, u64(2 * places[u64(min(i + _AHEAD, len(leaves) - 1))]))
-        ordered[places[i], 0] = block.target[i] - mean
-        ordered[places[i], 1] = weight_of(block.weight, i) * max(bags[i], 1)
-    for node in range(len(feature)):
-        for which in range(2):
-            rows = tail(flat, u64(2 * ranges[node, which, 0]))
-            m, weight, summed = means[node], tally[node, which, 0], tally[node, which, 1]
-            losses[node, which, 0] = m * (m * weight - 2 * summed)
-            losses[node, which, 1] = _absolute_error(rows, ranges[node, which, 1], m)
+            weight, summed = tally[node, which, 0], tally[node, which, 1]
+            losses[node, which, 0] = node_mean * (node_mean * weight - 2 * summed)
+        losses[node, 0, 1], losses[node, 1, 1] = _absolute_errors(order, node, node_mean)
 
 
 @kernel
