@@ -83,7 +83,7 @@ def _lightgbm(training, test, tuned):
 
 MODELS = {
     "daskforest": ours,
-    "classic": lambda *rows: ours(*rows, **tomllib.loads(CLASSIC[1].read_text())),
+    "classic": lambda *rows: ours(*rows, **tomllib.loads(CLASSIC[0].read_text())),
     "LightGBM": lambda *rows: _lightgbm(*rows, tuned=False),
     "LightGBM, tuned": lambda *rows: _lightgbm(*rows, tuned=True),
 }

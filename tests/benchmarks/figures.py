@@ -9,7 +9,7 @@ import pyarrow as pa
 from tests.benchmarks import tables
 from tests.benchmarks.measure import MATCHING, command, heading, row, train
 from tests.benchmarks.memory import SMALL_WORKERS, peaks
-from tests.benchmarks.release import RELEASE, release_trainer
+from tests.benchmarks.release import RELEASE, Release
 from tests.benchmarks.speed import times
 
 DROP = ["--drop", "customer", "--drop", "second"]
@@ -37,7 +37,7 @@ def figures(scratch, scale, repeats):
     )
     data = _with_customers(scratch / "customers", int(1e6 * scale))
     cases = {
-        RELEASE: (release_trainer(scratch), []),
+        RELEASE: (Release(scratch).train, []),
         "plain": (train, []),
         "`group`": (train, GROUP),
         "`holdout`": (train, HOLDOUT),

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from sklearn.metrics import roc_auc_score
 
 import daskforest
 
-CLASSIC = ["--config", Path(__file__).parents[2] / "configs" / "hpforest.toml"]
+CLASSIC = [Path(__file__).parents[2] / "configs" / "hpforest.toml"]
 # The rules by which the peers grow their trees.
 PEERS_RULES = ["--bootstrap", "--min-weight-fraction-leaf", 0, "--max-depth", 20]
 MATCHING = [*CLASSIC, *PEERS_RULES]
@@ -40,13 +41,15 @@ def measure(*command):
         start = time.perf_counter()
         process = subprocess.Popen(map(str, command), stdout=output, stderr=log, env=environment)
         watched = psutil.Process(process.pid)
-        while process.returncode is None:
+        # A wait with a timeout only polls, and would see the end up to 50 ms late.
+        ending = threading.Thread(target=process.wait)
+        ending.start()
+        while ending.is_alive():
             with suppress(psutil.Error):
                 own, *children = (p.memory_info().rss for p in [watched, *watched.children(True)])
                 total = max(total, own + sum(children))
                 driver, worker = max(driver, own), max([worker, *children])
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(0.2)
+            ending.join(0.2)
         seconds = time.perf_counter() - start
         output.seek(0), log.seek(0)
         result = Measured(
@@ -57,31 +60,21 @@ def measure(*command):
     return result
 
 
-def command(*arguments):
-    return measure(sys.executable, "-m", "daskforest", *arguments)
+def command(*arguments, python=(sys.executable,)):
+    """`python` starts the interpreter, which may have another package or be on another host."""
+    return measure(*python, "-m", "daskforest", *arguments)
 
 
-def train(data, out, *options):
+def train(data, out, *options, **where):
     """The measurement of the whole command, and the run's summary."""
-    result = command(
-        "train",
-        "--data",
-        data,
-        "--target",
-        "y",
-        "--out",
-        out,
-        "--overwrite",
-        "--no-prefect",
-        *options,
-    )
+    places = ("--data", data, "--target", "y", "--out", out)
+    result = command("train", *places, "--overwrite", "--no-prefect", *options, **where)
     return result, json.loads((out / "summary.json").read_text())
 
 
-def score(run, data, out, *options):
-    return command(
-        "score", run, "--data", data, "--out", out, "--overwrite", "--no-prefect", *options
-    )
+def score(run, data, out, *options, **where):
+    places = (run, "--data", data, "--out", out)
+    return command("score", *places, "--overwrite", "--no-prefect", *options, **where)
 
 
 def quality(metric, truth, predictions):

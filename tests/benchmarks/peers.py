@@ -21,6 +21,8 @@ import pandas as pd
 from tests.benchmarks.measure import quality
 
 CORES = os.cpu_count()
+# LightGBM looks through all leaves for each split, so trees of full size would take it minutes.
+LIGHTGBM_MOST_LEAVES = 16_384
 
 
 def tried(columns):
@@ -108,21 +110,81 @@ def halving(trees, regression):
     return fit
 
 
+def aoclda(trees, regression):
+    """AMD's forest, which only classifies."""
+    from aoclda.decision_forest import decision_forest
+
+    def fit(path):
+        frame = pd.read_parquet(path)
+        matrix = Matrix(frame)
+        model = decision_forest(
+            n_trees=trees,
+            max_depth=20,
+            features_selection="custom",
+            max_features=tried(frame.columns),
+            histogram=True,
+            seed=0,
+        )
+        model.fit(np.asfortranarray(matrix(frame)), frame["y"].to_numpy())
+        return lambda test: model.predict_proba(np.asfortranarray(matrix(pd.read_parquet(test))))
+
+    return fit
+
+
+def _share_tried(columns):
+    """For peers that take a share of the inputs, and round it down."""
+    return (tried(columns) + 0.01) / (len(columns) - 1)
+
+
+def lightgbm(trees, regression):
+    """LightGBM's random forest. With over two classes it grows that many trees for each."""
+    import lightgbm
+
+    def fit(path):
+        frame = pd.read_parquet(path)
+        matrix = Matrix(frame)
+        kind = lightgbm.LGBMRegressor if regression else lightgbm.LGBMClassifier
+        model = kind(
+            boosting_type="rf",
+            n_estimators=trees,
+            max_depth=20,
+            num_leaves=LIGHTGBM_MOST_LEAVES,
+            min_child_samples=1,
+            subsample=0.632,
+            subsample_freq=1,
+            feature_fraction_bynode=_share_tried(frame.columns),
+            n_jobs=CORES,
+            random_state=0,
+            verbose=-1,
+        )
+        model.fit(matrix(frame), frame["y"])
+        predict = model.predict if regression else model.predict_proba
+        return lambda test: predict(matrix(pd.read_parquet(test)))
+
+    return fit
+
+
 def xgboost(trees, regression):
+    """A forest is one round of boosting, whose trees are grown side by side."""
     import xgboost
 
     def fit(path):
         frame = pd.read_parquet(path)
         matrix = Matrix(frame)
-        model = xgboost.XGBRFClassifier(
-            n_estimators=trees,
+        kind = xgboost.XGBRegressor if regression else xgboost.XGBClassifier
+        model = kind(
+            n_estimators=1,
+            num_parallel_tree=trees,
+            learning_rate=1,
+            reg_lambda=1e-5,
             max_depth=20,
             subsample=0.632,
-            colsample_bynode=(tried(frame.columns) + 0.01) / (frame.shape[1] - 1),
+            colsample_bynode=_share_tried(frame.columns),
             min_child_weight=0,
         )
         model.fit(matrix(frame), frame["y"])
-        return lambda test: model.predict_proba(matrix(pd.read_parquet(test)))
+        predict = model.predict if regression else model.predict_proba
+        return lambda test: predict(matrix(pd.read_parquet(test)))
 
     return fit
 

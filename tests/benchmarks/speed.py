@@ -8,6 +8,7 @@ import sys
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
 from unittest import mock
 
 import pandas as pd
@@ -29,7 +30,16 @@ from tests.benchmarks.measure import (
 from tests.processors import NEVER_COMPILED
 
 FEW_TREES = 10
-SLOW_PEERS = ("sklearn", "ydf", "xgboost", "h2o", "spark")
+# Each with the package that it needs.
+OTHER_PEERS = {
+    "aoclda": "aoclda",
+    "lightgbm": "lightgbm",
+    "sklearn": "sklearn",
+    "ydf": "ydf",
+    "xgboost": "xgboost",
+    "h2o": "h2o",
+    "spark": "pyspark",
+}
 JAVA_PEERS = ("h2o", "spark")
 FLOORS = {
     "spambase": ("spam", "auc", 0.983),
@@ -48,7 +58,7 @@ def peer(name, trees, work, *to_score):
     return result, json.loads(result.output.split("RESULT ")[1].splitlines()[0])
 
 
-def _workloads(scratch, scale, names):
+def workloads(scratch, scale, names):
     for name in names:
         if work := tables.workload(scratch, name, scale):
             yield work
@@ -65,7 +75,7 @@ def onedal(scratch, scale, repeats):
     )
     run = scratch / "run"
     names = ("dense", "covertype", "regress", "multi", "flights", "wide")
-    for work in _workloads(scratch, scale, names):
+    for work in workloads(scratch, scale, names):
         counts = [int(rows * scale) for rows in (1e6, 1e7) if work.name == "dense"]
         scored = [tables.synthetic(scratch, "dense", count) for count in counts]
         training, scoring = [], [[] for _ in counts]
@@ -93,8 +103,12 @@ def times(*pairs):
     """The medians of both sides of some turns, and of their ratios, with the range of those."""
     ratios = [second / first for first, second in pairs]
     spread = f" ({min(ratios):.2f} to {max(ratios):.2f})" if len(pairs) > 1 else ""
-    medians = (f"{statistics.median(side):.1f}" for side in zip(*pairs, strict=True))
+    medians = (_figure(statistics.median(side)) for side in zip(*pairs, strict=True))
     return *medians, f"{statistics.median(ratios):.2f}×{spread}"
+
+
+def _figure(value):
+    return f"{value:.3g}" if value < 100 else f"{value:,.0f}"
 
 
 def others(scratch, scale):
@@ -103,11 +117,14 @@ def others(scratch, scale):
         "Beside the other peers", "Work", "Forest", "Trees", "Seconds", "Ratio", "Quality", "MB"
     )
     run = scratch / "run"
-    for work in _workloads(scratch, scale, ("dense", "covertype")):
+    for work in workloads(scratch, scale, ("dense", "covertype")):
         ours, _ = train(work.train, run, *MATCHING, "--n-estimators", FEW_TREES)
         figures = (f"{our_quality(run, work):.4f}", f"{ours.total_mb:,.0f}")
         row(work.name, "daskforest", FEW_TREES, f"{ours.seconds:.1f}", "", *figures)
-        for name in SLOW_PEERS:
+        for name, package in OTHER_PEERS.items():
+            if find_spec(package) is None:
+                row(work.name, name, "skipped: not installed")
+                continue
             if name in JAVA_PEERS and not shutil.which("java"):
                 row(work.name, name, "skipped: no Java")
                 continue

@@ -1,5 +1,6 @@
 """The benchmarks' tables: synthetic ones, written a part at a time, and public ones."""
 
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -59,6 +60,7 @@ def parts(kind, rows, seed=0):
 
 
 def write_parts(folder, tables, **settings):
+    shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     for part, table in enumerate(tables):
         pq.write_table(table, folder / f"part-{part:05d}.parquet", use_dictionary=False, **settings)
@@ -89,7 +91,9 @@ def workload(scratch, name, scale=1.0):
     else:
         return None
     frame = frame.sample(frac=scale, random_state=0)
-    train, test, rows = scratch / f"{name}-train", scratch / f"{name}-test", int(rows * scale)
+    rows = int(rows * scale)
+    train = scratch / f"{name}-{rows}-train"
+    test = scratch / f"{name}-{rows}-test"
     for folder, some in ((train, frame[:rows]), (test, frame[rows:])):
         if not folder.exists():
             write_parts(folder, [pa.Table.from_pandas(some, preserve_index=False)])
