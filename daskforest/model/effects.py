@@ -33,6 +33,7 @@ from daskforest.model.tree import Tree, TreeStream
 MOST_LEAVES_FOR_SHAP = 500_000
 _SAME_VOTE = 1e-9  # A vote this near the base tells nothing of the calibration's slope.
 _SLOT_BYTES = 4 << 20  # A tree that is too deep for this takes fewer rows at once.
+_NODE_BYTES = 32  # beside its sums
 _TOP_BYTES = 1 << 20
 _MOST_TOP_INPUTS = 100  # With more, climbing to the root is quicker than adding a number for each.
 
@@ -44,6 +45,13 @@ class ExplainedTree:
     tree: Tree
     values: Array  # float64[nodes, 1 or over two classes]
     climb: Climb | None  # for paths
+
+    @property
+    def nbytes(self) -> int:
+        """With the arrays that the tree derives once it has explained a row."""
+        derived = len(self.values) * (_NODE_BYTES + 12 * self.tree.leaf_sums.shape[1])
+        climb = sum(array.nbytes for array in self.climb or ())
+        return int(derived + 2 * self.tree.subsets.nbytes + self.values.nbytes + climb)
 
 
 @dataclass(frozen=True)

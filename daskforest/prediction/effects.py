@@ -1,5 +1,6 @@
 """Effects as users get them: the arrays of `Forest.explain`, and the columns of `score`."""
 
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -12,6 +13,7 @@ from daskforest.arrays import Array
 from daskforest.binning.blocks import Block
 from daskforest.errors import InputError
 from daskforest.model.effects import SUMS, ExplainedTree, Explainer, PathSums, ShapSums
+from daskforest.model.ready_trees import ReadyTrees
 from daskforest.model.record import Model
 from daskforest.model.tree import Tree, TreeStream
 from daskforest.prediction.outputs import CellTexts, Predictions
@@ -22,6 +24,7 @@ _TRANSPOSED_ROWS = 256  # at once, in cache
 _FEWEST_ROWS = {"shap": 32, "path": 10_000}
 _MOST_ROWS = {"shap": 4096, "path": 1 << 19}
 _MOST_EFFECTS = 1 << 24
+_KEPT_BYTES = 128 << 20  # of decoded trees
 
 
 def check_method(method: object) -> None:
@@ -29,60 +32,78 @@ def check_method(method: object) -> None:
         raise InputError(f'The method of explaining is "shap" or "path", and not {method!r:.80}.')
 
 
-def forest_effects(model: Model, bins: Array, method: str, threads: int) -> Array:
-    """float64[rows, inputs], and by class if there are over two."""
-    explainer = Explainer.from_model(model, method)
-    classes = model.scale.classes
-    outputs = list(range(classes)) if classes > 2 else [explainer.output or 0]
-    threads = max(1, min(threads, len(bins) * len(outputs) // _FEWEST_ROWS[method]))
-    effects = np.empty((len(bins), explainer.inputs, len(outputs)))
-    most = _MOST_EFFECTS // (explainer.inputs * len(outputs))
-    step = threads * max(_FEWEST_ROWS[method], min(_MOST_ROWS[method], most))
-    base = None if model.decision.calibration is None else _base_vote(model)
-    with ThreadPoolExecutor(threads) as pool:
-        for start in range(0, len(bins), step):
-            rows = slice(start, start + step)
-            _fill(model, explainer, bins[rows], effects[rows], pool, threads)
-            if base is not None:
-                votes = model.ensemble.votes(model.trees.decoded(), bins[rows])
-                for place, output in enumerate(outputs):
-                    each = np.full(len(votes), output)
-                    explainer.calibrate(effects[rows, :, place], votes, base, each)
-    return effects if classes > 2 else effects[:, :, 0]
+class ForestEffects:
+    """Explains rows in memory by one method. Threads may share it.
 
+    Decoding a tree takes longer than explaining a few rows by it, so trees stay decoded between
+    calls, as far as they fit.
+    """
 
-def _fill(
-    model: Model,
-    explainer: Explainer,
-    bins: Array,
-    effects: Array,
-    pool: ThreadPoolExecutor,
-    threads: int,
-) -> None:
-    """Fill in the effects on the votes. In turns, each thread readies a tree for all of them."""
-    outputs = range(effects.shape[2])
-    sums = [
-        explainer.sums(share, np.full(len(share), output))
-        for share in np.array_split(bins, threads)
-        for output in outputs
-    ]
-    targets = [share[:, :, o] for share in np.array_split(effects, threads) for o in outputs]
+    def __init__(self, model: Model, method: str, ready: ReadyTrees) -> None:
+        self._trees = model.trees
+        self._explainer = Explainer.from_model(model, method)
+        self._ready = ready
+        self._base = None if model.decision.calibration is None else _base_vote(model)
+        self._kept: dict[int, ExplainedTree] = {}
+        self._room = _KEPT_BYTES
 
-    def ready(number: int) -> ExplainedTree:
-        return explainer.ready(Tree.decode(model.trees[number].data))
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_kept": {}, "_room": _KEPT_BYTES}
 
-    def add(trees: list[ExplainedTree], part: ShapSums | PathSums) -> None:
-        for tree in trees:
-            part.add(tree)
+    def effects(self, bins: Array, threads: int) -> Array:
+        """float64[rows, inputs], and by class if there are over two."""
+        explainer = self._explainer
+        fewest = _FEWEST_ROWS[explainer.method]
+        classes = explainer.ensemble.scale.classes
+        outputs = list(range(classes)) if classes > 2 else [explainer.output or 0]
+        threads = max(1, min(threads, len(bins) * len(outputs) // fewest))
+        effects = np.empty((len(bins), explainer.inputs, len(outputs)))
+        most = _MOST_EFFECTS // (explainer.inputs * len(outputs))
+        step = threads * max(fewest, min(_MOST_ROWS[explainer.method], most))
+        with ThreadPoolExecutor(threads) as pool:
+            for start in range(0, len(bins), step):
+                rows = slice(start, start + step)
+                self._fill(bins[rows], effects[rows], pool.map if threads > 1 else map, threads)
+                if self._base is not None:
+                    votes = self._ready.votes(bins[rows])
+                    for place, output in enumerate(outputs):
+                        each = np.full(len(votes), output)
+                        explainer.calibrate(effects[rows, :, place], votes, self._base, each)
+        return effects if classes > 2 else effects[:, :, 0]
 
-    def finish(part: ShapSums | PathSums, target: Array) -> None:
-        target[...] = model.ensemble.vote(part.total(), len(model.trees))
+    def _fill(
+        self, bins: Array, effects: Array, for_each: Callable[..., Iterator[Any]], threads: int
+    ) -> None:
+        """Fill in the effects on the votes. In turns, each thread readies a tree for them all."""
+        outputs = range(effects.shape[2])
+        sums = [
+            self._explainer.sums(share, np.full(len(share), output))
+            for share in np.array_split(bins, threads)
+            for output in outputs
+        ]
+        targets = [share[:, :, o] for share in np.array_split(effects, threads) for o in outputs]
 
-    numbers = range(len(model.trees))
-    for start in numbers[::threads]:
-        turn = list(pool.map(ready, numbers[start : start + threads]))
-        list(pool.map(partial(add, turn), sums))
-    list(pool.map(finish, sums, targets))
+        def add(trees: list[ExplainedTree], part: ShapSums | PathSums) -> None:
+            for tree in trees:
+                part.add(tree)
+
+        def finish(part: ShapSums | PathSums, target: Array) -> None:
+            target[...] = self._explainer.ensemble.vote(part.total(), len(self._trees))
+
+        numbers = range(len(self._trees))
+        for start in numbers[::threads]:
+            turn = list(for_each(self._tree, numbers[start : start + threads]))
+            list(for_each(partial(add, turn), sums))
+        list(for_each(finish, sums, targets))
+
+    def _tree(self, number: int) -> ExplainedTree:
+        tree = self._kept.get(number)
+        if tree is None:
+            tree = self._explainer.ready(Tree.decode(self._trees[number].data))
+            if tree.nbytes <= self._room:
+                self._room -= tree.nbytes
+                self._kept[number] = tree
+        return tree
 
 
 def _base_vote(model: Model) -> Array:

@@ -5,7 +5,7 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from daskforest.model.record import Model
 from daskforest.prediction.quantiles import checked_levels, intervals_of, quantile_names
 from daskforest.prediction.rows import RowBinner
 from daskforest.sources.frames import is_dask_frame
+
+if TYPE_CHECKING:
+    from daskforest.prediction.effects import ForestEffects
 
 _ROWS_A_THREAD = 50_000  # or fewer would not repay the waits between turns
 
@@ -109,6 +112,10 @@ class Forest(Model):
         return ReadyTrees(self.trees, self.ensemble)
 
     @cached_property
+    def _explainers(self) -> dict[str, "ForestEffects"]:
+        return {}
+
+    @cached_property
     def _row_binner(self) -> RowBinner:
         return RowBinner(self.schema, self.remembered.reading(ReadOptions()))
 
@@ -126,9 +133,11 @@ class Forest(Model):
         return intervals_of(self).predict(self.ensemble, by_tree, len(bins), levels).quantiles
 
     def _effects(self, data: Any, method: str) -> Array:
-        from daskforest.prediction.effects import forest_effects
+        from daskforest.prediction.effects import ForestEffects
 
-        return forest_effects(self, self._bins(data), method, _free_threads())
+        if method not in self._explainers:
+            self._explainers[method] = ForestEffects(self, method, self._ready)
+        return self._explainers[method].effects(self._bins(data), _free_threads())
 
     def _bins(self, data: Any) -> Array:
         """The rows as bins. Warnings blame the caller of the public method, two calls up."""

@@ -1,6 +1,6 @@
-"""Rows given as mappings, and the quick way to bin them.
+"""Rows given as mappings or in a short frame, and the quick way to bin them.
 
-Making a frame takes milliseconds, so plain values are binned here. Anything else, and so
+Reading a frame takes milliseconds, so plain values are binned here. Anything else, and so
 everything that is an error, is left to the frame.
 """
 
@@ -29,8 +29,10 @@ _FLOATS = frozenset({float, np.float64})
 _INTEGERS = frozenset({int, np.int64, np.int32})
 _BOOLEANS = frozenset({bool, np.bool_})
 _ISO = re.compile(
-    r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[+-][01]\d:[0-5]\d)?)?", re.ASCII
+    r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?(Z|[+-][01]\d:[0-5]\d)?)?)?", re.ASCII
 )
+# Reading a frame's column takes as long as binning a few hundred plain values.
+_FEW_ROWS = 64
 
 
 class _NotPlainError(Exception):
@@ -50,6 +52,23 @@ def as_rows(data: Any) -> Sequence[Row] | None:
                 "Give each row as a mapping of column names to values."
             )
     return data
+
+
+def few_rows(frame: Any) -> Sequence[Row] | None:
+    """A short pandas frame as a list of rows; None for anything else."""
+    if not (hasattr(frame, "iloc") and frame.ndim == 2 and 0 < len(frame) <= _FEW_ROWS):
+        return None
+    names = frame.columns.tolist()
+    if set(map(type, names)) != {str} or len(set(map(str.strip, names))) < len(names):
+        return None
+    types = set(frame.dtypes.tolist())
+    if types == {np.dtype(np.float32)}:
+        values = frame.to_numpy()
+    elif any(dtype.kind == "f" and dtype.itemsize < 8 for dtype in types):
+        return None  # As objects they would be widened, and a missing code would not be found.
+    else:
+        values = frame.to_numpy(object)
+    return [dict(zip(names, row, strict=True)) for row in values]
 
 
 def as_frame(rows: Sequence[Row], names: Sequence[str]) -> Any:

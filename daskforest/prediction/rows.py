@@ -17,7 +17,7 @@ from daskforest.binning.data_warnings import unseen_warnings
 from daskforest.binning.roles import input_columns
 from daskforest.binning.schema import CategoricalInput, NumericInput, Schema
 from daskforest.errors import InputError
-from daskforest.prediction.mappings import PlainRowBinner, as_frame, as_rows
+from daskforest.prediction.mappings import PlainRowBinner, as_frame, as_rows, few_rows
 from daskforest.sources.columns import Column, Kind
 from daskforest.sources.fragments import Segment
 from daskforest.sources.frames import as_table, inspect_frame, object_label
@@ -41,11 +41,12 @@ class RowBinner:
     def bin(self, data: Any, threads_for: Callable[[int], int]) -> tuple[Array, list[str]]:
         """The bins and the warnings. `threads_for` says how many threads some rows are worth."""
         rows = as_rows(data)
-        if rows is None:
-            return self._bin_frame(data, "The frame", threads_for)
-        if binned := self._plain.bin(rows):
+        plain = few_rows(data) if rows is None else rows
+        if plain is not None and (binned := self._plain.bin(plain)):
             bins, unseen = binned
             return bins, unseen_warnings(unseen)
+        if rows is None:
+            return self._bin_frame(data, "The frame", threads_for)
         name = "The list of rows" if rows is data else "The row"
         return self._bin_frame(as_frame(rows, self._schema.names), name, threads_for)
 

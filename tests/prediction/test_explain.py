@@ -1,9 +1,11 @@
 """`Forest.explain`, on forests that training grew."""
 
+import pickle
 import re
 import shlex
 from collections import Counter
 from dataclasses import replace
+from unittest import mock
 
 import dask.dataframe as dd
 import numpy as np
@@ -13,6 +15,7 @@ import pytest
 
 import daskforest
 from daskforest.model.effects import Explainer
+from daskforest.model.tree import Tree
 from tests.compatibility.stored import FORMAT_1
 from tests.helpers import ROOT, make_table, run_python
 from tests.reference_effects import by_definition
@@ -150,3 +153,21 @@ def test_the_manual_runs_and_the_shap_package_draws_our_values(cli, tmp_path, mo
             exec(compile(code, page, "exec"), names)
     leader = names["forest"].inputs[np.abs(names["values"]).mean(axis=0).argmax()]
     assert len(drawn) == 2 and leader in drawn[0]
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("options", [{}, {"calibrate": True}])
+def test_trees_stay_decoded_between_calls_as_far_as_they_fit(method, options, monkeypatch):
+    frame = make_table(1500).drop(columns="constant")
+    forest = daskforest.train(frame, "y", n_estimators=3, max_features=2, **options).forest
+
+    def decodings(forest):
+        forest.explain(frame[:5], method)
+        with mock.patch.object(Tree, "decode", wraps=Tree.decode) as decode:
+            np.testing.assert_array_equal(forest.explain(frame[7:8], method), expected[7:8])
+        return decode.call_count
+
+    expected = forest.explain(frame, method)
+    assert decodings(forest) == 0
+    monkeypatch.setattr("daskforest.prediction.effects._KEPT_BYTES", 0)
+    assert decodings(pickle.loads(pickle.dumps(forest))) == 3

@@ -7,13 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from types import MappingProxyType
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import daskforest
-from daskforest.prediction.mappings import PlainRowBinner
+from daskforest.prediction.mappings import PlainRowBinner, few_rows
 from tests.helpers import make_table, reference_trees, train_both
 
 VALUES = [
@@ -27,8 +28,11 @@ VALUES = [
     datetime(2020, 1, 3, tzinfo=timezone(timedelta(hours=9))),
     *(pd.Timestamp("2020-01-03"), pd.Timestamp("2020-01-03 00:00:00.000000001")),
     *(np.datetime64("2020-01-03"), timedelta(days=1)),
+    *("2020-01-03 00:01", "2020-01-03T08:00:00+09:00", "2020-01-02T23:00:00.5-01:30"),
+    pd.Timestamp("2020-01-03 00:30", tz="Europe/Paris"),
 ]
 INPUTS = ["x", "flag", "colour", "code", "switch", "day", "holiday", "shop", "wait", "empty"]
+INPUTS += ["born"]
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +44,7 @@ def table():
         code=rank % 4,
         switch=rank % 3 == 0,
         day=days,
+        born=days.dt.date,
         holiday=days.dt.date,
         shop=(rank % 290).astype(str),
         wait=pd.to_timedelta(rank % 3, "D"),
@@ -62,6 +67,11 @@ def outcome(forest, rows):
             return forest.predict(rows).tolist(), [str(warning.message) for warning in caught]
         except daskforest.InputError as error:
             return str(error).replace("The list of rows", "").replace("The frame", "").strip()
+
+
+def outcome_as_a_long_frame(forest, frame):
+    with mock.patch("daskforest.prediction.mappings._FEW_ROWS", 0):
+        return outcome(forest, frame)
 
 
 @pytest.mark.parametrize("classes", [2, 3, 0])
@@ -90,13 +100,28 @@ def test_any_value_means_what_it_does_in_a_frame(table, forest, name):
         rows = [row | {name: value} for row, value in zip(plain, values, strict=False)]
         together = outcome(forest, rows)
         if len(rows) == 1:
-            assert together == outcome(forest, pd.DataFrame(rows)), values
+            assert together == outcome_as_a_long_frame(forest, pd.DataFrame(rows)), values
             continue
         alone = [outcome(forest, [row]) for row in rows]
         # A column of text has one format, so it may refuse a boolean beside a number.
         refused = isinstance(together, str) and all(isinstance(value, str) for value in values)
         if not refused and not any(isinstance(answer, str) for answer in alone):
             assert together[0] == [answer[0][0] for answer in alone], values
+
+
+@pytest.mark.parametrize("name", INPUTS)
+def test_a_short_frame_means_what_a_long_one_does(table, forest, name):
+    plain = table.assign(wait=None)[:2]
+    assert PlainRowBinner(forest.schema).bin(few_rows(plain)) is not None
+    columns = [pd.Series([value, value]) for value in VALUES]
+    for dtype in ("float32", "Float32", "Float64", "Int8", "uint64", "category", "float[pyarrow]"):
+        columns += [pd.Series([1, 3]).astype(dtype)]
+    for dtype in ("float64", "str", "string", "Int64", "boolean", "datetime64[s]", "category"):
+        columns += [pd.Series([None, None], dtype=dtype)]
+    columns += [pd.Series([1, "red"]), pd.Series([True, 2.5]), pd.Series(["3", None])]
+    for column in columns:
+        frame = plain.assign(**{name: column})
+        assert outcome(forest, frame) == outcome_as_a_long_frame(forest, frame), column
 
 
 def test_a_key_may_be_absent_from_some_rows_but_not_from_all(table, forest):
