@@ -6,9 +6,8 @@ from typing import Any
 import click
 
 from daskforest.cli.flags import flags, given, prefect_flag
-from daskforest.cluster.forkserver import start_importing
+from daskforest.cli.starting import Start
 from daskforest.config import EvaluateOptions
-from daskforest.flows.settings import runs_as_flow
 from daskforest.monitor import run_stages
 from daskforest.urls import redacted
 
@@ -25,15 +24,14 @@ def evaluate(config: Path | None, prefect: bool | None, **values: Any) -> None:
     daskforest evaluate runs/old runs/new --data later.parquet --by date --out runs/compared
     """
     options = EvaluateOptions.parse(given(values, config))
-    if not options.names_cluster:
-        start_importing()
+    start = Start(options, prefect)
 
     from daskforest.jobs.evaluate import EvaluateJob
     from daskforest.report.console import ConsoleMonitor
     from daskforest.report.terminal import print_drift, print_evaluation
 
     with ConsoleMonitor() as monitor:
-        if runs_as_flow(prefect, monitor):
+        if start.as_flow(monitor):
             from daskforest.flows.launch import run_evaluating_flow
 
             evaluating = run_evaluating_flow(options, monitor)

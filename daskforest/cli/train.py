@@ -9,9 +9,8 @@ import click
 
 from daskforest.cli.flags import flags, given, prefect_flag
 from daskforest.cli.read import print_run
-from daskforest.cluster.forkserver import start_importing
+from daskforest.cli.starting import Start
 from daskforest.config import TrainOptions, required, split_schedule
-from daskforest.flows.settings import runs_as_flow
 from daskforest.monitor import run_stages
 from daskforest.urls import redacted
 
@@ -62,8 +61,7 @@ def _train(options: TrainOptions, prefect: bool | None) -> None:
         required(options.data, "data")
         required(options.target, "target")
     out = required(options.out, "out")
-    if not options.names_cluster:
-        start_importing()
+    start = Start(options, prefect)
 
     from daskforest.jobs.checks import check_before_work
     from daskforest.jobs.train import TrainJob
@@ -72,7 +70,7 @@ def _train(options: TrainOptions, prefect: bool | None) -> None:
     from daskforest.runs.warm_start import EarlierRun
 
     with _resumable(), ConsoleMonitor() as monitor:
-        if runs_as_flow(prefect, monitor):
+        if start.as_flow(monitor):
             from daskforest.flows.launch import run_training_flow
 
             earlier = EarlierRun.from_options(options)

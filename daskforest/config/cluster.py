@@ -24,7 +24,7 @@ class ClusterOptions(Options):
     shapes = Shapes.NOTHING
 
     scheduler: str | None = Field(
-        default=None, description="Address of a Dask scheduler. Without it a local cluster starts."
+        default=None, description="Address of a Dask scheduler. Without it the run is local."
     )
     # These two run code and may hold secrets, so no form shows them and no dump holds them.
     cluster_class: SkipJsonSchema[str | None] = Field(

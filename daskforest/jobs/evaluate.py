@@ -27,6 +27,7 @@ from daskforest.evaluation.fit.score_counts import ScoreCounts
 from daskforest.evaluation.fit.segments import in_order
 from daskforest.evaluation.seen_rows import SeenRows
 from daskforest.jobs.base import Job
+from daskforest.jobs.pool_choice import suits_threads
 from daskforest.model.known_rows import KnownRows
 from daskforest.model.record import Model
 from daskforest.monitor import Harm, Monitor, Stage
@@ -65,7 +66,8 @@ class EvaluateJob(Job[EvaluateOptions]):
     ) -> None:
         """`data` is a frame, and `models` may be in memory, in place of the options' locations."""
         given = required(options.data, "data") if data is None else data
-        super().__init__(options, monitor, dashboard, is_in_memory(given), pool)
+        on_threads = is_in_memory(given) or (not dashboard and suits_threads(options))
+        super().__init__(options, monitor, dashboard, on_threads, pool)
         self._models = _named(models or options.runs)
         self._target = _shared_target(self._models)
         self._folder = EvaluationFolder(options.out, options.overwrite) if options.out else None

@@ -14,6 +14,7 @@ from daskforest.config import TrainOptions, required
 from daskforest.evaluation.held_out import JUDGING
 from daskforest.jobs.base import Job
 from daskforest.jobs.checks import check_before_work, nothing_to_tune, run_folder
+from daskforest.jobs.pool_choice import suits_threads
 from daskforest.kernels.numba.jit import is_cached
 from daskforest.kernels.statistics.fit import add_tree_to_fit
 from daskforest.model.decision import Decision
@@ -67,7 +68,8 @@ class TrainJob(Job[TrainOptions]):
             frames = [name for name, table in tables.items() if table is not None]
             options = self._earlier.continued(options, frames)
         self._data = required(options.data, "data") if data is None else data
-        super().__init__(options, monitor, dashboard, is_in_memory(self._data), pool)
+        on_threads = is_in_memory(self._data) or (not dashboard and suits_threads(options))
+        super().__init__(options, monitor, dashboard, on_threads, pool)
         self._validation = options.validation if validation is None else validation
         self._folder: RunFolder | None = None
         self._trees = PackedTrees()

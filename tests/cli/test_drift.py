@@ -22,7 +22,7 @@ FORMAT_1 = ROOT / "tests/compatibility/format-1"
 
 @pytest.fixture(autouse=True)
 def run(frame, monkeypatch):
-    monkeypatch.setattr("daskforest.jobs.scoring_place.suits_threads", lambda o: not o.scheduler)
+    monkeypatch.setattr("daskforest.jobs.pool_choice.suits_threads", lambda o: not o.scheduler)
     fresh = make_table(seed=1).assign(key=frame["key"])
     fresh.to_parquet("fresh.parquet")
     fresh.assign(x=fresh["x"] * 1000, count=None).to_parquet("moved.parquet")

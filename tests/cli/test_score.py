@@ -55,7 +55,7 @@ def test_threads_write_what_a_cluster_does(score, cli, frame, monkeypatch):
     train(frame)
     score()
     expected = scored()
-    monkeypatch.setattr("daskforest.jobs.scoring_place.suits_threads", lambda _: True)
+    monkeypatch.setattr("daskforest.jobs.pool_choice.suits_threads", lambda _: True)
     done = cli("score", "run", "--data", "data", "--out", "scored", "--overwrite", "--no-prefect")
     assert "threads of this process" in done.err
     pd.testing.assert_frame_equal(scored(), expected, check_exact=True)

@@ -201,8 +201,9 @@ def test_a_fault_found_on_a_local_cluster_ends_quietly(frame):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs process groups")
-def test_ctrl_c_ends_a_local_cluster_quietly():
-    flags = "--data data --target y --out run --workers 1 --n-estimators 100000 --batch-trees 5"
+@pytest.mark.parametrize("pool_flags", ["--workers 1", ""])
+def test_ctrl_c_ends_a_local_cluster_or_threads_quietly(pool_flags):
+    flags = f"--data data --target y --out run {pool_flags} --n-estimators 100000 --batch-trees 5"
     with subprocess.Popen(
         [sys.executable, "-m", "daskforest", "train", *flags.split()],
         stderr=subprocess.PIPE,

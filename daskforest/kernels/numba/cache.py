@@ -118,7 +118,8 @@ class KernelCache:
         return any(file.name in self._file_names(types) for file in self.files())
 
     def load_overload(self, types: tuple[Any, ...], context: Any) -> Any:
-        context.refresh()
+        # Numba's own cache first fills the compiler's registries, which takes longer than loading
+        # every kernel of a run. Kernels use no runtime, so their machine code needs none of that.
         for name, folder in itertools.product(self._file_names(types), folders()):
             path = folder / name
             try:
