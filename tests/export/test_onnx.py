@@ -31,7 +31,9 @@ def rich_table(classes, seed):
 @pytest.mark.parametrize("classes", [0, 2, 5])
 def test_the_runtime_predicts_what_we_do(classes):
     frame = rich_table(classes, seed=1)
-    run = daskforest.train(frame, "y", n_estimators=30, categorical="code", max_depth="none")
+    run = daskforest.train(
+        frame, "y", n_estimators=30, categorical="code", max_depth="none", max_features="sqrt"
+    )
     unused = run.importance.query("NRules == 0")["Variable"]
     assert set(unused) == {"constant", "empty"}
     forest, session = run.forest, session_of(run.forest)
