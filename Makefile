@@ -20,7 +20,7 @@ test: $(VENV)/.installed-dev
 	$(BIN)/python -m compileall -q daskforest
 	$(IN_PARALLEL) -m "not slow" $(ARGS)
 
-# Kernels for other processors and with every index checked, and a cluster with another Python.
+# Kernels for other processors and with every index checked, another Python, and a model server.
 test-slow: export DASKFOREST_OTHER_PYTHON = $(OTHER)/bin/python
 test-slow: $(VENV)/.installed-dev $(OTHER)/.installed
 	$(BIN)/python -m compileall -q daskforest

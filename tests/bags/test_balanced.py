@@ -12,7 +12,6 @@ from tests.designs import design
 from tests.helpers import NO_TRIAL, assert_same_table, make_table, write_parts
 from tests.rig import leave_checkpoint, run_stages, training
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 # Pruning compares the trees' own votes, before they are smoothed and calibrated.
 VOTES = {"smoothing": 0, "calibrate": False}
 
@@ -33,6 +32,9 @@ def warned(run, words):
     return [text for text in run.summary["warnings"] if words in text]
 
 
+@pytest.mark.filterwarnings(
+    "ignore:.*nearly every row has a value", "ignore:.*no better than the baseline"
+)
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
@@ -74,6 +76,7 @@ def test_no_row_is_out_of_bag_if_the_rarest_class_is_in_every_bag():
     assert run.importance["Unbiased"].isna().all()
 
 
+@pytest.mark.filterwarnings("ignore:With balanced_bags the votes")
 def test_out_of_bag_figures_hold_for_new_rows():
     frame, new = design(0, 60_000, -4.8, noise=2), design(1, 60_000, -4.8, noise=2)
     run = train(frame, n_estimators=150, min_samples_leaf=10, calibrate=False)
@@ -87,6 +90,7 @@ def test_out_of_bag_figures_hold_for_new_rows():
     assert "--calibrate" in warned(run, "are no probabilities")[0]
 
 
+@pytest.mark.filterwarnings("ignore:.*no better than the baseline")
 @pytest.mark.parametrize("trees", [2, 40])
 def test_shuffled_labels_show_no_skill(trees):
     frame = design(0, 40_000, -4.2, noise=2)
@@ -98,6 +102,7 @@ def test_shuffled_labels_show_no_skill(trees):
     assert not warned(run, "are no probabilities")
 
 
+@pytest.mark.filterwarnings("ignore:With balanced_bags the votes")
 def test_auto_pruning_weighs_the_classes_as_the_bags_do():
     frame = design(0, 20_000, -3.5, noise=2)
     run = train(frame, n_estimators=20, ccp_alpha="auto", oob_predictions=True, **VOTES)
@@ -125,6 +130,7 @@ def test_one_forest_on_any_cluster(scheduler, tmp_path):
         assert_same_table(run.fit_statistics, expected.fit_statistics)
 
 
+@pytest.mark.filterwarnings("ignore:.*constant or empty")
 @pytest.mark.parametrize(
     ("option", "change", "shown"),
     [
@@ -137,7 +143,7 @@ def test_runs_remember_the_option(option, change, shown, tmp_path):
     train(frame, out=tmp_path / "run", **plain | option)
     more = {"out": tmp_path / "run", "warm_start": True, "n_estimators": 5}
     with pytest.raises(daskforest.InputError, match=change):
-        train(frame, **plain | more)
+        train(frame, **plain | {"min_level_rows": None} | more)
     run = train(frame, **plain | option | more)
     assert run.summary["trees_kept"] == 3
     whole = train(frame, n_estimators=5, **plain | option)
@@ -163,6 +169,7 @@ def test_options_that_contradict_it(classes, options, words):
         train(make_table(classes=classes), **options)
 
 
+@pytest.mark.filterwarnings("ignore:.*no better than the baseline", "ignore:The class .* has only")
 def test_a_stray_class_empties_the_bags():
     frame = make_table()
     assert not warned(train(frame), "learns little")

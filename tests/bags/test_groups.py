@@ -14,8 +14,6 @@ from daskforest.bags import group_hashes
 from tests.helpers import NO_TRIAL, assert_same_table, make_table, write_parts
 from tests.rig import leave_checkpoint, run_stages, training
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-
 NUMBERS = pd.Series(np.random.default_rng(0).integers(60, size=600))
 DAYS = pd.Timestamp("2030-01-01") + pd.to_timedelta(NUMBERS, "D")
 
@@ -61,6 +59,7 @@ def test_millions_of_values_have_hashes_of_their_own():
     assert group_hashes(pa.chunked_array([pa.nulls(3)]))[1].all()
 
 
+@pytest.mark.filterwarnings("ignore:The rows have a time")
 @pytest.mark.parametrize(
     ("options", "is_input"),
     [
@@ -132,6 +131,7 @@ def test_an_interrupted_run_resumes_with_the_same_groups_only(tmp_path):
         assert run.summary["trees_kept"] == kept
 
 
+@pytest.mark.filterwarnings("ignore:.*too few groups")
 def test_too_few_groups():
     with pytest.raises(daskforest.InputError, match='one value of the group "g"'):
         train(make_table().assign(g=datetime.date(2030, 1, 1)))
@@ -147,6 +147,7 @@ def test_a_column_that_is_no_group(group, cause):
         train(make_table(), group=group)
 
 
+@pytest.mark.filterwarnings("ignore:The validation figures are mostly chance")
 def test_the_estimators_take_groups_by_place():
     frame = make_table(600)
     X, y, expected = (

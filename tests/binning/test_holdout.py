@@ -13,7 +13,7 @@ from daskforest.binning.row_counts import RowCounts
 from daskforest.resident import budget
 from tests.helpers import NO_TRIAL, assert_same_table, make_table, write_parts
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = pytest.mark.filterwarnings("ignore:.*rows have no target")
 
 ROWS = 900
 DAYS = pd.Timestamp("2030-01-01") + pd.to_timedelta(
@@ -46,6 +46,7 @@ def held_out(frame, **options):
     return run, used[~kept]
 
 
+@pytest.mark.filterwarnings("ignore:Rows with no .* are training rows")
 def test_a_span_holds_the_rows_after_the_latest_less_the_span(frame):
     run, rows = held_out(frame, time="day", holdout="10 days", filters="count > 0")
     used = frame.query("count > 0").dropna(subset="y")
@@ -60,6 +61,7 @@ def test_a_span_holds_the_rows_after_the_latest_less_the_span(frame):
     assert figures["average_square_error"] == pytest.approx(brier, abs=1e-12)
 
 
+@pytest.mark.filterwarnings("ignore:Rows with no .* are training rows")
 def test_a_share_of_the_latest_rows_never_cuts_a_day(frame):
     _, rows = held_out(frame, time="day", holdout="25%", group="g")
     days = pd.to_datetime(frame.dropna(subset="y")["day"])
@@ -77,6 +79,7 @@ def test_without_time_rows_or_whole_groups_are_chosen_whatever_the_seed(frame):
     assert run.summary["holdout"] == {"by": "group"}
 
 
+@pytest.mark.filterwarnings("ignore:.*nearly every row has a value")
 @pytest.mark.parametrize("options", [{"holdout": 0.2}, {"holdout": 0.2, "time": "fine"}])
 def test_any_cluster_holds_out_the_same_rows(frame, options, scheduler, tmp_path, monkeypatch):
     options = options | {"ccp_alpha": "auto", "max_samples": 1}
@@ -141,9 +144,13 @@ def test_a_holdout_that_cannot_be(frame, options, cause):
         train(frame.assign(when=DAYS, never=np.nan), **options)
 
 
+@pytest.mark.filterwarnings(
+    "ignore:.*nearly every row has a value", "ignore:Rows with no .* are training rows"
+)
 def test_the_estimators_take_a_time_by_name_or_place(frame):
     frame = frame.dropna(subset="y")
     X, expected = frame.drop(columns="y"), train(frame, time="day", holdout="1 week")
     for time in ("day", X.columns.get_loc("day")):
-        model = daskforest.ForestClassifier(3, time=time, holdout="1 week").fit(X, frame["y"])
+        model = daskforest.ForestClassifier(3, time=time, holdout="1 week", **NO_TRIAL)
+        model.fit(X, frame["y"])
         assert model.run_.forest.fingerprint == expected.forest.fingerprint

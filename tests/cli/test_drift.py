@@ -16,7 +16,6 @@ import pytest
 import daskforest
 from tests.helpers import ROOT, make_table
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 FORMAT_1 = ROOT / "tests/compatibility/format-1"
 
 
@@ -92,6 +91,7 @@ def test_max_drift_leaves_the_old_scores(score):
     assert summary()["drifted"]
 
 
+@pytest.mark.filterwarnings("ignore:The rows have a time")
 @pytest.mark.parametrize("born", [None, "1900-01-01"])
 def test_a_date_that_is_lost_stops_scoring_and_shows_in_an_evaluation(cli, score, frame, born):
     days = pd.Timestamp("1990-01-01") + pd.to_timedelta(frame["x"] * 800, "D")
@@ -160,6 +160,7 @@ def test_readers_pass_over_the_summary(score, frame):
         assert list(table["key"]) == frame["key"].tolist()
 
 
+@pytest.mark.filterwarnings("ignore:.*almost perfectly")
 def test_scores_can_be_scored(score, cli, frame):
     score("fresh.parquet", "--id", "x")
     daskforest.train(pd.read_parquet("scored"), "I_y", n_estimators=1, out="second")
@@ -167,6 +168,7 @@ def test_scores_can_be_scored(score, cli, frame):
     assert "Scored 300 rows" in done.out
 
 
+@pytest.mark.filterwarnings("ignore:.*constant or empty")
 def test_an_evaluation_shows_each_models_drift(cli, score, scheduler):
     daskforest.train(pd.read_parquet("moved.parquet"), "y", n_estimators=1, id="key", out="newer")
     flags = ["--data", "moved.parquet", "--scheduler", scheduler, "--partition-rows", 70]

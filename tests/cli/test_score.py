@@ -45,6 +45,7 @@ def test_classes_keep_their_rows_and_get_sas_names(score, frame, labels, names):
     assert found["I_y"].tolist() == forest.predict(frame).tolist()
 
 
+@pytest.mark.filterwarnings("ignore:.*almost perfectly")
 def test_numbers_with_other_ids(score, frame):
     forest = train(frame.assign(y=frame["x"] / 3))
     assert score("--id", "gappy", "--id", "y").status == 0

@@ -27,9 +27,11 @@ from sklearn.utils.estimator_checks import (
 import daskforest
 from daskforest import ForestClassifier, ForestRegressor, InputError
 from daskforest.config import ModelOptions, TrainOptions
-from tests.helpers import make_table, run_python
+from tests.helpers import NO_TRIAL, make_table, run_python
 
-pytestmark = pytest.mark.filterwarnings("ignore:Column ", "ignore:invalid value")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*no better than the baseline", "ignore:invalid value"
+)
 
 KINDS = [(ForestClassifier, 3), (ForestRegressor, 0)]
 NUMBERS = ["x", "gappy", "count"]
@@ -47,8 +49,15 @@ def fingerprint(model):
     return model.run_.forest.fingerprint
 
 
+@pytest.mark.filterwarnings(
+    "ignore:.*almost perfectly",
+    "ignore:.*constant or empty",
+    "ignore:.*duplicates of others",
+    "ignore:The target .* is constant",
+)
 @parametrize_with_checks(
-    [ForestClassifier(5), ForestRegressor(5)], expected_failed_checks=lambda _: EXPECTED_FAILURES
+    [ForestClassifier(5), ForestRegressor(5, **NO_TRIAL)],
+    expected_failed_checks=lambda _: EXPECTED_FAILURES,
 )
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
@@ -69,6 +78,7 @@ def test_the_parameters_are_the_options_with_their_defaults():
         assert value == (None if default == [] else default), name
 
 
+@pytest.mark.filterwarnings("ignore:.*training never saw")
 @pytest.mark.parametrize(("kind", "classes"), KINDS)
 def test_it_grows_the_forest_that_train_does(kind, classes):
     frame, weights = make_table(classes=classes), np.arange(300) % 4
@@ -82,8 +92,13 @@ def test_it_grows_the_forest_that_train_does(kind, classes):
     assert list(X) == list(model.feature_names_in_) == list(frame)[:-1]
     pd.testing.assert_frame_equal(model.importance_, run.importance)
     oob = run.oob_predictions.dropna()
-    score, predicted = (accuracy_score, oob["I_y"]) if classes else (r2_score, oob["P_y"])
-    assert model.oob_score_ == pytest.approx(score(oob["y"], predicted, sample_weight=oob["w"]))
+    if classes:
+        accuracy = accuracy_score(oob["y"], oob["I_y"], sample_weight=oob["w"])
+        assert model.oob_score_ == pytest.approx(accuracy)
+    else:  # R² allows for the number of voters, which test_held_out.py checks to the last digit.
+        assert model.oob_score_ == run.summary["oob"]["r2"]
+        plain = r2_score(oob["y"], oob["P_y"], sample_weight=oob["w"])
+        assert model.oob_score_ == pytest.approx(plain, abs=0.002)
     restored = pickle.loads(pickle.dumps(model))
     np.testing.assert_array_equal(restored.predict(X), run.forest.predict(X))
     with pytest.warns(UserWarning, match="valid feature names"):
@@ -146,11 +161,14 @@ def test_skops_saves_and_loads_it(kind, classes, tmp_path):
     assert daskforest.load(tmp_path).fingerprint == fingerprint(model)
 
 
+@pytest.mark.filterwarnings("ignore:.*almost perfectly", "ignore:.*nearly every row has a value")
 def test_a_class_without_weight_keeps_its_column():
     X, y = np.arange(90.0)[:, None], np.repeat([5, 10, 20], 30).astype(np.int8)
     model = ForestClassifier(3).fit(X, y, sample_weight=y != 10)
     assert model.classes_.tolist() == [5, 10, 20]
-    assert model.predict_proba([[0], [89]]).tolist() == [[1, 0, 0], [0, 0, 1]]
+    chances = model.predict_proba([[0], [89]])
+    assert chances[:, 1].tolist() == [0, 0]
+    np.testing.assert_allclose(chances, [[1, 0, 0], [0, 0, 1]], atol=0.05)  # They are smoothed.
     assert model.predict([[89]]).dtype == np.int8
 
 
@@ -188,6 +206,7 @@ def refuse(*graph, **options):
     raise AssertionError("something was computed")
 
 
+@pytest.mark.filterwarnings("ignore:.*training never saw")
 @pytest.mark.parametrize(("kind", "classes"), KINDS)
 def test_dask_frames_give_the_same_forest_and_lazy_output(kind, classes, client):
     frame = make_table(classes=classes).assign(w=np.arange(300) % 4).set_axis(range(5, 305))

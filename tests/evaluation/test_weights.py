@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 
 import daskforest
-from tests.helpers import assert_same_table, make_table, write_parts
+from tests.helpers import CLASSIC, assert_same_table, make_table, write_parts
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-
-WHOLE_BAG = {"n_estimators": 3, "max_samples": 1.0}
+# Smoothing counts rows, so there a row of weight 2 is not two rows.
+WHOLE_BAG = CLASSIC | {"n_estimators": 3, "max_samples": 1.0}
 
 
 def small_table(classes):

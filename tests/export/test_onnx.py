@@ -63,7 +63,6 @@ def test_bare_roots_and_inputs_of_one_kind(options):
     assert_alike(daskforest.train(frame, "y", n_estimators=1, **options).forest, frame)
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
 def test_rare_levels_and_balanced_bags():
     frame = make_table(900, 3).query("y != 'c0' or index < 300")
     options = {"min_level_rows": 8, "balanced_bags": True}

@@ -1,11 +1,9 @@
 import pandas as pd
-import pytest
 
 from tests.flows.prefect_api import configured
 from tests.prediction.noisy_numbers import ENDS, table, train
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
 def test_a_flow_scores_the_same_quantiles(api, cli, scheduler, tmp_path):
     forest, new = train(table(1000), n_estimators=5, out=tmp_path / "run").forest, table(50, 1)
     new.to_parquet(tmp_path / "new.parquet")

@@ -12,9 +12,7 @@ from daskforest.growth.count_format import CountFormat, RoundLimit
 from daskforest.growth.rounds import Round
 from daskforest.kernels.rounds.counts import SLACK, Parts, sum_counts
 from daskforest.stages import grow
-from tests.helpers import assert_best_splits, make_sparse_table, make_table, train_both
-
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+from tests.helpers import CLASSIC, assert_best_splits, make_sparse_table, make_table, train_both
 
 TRIED, WIDTH = 2, 3
 
@@ -93,6 +91,7 @@ TABLES = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:.*constant or empty", "ignore:.*no better than the baseline")
 @pytest.mark.parametrize("table", TABLES)
 def test_every_way_of_summing_gives_the_best_splits(table, monkeypatch):
     frame, options = TABLES[table]()
@@ -102,7 +101,7 @@ def test_every_way_of_summing_gives_the_best_splits(table, monkeypatch):
 
     def fingerprint():
         layout = {"local_rows": 0, "threads": 5, "partition_rows": 37, "task": expected.task}
-        return daskforest.train(frame, "y", **layout, **options).forest.fingerprint
+        return daskforest.train(frame, "y", **CLASSIC | layout | options).forest.fingerprint
 
     exchanges, exchange = [], Pool.map_exchange
     monkeypatch.setattr(Pool, "map_exchange", lambda *a: exchanges.append(a) or exchange(*a))

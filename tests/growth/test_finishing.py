@@ -15,7 +15,7 @@ from daskforest.cluster.store import Store
 from daskforest.errors import RunError
 from daskforest.growth.frontier import Frontier
 from daskforest.resident import budget, waves
-from tests.helpers import assert_best_splits, make_table, train_both
+from tests.helpers import CLASSIC, assert_best_splits, make_table, train_both
 
 pytestmark = pytest.mark.filterwarnings(
     'ignore:Column "constant" is constant', "ignore:Out of bag, the model is no better"
@@ -50,11 +50,11 @@ def test_nodes_are_gathered_from_many_blocks(classes, weight, sweeps):
     _, expected = train_both(frame, **options)
     options["task"] = expected.task
     sweeps.clear()
-    in_place = daskforest.train(frame, "y", threads=1, **LAYOUT, **options)
+    in_place = daskforest.train(frame, "y", threads=1, **CLASSIC, **LAYOUT, **options)
     assert not sweeps
     assert_best_splits(in_place, expected)
 
-    in_waves = daskforest.train(frame, "y", **WAVES, **options)
+    in_waves = daskforest.train(frame, "y", **CLASSIC, **WAVES, **options)
     assert in_waves.forest.fingerprint == in_place.forest.fingerprint
     assert max(len(chunks) for sweep in sweeps for chunks in sweep.kept.values()) > 1
     files = [sweep.file for sweep in sweeps if sweep.spilled]

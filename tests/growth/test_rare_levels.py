@@ -6,8 +6,6 @@ import pytest
 
 import daskforest
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-
 
 def among_codes(seed, rows, levels, codes):
     """The class is whether two numbers agree in sign, and the codes are noise."""
@@ -17,6 +15,7 @@ def among_codes(seed, rows, levels, codes):
     return frame.assign(a=a, b=b, y=a * b > 0)
 
 
+@pytest.mark.filterwarnings("ignore:.*no better than the baseline")
 @pytest.mark.parametrize(("rows", "levels", "codes"), [(300, 30, 6), (2000, 200, 16)])
 def test_it_restores_the_accuracy_that_rare_levels_cost(rows, levels, codes):
     frame, new = among_codes(0, rows, levels, codes), among_codes(1, 3000, levels, codes)
@@ -38,6 +37,7 @@ def test_tune_finds_it_where_the_levels_are_few_but_rare():
     assert np.mean(run.forest.predict(new) == new["y"]) > 0.95
 
 
+@pytest.mark.filterwarnings("ignore:.*training never saw")
 @pytest.mark.parametrize("local_rows", [None, 0])
 def test_rare_levels_share_a_side_whatever_they_weigh(local_rows, cli, tmp_path):
     rows = [("a", 1.0)] * 9 + [("b", 0.0)] * 3 + [("c", 0.0)] * 2 + [("d", 1.0), (None, 0.0)]
@@ -52,6 +52,7 @@ def test_rare_levels_share_a_side_whatever_they_weigh(local_rows, cli, tmp_path)
     assert 'level in {"c", "d"} or missing' in cli("tree", tmp_path).out
 
 
+@pytest.mark.filterwarnings("ignore:.*nearly every row has a value")
 def test_with_one_row_every_level_stands_alone():
     frame = pd.DataFrame({"code": np.arange(200).astype(str), "y": np.arange(200) % 3 == 0})
     exact = {"n_estimators": 1, "max_samples": 1.0, "max_depth": 1}

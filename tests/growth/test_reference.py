@@ -18,7 +18,7 @@ from tests.helpers import (
     train_both,
 )
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = pytest.mark.filterwarnings("ignore:.*no better than the baseline")
 
 CRITERIA = [
     (2, "gini"),
@@ -68,6 +68,7 @@ def check(frame, **options):
     return run
 
 
+@pytest.mark.filterwarnings("ignore:With three or more classes")
 @pytest.mark.parametrize("options", OPTIONS.values(), ids=OPTIONS)
 @pytest.mark.parametrize(("classes", "criterion"), CRITERIA)
 def test_splits_and_statistics(classes, criterion, options):
@@ -77,6 +78,7 @@ def test_splits_and_statistics(classes, criterion, options):
     assert run.summary["splits"]["local"] > 0
 
 
+@pytest.mark.filterwarnings("ignore:.*rows have no target", "ignore:.*training never saw")
 @pytest.mark.parametrize(
     ("classes", "options"),
     [
@@ -144,6 +146,7 @@ def test_balanced_bags(classes, options):
     check(frame[:600], validation=frame[600:], n_estimators=3, balanced_bags=True, **options)
 
 
+@pytest.mark.filterwarnings("ignore:.*constant or empty")
 @pytest.mark.parametrize(("classes", "tried"), [(3, 11), (5, 7), (11, 3)])
 def test_large_nodes_with_many_constant_inputs(classes, tried):
     frame = make_sparse_table(1500, classes)
@@ -173,6 +176,11 @@ def tiny_tables(draw):
     return frame, criterion
 
 
+@pytest.mark.filterwarnings(
+    "ignore:.*constant or empty",
+    "ignore:.*duplicates of others",
+    "ignore:With three or more classes",
+)
 @given(
     tiny_tables(),
     st.fixed_dictionaries(

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import daskforest
-from tests.helpers import make_table, reference_trees, train_both
+from tests.helpers import CLASSIC, make_table, reference_trees, train_both
 from tests.reference import class_loss
 
 
@@ -16,7 +16,7 @@ def grow(request):
     """Train one tree on every row and input."""
 
     def train(columns, **options):
-        exact = {"n_estimators": 1, "max_samples": 1.0, "max_features": "all"}
+        exact = CLASSIC | {"n_estimators": 1, "max_samples": 1.0, "max_features": "all"}
         frame = pd.DataFrame(columns)
         return daskforest.train(frame, "y", local_rows=request.param, **exact | options)
 
@@ -46,6 +46,7 @@ def test_two_classes_make_the_margin_twice_gini():
     assert table["Unbiased"].is_monotonic_decreasing
 
 
+@pytest.mark.filterwarnings("ignore:.*no better than the baseline")
 @pytest.mark.parametrize("local_rows", [None, 0])
 def test_a_tie_goes_to_the_first_candidate(local_rows):
     frame = make_table(60)
@@ -64,6 +65,7 @@ def test_a_tie_goes_to_the_lowest_cut_and_an_edge_falls_below(grow):
     assert shares[:, 1].tolist() == [0, 0, 0.5, 0.5, 0.5]
 
 
+@pytest.mark.filterwarnings("ignore:.*constant or empty")
 def test_a_tie_of_classes_predicts_the_first_in_sorted_order(grow):
     forest = grow({"x": [0, 0], "y": [10, 9]}).forest
     assert forest.classes.tolist() == [9, 10]
@@ -85,6 +87,7 @@ def test_two_classes_get_the_best_of_all_subsets(grow, seed):
     assert 200 * run.importance["Gini"][0] == pytest.approx(loss(levels >= 0) - least, abs=1e-9)
 
 
+@pytest.mark.filterwarnings("ignore:The rows have a time")
 def test_dates_are_inputs_in_their_order(grow):
     days = pd.date_range("2020-01-01", periods=10)
     forest = grow({"day": days, "y": days >= "2020-01-05"}, max_depth=1).forest
@@ -103,6 +106,7 @@ def test_a_target_offset_by_a_billion_keeps_its_detail(grow):
     pd.testing.assert_frame_equal(offset.fit_statistics, plain.fit_statistics, atol=1e-6)
 
 
+@pytest.mark.filterwarnings("ignore:.*almost perfectly")
 def test_an_outlier_of_a_billion_does_not_blur_the_rest(grow):
     x = np.arange(2000) % 200
     y = np.where(x < 77, 0.1, 0.3)

@@ -15,8 +15,6 @@ from daskforest.sources import projection, source
 from tests.compatibility.stored import FORMAT_1
 from tests.helpers import assert_same_table, make_table, write_parts
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-
 
 def table(classes, seed, rows=600):
     random = np.random.default_rng(seed)

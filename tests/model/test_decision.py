@@ -7,7 +7,6 @@ from daskforest.errors import InputError
 from tests.helpers import make_table
 from tests.model.model_files import read, with_header, written
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 FRAME = make_table(120)
 
 
@@ -44,6 +43,7 @@ def test_an_altered_decision_is_refused(data, change, cause):
         read(with_header(data, lambda header: header["decision"].update(change)))
 
 
+@pytest.mark.filterwarnings("ignore:.*no better than the baseline")
 def test_the_part_is_optional():
     forest = daskforest.train(FRAME, "y", n_estimators=1).forest
     model = read(with_header(written(forest), lambda header: header.pop("decision")))

@@ -9,7 +9,7 @@ from daskforest.model.ensemble import Ensemble, Smoothing
 from daskforest.model.tree import SumScale, Tree
 from tests.helpers import assert_same_statistics, make_table, reference_trees, train_both
 
-pytestmark = pytest.mark.filterwarnings("ignore:Column .constant", "ignore:.*no better than")
+pytestmark = pytest.mark.filterwarnings("ignore:.*no better than")
 
 
 def test_the_worked_value():

@@ -8,7 +8,7 @@ import daskforest
 from tests.helpers import make_table
 
 
-@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning", "ignore::UserWarning")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_forked_children_read_a_loaded_model_at_once(tmp_path, monkeypatch):
     frame = make_table()
     run = daskforest.train(frame, "y", n_estimators=20, out=tmp_path)

@@ -7,12 +7,10 @@ from sklearn.metrics import roc_auc_score
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import daskforest
-from tests.helpers import assert_same_statistics, make_table, reference_trees, train_both
+from tests.helpers import CLASSIC, assert_same_statistics, make_table, reference_trees, train_both
 from tests.reference_analysis import best_subtree, shape, subtrees
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-
-CART = {"n_estimators": 1, "max_samples": 1.0, "max_features": "all"}
+CART = CLASSIC | {"n_estimators": 1, "max_samples": 1.0, "max_features": "all"}
 
 
 def weighted_table(classes, rows=200, seed=0):
@@ -24,6 +22,9 @@ def all_subtrees(run, reference):
     return [subtrees(reference, *pair) for pair in enumerate(reference_trees(run.forest))]
 
 
+@pytest.mark.filterwarnings(
+    "ignore:.*no better than the baseline", "ignore:With three or more classes"
+)
 @pytest.mark.parametrize(
     ("classes", "options"),
     [
@@ -39,7 +40,7 @@ def test_the_best_of_all_subtrees(classes, options):
     whole, reference = train_both(frame, **options)
     candidates, sizes = all_subtrees(whole, reference), set()
     for alpha in np.geomspace(0.002, 1, 10):
-        run = daskforest.train(frame, "y", ccp_alpha=alpha, **options)
+        run = daskforest.train(frame, "y", ccp_alpha=alpha, **CLASSIC | options)
         expected = [shape(best_subtree(ways, alpha)) for ways in candidates]
         assert [shape(root) for root in reference_trees(run.forest)] == expected
         sizes.add(run.summary["leaves"])
@@ -89,6 +90,7 @@ def out_of_bag_error(reference, roots, classes):
     return np.average(means, weights=rows.groupby("y")["w"].sum())
 
 
+@pytest.mark.filterwarnings("ignore:.*no better than the baseline")
 @pytest.mark.parametrize("classes", [0, 3])
 @pytest.mark.parametrize(("rows", "column"), [("oob", "PredOob"), ("validation", "PredValid")])
 def test_auto_takes_the_least_error_of_the_path(classes, rows, column):
@@ -97,7 +99,7 @@ def test_auto_takes_the_least_error_of_the_path(classes, rows, column):
     if rows == "validation":
         options["validation"] = weighted_table(classes, seed=1).assign(city=frame["city"])
     whole, reference = train_both(frame, **options)
-    run = daskforest.train(frame, "y", ccp_alpha="auto", **options)
+    run = daskforest.train(frame, "y", ccp_alpha="auto", **CLASSIC | options)
     pruning, candidates = run.summary["pruning"], all_subtrees(whole, reference)
     path = pruning["path"]
     forests = [[best_subtree(ways, alpha) for ways in candidates] for alpha in path["alpha"]]
@@ -138,13 +140,15 @@ def test_auto_counts_errors_with_the_class_weights():
     frame, _ = rare_events()
     training, test = frame[:20_000], frame[20_000:]
     options = {"class_weight": {"true": 100}, "validation": test, "n_estimators": 10}
-    run = daskforest.train(training, "y", ccp_alpha="auto", **options)
+    # The path has the errors of the trees before they are smoothed.
+    run = daskforest.train(training, "y", ccp_alpha="auto", **CLASSIC | options)
     scores, events = run.forest.predict_proba(test)[:, 1], test["y"]
     error = np.average((scores - events) ** 2, weights=np.where(events, 100, 1))
     assert min(run.summary["pruning"]["path"]["average_square_error"]) == pytest.approx(error)
     assert (scores[events] > 0.5).mean() > 0.6
 
 
+@pytest.mark.filterwarnings("ignore:.*almost perfectly")
 def test_auto_finds_small_gains_beside_a_huge_one():
     random = np.random.default_rng(0)
     frame = pd.DataFrame({"flag": random.integers(2, size=6000), "a": random.normal(size=6000)})

@@ -160,7 +160,6 @@ def test_two_inputs_of_one_name(forest):
         read(written(replace(forest, schema=schema)))
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
 @settings(max_examples=300)
 @given(st.lists(st.tuples(st.integers(1, 400), st.integers(1, 255)), min_size=1, max_size=3))
 def test_random_damage_under_a_fresh_checksum_is_refused_or_harmless(forest, flips):

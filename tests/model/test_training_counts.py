@@ -9,12 +9,13 @@ import pytest
 import daskforest
 from tests.helpers import ROOT, make_table, write_parts
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 FRAME = make_table(400)
 
 
 @pytest.mark.parametrize("classes", [0, 2, 3])
-def test_it_counts_rows_and_not_weights(classes):
+def test_it_counts_rows_and_not_weights(classes, monkeypatch):
+    # The mean is of the model's own trees, and stand-ins would vote in oob_predictions.
+    monkeypatch.setattr("daskforest.stages.trials._STAND_IN_WORK", 0)
     frame = make_table(400, classes)
     frame["w"] = np.where(frame["x"] > 0, 9.5, 1)
     run = daskforest.train(frame, "y", n_estimators=30, weight="w", oob_predictions=True)

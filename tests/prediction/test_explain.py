@@ -20,8 +20,6 @@ from tests.compatibility.stored import FORMAT_1
 from tests.helpers import ROOT, make_table, run_python
 from tests.reference_effects import by_definition
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-
 METHODS = ["shap", "path"]
 
 
@@ -32,6 +30,7 @@ def trained(classes, **options):
     return frame, daskforest.train(frame, "y", n_estimators=3, **options).forest
 
 
+@pytest.mark.filterwarnings("ignore:.*no better than the baseline")
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize(
     ("classes", "options"),
@@ -93,6 +92,7 @@ def test_effects_that_cancel_keep_their_signs_under_calibration():
     np.testing.assert_allclose(effects, [[0.2 * slope, -0.2 * slope, 0], [0, 0, 0]], rtol=0.01)
 
 
+@pytest.mark.filterwarnings("ignore:.*training never saw")
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("name", ["numbers", "classes"])
 def test_a_model_of_format_1_is_explained(method, name):
@@ -132,6 +132,7 @@ print([name for name in sys.modules if name.endswith((".shap", ".path_effects"))
     assert run_python("-c", script).stdout == "[]\n"
 
 
+@pytest.mark.filterwarnings("ignore:The rows have a time")
 def test_the_manual_runs_and_the_shap_package_draws_our_values(cli, tmp_path, monkeypatch):
     pytest.importorskip("shap")
     from matplotlib import pyplot

@@ -144,6 +144,7 @@ def test_loading_and_predicting_import_neither_dask_nor_prefect(tmp_path):
     assert done.stdout.split() == ["300", "[]"], done.stderr
 
 
+@pytest.mark.filterwarnings("ignore:.*constant or empty")
 def test_an_input_that_was_empty_in_training_may_hold_anything():
     frame = make_table()
     empty = frame.assign(city=None)
@@ -169,6 +170,7 @@ SAME_LEVELS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:.*almost perfectly", "ignore:The rows have a time")
 @pytest.mark.parametrize("forms", SAME_LEVELS.values(), ids=SAME_LEVELS)
 def test_a_level_is_found_in_any_form(forms):
     frames = [pd.DataFrame({"x": values, "y": ["a", "b"]}) for values in forms]
@@ -188,6 +190,7 @@ def test_timestamps_as_levels_are_found_in_a_csv_file_and_back(hours, tmp_path, 
         assert run.summary["validation"]["misclassification"] == 0
 
 
+@pytest.mark.filterwarnings("ignore:.*almost perfectly")
 def test_the_categories_of_a_polars_frame_serve_in_any_role():
     kinds = {"x": pl.Enum(["a", "b", "c"]), "key": pl.Categorical, "y": pl.Categorical}
     frame = pl.DataFrame({name: ["a", "b", "c", None] * 20 for name in kinds}, kinds)

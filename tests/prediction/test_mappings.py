@@ -17,6 +17,10 @@ import daskforest
 from daskforest.prediction.mappings import PlainRowBinner, few_rows
 from tests.helpers import make_table, reference_trees, train_both
 
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*constant or empty", "ignore:.*training never saw", "ignore:The rows have a time"
+)
+
 VALUES = [
     *(None, float("nan"), np.float32("nan"), np.float64("nan"), pd.NA, pd.NaT),
     *(0, 1, 3, -2, 2**53 + 1, 2**63, 10**30, np.int32(3), np.int64(1), np.uint8(2)),

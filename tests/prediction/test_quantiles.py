@@ -21,7 +21,6 @@ from daskforest.prediction.forest import Forest
 from tests.helpers import shared_data, write_parts
 from tests.prediction.noisy_numbers import ENDS, table, train
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 FORMAT_1 = Path(__file__).parents[1] / "compatibility" / "format-1"
 LEVELS = [0, 1e-6, 0.001, 0.05, 0.25, 0.4999, 0.5, 0.5001, 0.75, 0.95, 0.999, 1]
 

@@ -4,13 +4,11 @@ import tomllib
 
 import numpy as np
 import pandas as pd
-import pytest
 
 import daskforest
 from tests.report.pages import charts, column, opened
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
 def test_the_page_draws_both_searches(browser, awkward_names, tmp_path):
     random = np.random.default_rng(0)
     frame = pd.DataFrame({name: random.normal(size=400) for name in awkward_names})

@@ -35,6 +35,7 @@ def test_every_stage_logs_a_line_and_a_long_one_some_more():
     assert [due for _, due in details(*moments)] == [True, False, True, False, True]
 
 
+@pytest.mark.filterwarnings("ignore:.*constant or empty")
 def test_a_name_stays_text_in_warnings(capsys):
     with pytest.warns(UserWarning) as caught:
         daskforest.train(make_table().rename(columns={"constant": NAME}), "y", n_estimators=1)
@@ -50,7 +51,7 @@ def test_a_name_stays_text_in_errors():
         assert f"The columns are: {SHOWN}, gappy" in str(error)
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.filterwarnings("ignore:.*training never saw")
 def test_a_name_stays_text_in_the_warnings_of_predict():
     frame = make_table().rename(columns={"colour": NAME})
     forest = daskforest.train(frame, "y", n_estimators=1).forest

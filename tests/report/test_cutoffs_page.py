@@ -1,12 +1,8 @@
 """The section on cutoffs, in a real browser."""
 
-import pytest
-
 import daskforest
 from tests.helpers import make_table
 from tests.report.pages import chart, column, opened
-
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
 def test_on_a_phone_the_cutoffs_stay_a_table_and_the_event_stays_text(browser, tmp_path):

@@ -8,8 +8,6 @@ import daskforest
 from tests.designs import design
 from tests.helpers import shared_data
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-
 WORDS = {
     "time": "none is held out",
     "seen": "are also training rows",
@@ -35,6 +33,13 @@ def strong(seed, classes, rows=2000):
     return frame.assign(y=pd.qcut(score, classes, labels=False) if classes else score)
 
 
+@pytest.mark.filterwarnings(
+    "ignore:.*are also training rows",
+    "ignore:.*duplicates of others",
+    "ignore:.*fare much worse",
+    "ignore:.*no better than the baseline",
+    "ignore:The rows have a time",
+)
 @pytest.mark.parametrize("classes", [0, 2, 4])
 def test_each_cause(classes):
     frame, other = strong(0, classes), strong(1, classes)
@@ -48,6 +53,9 @@ def test_each_cause(classes):
     assert doubts(shuffled(frame)) == ["no skill"]
 
 
+@pytest.mark.filterwarnings(
+    "ignore:.*constant or empty", "ignore:.*duplicates of others", "ignore:The rows have a time"
+)
 def test_they_are_ranked_above_the_others_and_printed_after_the_tables(cli, tmp_path):
     frame = strong(0, 2).assign(constant=1, day=pd.Timestamp(0))
     daskforest.train(pd.concat([frame] * 2), "y", n_estimators=5, out=tmp_path)
@@ -61,6 +69,7 @@ def test_they_are_ranked_above_the_others_and_printed_after_the_tables(cli, tmp_
     assert sorted(texts, key=printed.index) == texts
 
 
+@pytest.mark.filterwarnings("ignore:.*are also training rows")
 def test_a_small_validation_table_is_found_within_a_large_one():
     frame = design(0, 60_000, noise=4)
     assert doubts(frame, validation=frame[:40], n_estimators=1, max_depth=3)[0] == "seen"

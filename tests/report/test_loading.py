@@ -9,7 +9,6 @@ import daskforest
 from daskforest import InputError
 from tests.prediction.noisy_numbers import table
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 FORMAT_1 = Path(__file__).parents[1] / "compatibility" / "format-1"
 TABLES = "importance", "fit_statistics", "tree_importance", "tuning", "selection", "oob_predictions"
 

@@ -10,8 +10,6 @@ import daskforest
 from tests.helpers import NO_TRIAL, make_table, run_python
 from tests.report.pages import chart, charts, column, opened
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-
 
 def test_two_classes_in_a_notebook(browser, tmp_path):
     frame = make_table(600)
@@ -88,6 +86,11 @@ def test_every_level_has_a_label_of_its_own(browser, tmp_path):
         assert all(ticks.evaluate_all("all => all.map(t => t.checkVisibility({checkOpacity: 1}))"))
 
 
+@pytest.mark.filterwarnings(
+    "ignore:.*almost perfectly",
+    "ignore:.*are also training rows",
+    "ignore:.*no better than the baseline",
+)
 def test_the_headline_compares_on_the_same_rows_and_names_no_noise(tmp_path):
     random = np.random.default_rng(0)
     frame = pd.DataFrame(random.normal(size=(2000, 30))).add_prefix("x")
@@ -142,6 +145,13 @@ ODD_RUNS = {
 }
 
 
+@pytest.mark.filterwarnings(
+    "ignore:.*constant or empty",
+    "ignore:.*no better than the baseline",
+    "ignore:The rows have a time",
+    "ignore:The target .* is constant",
+    "ignore:The validation figures are mostly chance",
+)
 @pytest.mark.parametrize(("frame", "options"), ODD_RUNS.values(), ids=ODD_RUNS)
 def test_odd_runs_have_a_page_a_report_and_a_tree(frame, options, tmp_path, cli):
     daskforest.train(frame, "y", out=tmp_path, **NO_TRIAL | {"n_estimators": 3} | options)

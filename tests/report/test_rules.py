@@ -12,8 +12,6 @@ import daskforest
 from tests.helpers import make_table
 from tests.reference import class_loss
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-
 CART = {"n_estimators": 1, "max_samples": 1.0, "max_features": "all"}
 NODE = re.compile(r"((?:[│ ]  )*[├└]─ |(?=all rows))(.*?)  (n=.*)")
 
@@ -67,6 +65,7 @@ def test_the_worked_example_of_the_docs(printed):
     assert lines[-1] == "x  NRules=1  Gini=0.09722222  Margin=0.1041667"
 
 
+@pytest.mark.filterwarnings("ignore:.*too many categories")
 @pytest.mark.parametrize("classes", [0, 3])
 def test_the_rules_select_the_rows_that_the_figures_describe(printed, classes):
     random = np.random.default_rng(0)
@@ -105,6 +104,7 @@ def test_the_rules_select_the_rows_that_the_figures_describe(printed, classes):
         assert shown == pytest.approx(fall, rel=1e-6, abs=1e-9)
 
 
+@pytest.mark.filterwarnings("ignore:The rows have a time")
 @pytest.mark.parametrize(
     ("low", "high", "threshold"),
     [

@@ -9,8 +9,6 @@ import pytest
 import daskforest
 from tests.report.pages import chart, column, opened
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-
 PHONE = {"width": 390, "height": 844}
 EVERY_IMPORTANCE = ["significance", "permutation", "rba"]
 # For each cell of figures on screen: is its text within its cell and its box, and its name too?

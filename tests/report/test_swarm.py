@@ -7,8 +7,6 @@ import pytest
 import daskforest
 from tests.report.pages import chart, charts, opened
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-
 
 def test_dots_are_coloured_by_their_input_and_fit_a_phone(browser, tmp_path, awkward_names):
     random, rows = np.random.default_rng(0), 300
@@ -33,6 +31,9 @@ def test_dots_are_coloured_by_their_input_and_fit_a_phone(browser, tmp_path, awk
         assert page.evaluate("[document.documentElement.scrollWidth, window.ran]") == [390, None]
 
 
+@pytest.mark.filterwarnings(
+    "ignore:.*nearly every row has a value", "ignore:.*no better than the baseline"
+)
 def test_a_forest_without_splits_has_no_swarm(tmp_path):
     frame = pd.DataFrame({"x": range(50), "y": ["a", "b"] * 25})
     options = {"n_estimators": 2, "max_depth": 0, "extra_importance": "shap", "out": tmp_path}

@@ -14,8 +14,6 @@ from daskforest.runs.reading import read_file, read_summary
 from tests.compatibility.stored import FORMAT_1
 from tests.helpers import make_table
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-
 LONG = "_the_same_for_a_long_while_"
 
 

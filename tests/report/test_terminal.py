@@ -11,8 +11,6 @@ from daskforest.runs.files import IMPORTANCE
 from daskforest.runs.reading import read_file
 from tests.helpers import make_table
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-
 
 def lines_under(title, text):
     """The words of each line of one printed table."""
@@ -20,6 +18,7 @@ def lines_under(title, text):
     return [line.split() for line in block.splitlines()[1:] if "─" not in line]
 
 
+@pytest.mark.filterwarnings("ignore:.*almost perfectly", "ignore:.*rows have no target")
 def test_names_are_printed_literally(cli, awkward_run, awkward_names):
     out = cli("report", awkward_run).out
     assert ["Target", "<u>[/y]"] in lines_under("Model information", out)
@@ -50,6 +49,9 @@ def test_a_table_is_read_back_exactly(tmp_path):
     pd.testing.assert_frame_equal(read_file(tmp_path, IMPORTANCE), run.importance, check_exact=True)
 
 
+@pytest.mark.filterwarnings(
+    "ignore:.*are also training rows", "ignore:The validation figures are mostly chance"
+)
 def test_the_confusion_matrix_has_actual_classes_in_its_rows(cli, tmp_path):
     training = pd.DataFrame({"x": [0, 1], "y": ["no", "yes"]})
     validation = pd.DataFrame({"x": [0, 1, 1, 1, 1, 1], "y": ["no"] * 3 + ["yes"] * 3})
@@ -60,7 +62,8 @@ def test_the_confusion_matrix_has_actual_classes_in_its_rows(cli, tmp_path):
 
 def test_the_chosen_alpha_is_marked_and_qualified(cli, tmp_path):
     run = daskforest.train(make_table(), "y", n_estimators=3, ccp_alpha="auto", out=tmp_path)
-    out, error = cli("report", tmp_path).out, run.summary["oob"]["average_square_error"]
+    out = cli("report", tmp_path).out
+    error = min(run.summary["pruning"]["path"]["average_square_error"])
     (chosen,) = [line for line in lines_under("Pruning", out) if line[-1] == "chosen"]
     assert chosen[1:3] == [str(run.summary["leaves"]), f"{error:.6f}"]
     caveat = "The out-of-bag rows chose α, so their score is slightly optimistic."

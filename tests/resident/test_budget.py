@@ -12,7 +12,7 @@ from daskforest.evaluation.importance import dependence
 from daskforest.resident import budget
 from daskforest.resident.passes import Passes
 from daskforest.sources import source
-from tests.helpers import assert_same_table, make_table, write_parts
+from tests.helpers import NO_TRIAL, assert_same_table, make_table, write_parts
 
 
 def assert_same_run(run, expected):
@@ -69,9 +69,15 @@ def test_blocks_and_trees_really_go_to_disk(request, monkeypatch):
     monkeypatch.setattr(store.pickle, "dump", recording)
     assert_same_run(daskforest.train(frame, "y", n_estimators=3), expected)
     assert written.count("Block") > 4
+    assert written.count("PackedTree") > 3  # with those of the trial, and the stand-ins
+
+    written.clear()
+    monkeypatch.setattr("daskforest.stages.trials._STAND_IN_WORK", 0)
+    daskforest.train(frame, "y", n_estimators=3, smoothing=4, **NO_TRIAL)
     assert written.count("PackedTree") == 3
 
 
+@pytest.mark.filterwarnings("ignore:.*constant or empty")
 @pytest.mark.parametrize("local_rows", [0, 500, 9000])
 def test_large_blocks_and_inputs_that_become_constant(local_rows):
     """More rows than a stripe, and one-hot columns, most of which are constant in a deep node."""
@@ -143,9 +149,11 @@ def test_a_tree_that_no_worker_can_hold_is_refused_with_its_size(
     assert re.search(cause, done.err)
 
 
+@pytest.mark.filterwarnings("ignore:.*are also training rows")
 def test_importances_that_outgrow_their_room_take_the_trees_in_turns(monkeypatch):
     frame = make_table(600)
     options = {"n_estimators": 5, "extra_importance": "rba", "validation": frame[:200]}
+    options |= NO_TRIAL | {"smoothing": 4}  # Choosing these would take passes too.
     expected, passes, measure = daskforest.train(frame, "y", **options), [], Passes.measure
     monkeypatch.setattr(Passes, "room", 1)
     monkeypatch.setattr(Passes, "measure", lambda *a: passes.append(a) or measure(*a))

@@ -85,6 +85,7 @@ def test_intervals_pass_over_thin_validation_rows():
     assert fresh["y"].between(low, high).mean() == pytest.approx(0.5, abs=0.05)
 
 
+@pytest.mark.filterwarnings("ignore:.*figures leave out")
 def test_one_held_out_row_of_a_new_class_does_not_stop_a_run(daily):
     expected = train(daily[:-1], time="day", holdout="30 days")
     daily.loc[ROWS - 1, "y"] = "other"

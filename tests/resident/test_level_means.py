@@ -350,6 +350,7 @@ def test_the_report_speaks_of_levels(run, frame):
     assert "levels like e" in str(run.summary["shap"])
 
 
+@pytest.mark.filterwarnings("ignore:.*nearly every row has a value")
 def test_levels_that_only_a_sample_has_once_are_no_ids(monkeypatch):
     monkeypatch.setattr("daskforest.binning.sample._MOST_ROWS", 40)
     frame = make_employers(20_000, levels=8000, effect=2)

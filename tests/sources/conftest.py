@@ -1,5 +1,3 @@
-import warnings
-
 import pyarrow as pa
 import pytest
 
@@ -43,11 +41,10 @@ def read():
 
 @pytest.fixture
 def fit():
-    """A run of two trees. Its warnings are in its summary."""
+    """A run of two trees."""
 
     def fit(data, target="y", **options):
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
-            return daskforest.train(data, target, **NO_TRIAL | {"n_estimators": 2} | options)
+        return daskforest.train(data, target, **NO_TRIAL | {"n_estimators": 2} | options)
 
     return fit
 

@@ -95,6 +95,11 @@ def test_a_stored_column_outranks_its_key(read, tmp_path):
     assert read(tmp_path, filters="day > '2024-01-15'")["x"] == [1, 1]
 
 
+@pytest.mark.filterwarnings(
+    "ignore:.*are also training rows",
+    "ignore:.*no better than the baseline",
+    "ignore:.*training never saw",
+)
 @pytest.mark.parametrize("suffix", ["parquet", "csv"])
 def test_training_is_filtered_and_validation_is_not(fit, tmp_path, suffix):
     frame, path = make_table().drop(columns="colour"), tmp_path / f"t.{suffix}"

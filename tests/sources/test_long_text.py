@@ -27,6 +27,7 @@ def notes():
     return frame.assign(y=frame["note"] == LONG, key=frame["note"].str[::-1])
 
 
+@pytest.mark.filterwarnings("ignore:.*almost perfectly")
 def test_long_values_are_sampled_less_and_ranked_as_they_occur(fit, notes, tmp_path, monkeypatch):
     sizes, choose = [], sample.choose_levels
 
@@ -84,6 +85,7 @@ def test_batches_are_cut_by_bytes(notes, texts, writing, tmp_path, monkeypatch):
     assert max(table.nbytes for table in tables) < 2_500_000
 
 
+@pytest.mark.filterwarnings("ignore:.*almost perfectly")
 def test_long_ids_are_written_in_several_blocks(fit, score, notes, tmp_path, monkeypatch):
     monkeypatch.setattr(parquet, "BATCH_BYTES", 1_000_000)
     monkeypatch.setattr(partitions, "BATCH_BYTES", 1)

@@ -22,7 +22,6 @@ def _on_threads():
     """Takes the place of the folder's fixture, which would keep these tests off the workers."""
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
 def test_filtered_files_on_worker_processes(scheduler, tmp_path, suffix):
     frame = make_table().drop(columns="colour")

@@ -16,7 +16,6 @@ from tests.helpers import NO_TRIAL
 from tests.rig import before_steps
 from tests.sources.servers import PASSWORD, SERVERS
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 OPTIONS = NO_TRIAL | {"target": "y", "id": "key", "n_estimators": 2, "max_depth": 5}
 
 

@@ -72,6 +72,7 @@ def test_a_denied_log_does_not_hide_another(store, fault):
         list_files("mock://table/k=1")
 
 
+@pytest.mark.filterwarnings("ignore:.*almost perfectly", "ignore:.*is denied")
 def test_denied_logs_draw_one_warning_in_training_and_scoring(store, fit, score):
     store.faults.update(dict.fromkeys(["_delta_log", ".hoodie", "metadata"], PermissionError()))
     run = fit("mock://table/k=1", features="x", filters="n > 0")
@@ -80,6 +81,7 @@ def test_denied_logs_draw_one_warning_in_training_and_scoring(store, fit, score)
     assert score(run, "mock://table/k=1", "--filters", "n > 0")[1].count("is denied") == 1
 
 
+@pytest.mark.filterwarnings("ignore:.*almost perfectly", "ignore:.*is denied")
 def test_the_warning_is_given_once_however_many_threads_read(store, fit, monkeypatch):
     monkeypatch.setattr("daskforest.binning.data_warnings._MOST_LISTED", 1)
     store.faults["_delta_log"] = PermissionError()
@@ -105,6 +107,7 @@ def test_a_file_that_is_denied_during_the_run_is_named(store):
         check_unchanged(file)
 
 
+@pytest.mark.filterwarnings("ignore:.*almost perfectly", "ignore:.*gives no time or tag")
 def test_a_store_without_times_draws_one_warning(store, fit):
     Store.fields = {}
     warnings = fit("mock://table", features="x").summary["warnings"]

@@ -10,6 +10,10 @@ import pytest
 from daskforest import InputError, load
 from tests.helpers import make_table, shared_data
 
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*almost perfectly", "ignore:.*no better than the baseline"
+)
+
 
 def lazy(frame):
     import dask.dataframe as dd
@@ -39,6 +43,7 @@ def test_every_kind_of_frame_gives_one_forest(fit, convert):
     assert fit(convert(frame)).forest.fingerprint == fit(frame).forest.fingerprint
 
 
+@pytest.mark.filterwarnings("ignore:.*constant or empty")
 def test_a_column_of_mixed_types(fit):
     frame = pd.DataFrame({"x": [3, 3.0, "3", "a", None], "z": 1, "y": [0, 0, 0, 1, 1]})
     with pytest.raises(InputError, match=r'(?s)"x" cannot be read as one type.*--categorical x'):
@@ -68,6 +73,7 @@ def test_a_rare_value_can_be_split_off(fit):
     assert forest.predict(pd.DataFrame({"x": [0.249, 0.25, 0.251]})).tolist() == [0, 1, 0]
 
 
+@pytest.mark.filterwarnings("ignore:.*too many categories")
 @pytest.mark.parametrize("levels", [255, 256, 257, 4000])
 def test_many_levels_are_pooled_and_reported(fit, levels):
     codes = np.arange(3 * levels) % levels
@@ -77,6 +83,7 @@ def test_many_levels_are_pooled_and_reported(fit, levels):
     assert any("pooled" in text for text in run.summary["warnings"]) == bool(pooled)
 
 
+@pytest.mark.filterwarnings("ignore:.*nearly every row has a value")
 def test_a_million_levels(fit):
     codes = np.arange(1_000_000)
     run = fit(pa.table({"x": pa.array(codes).cast(pa.string()), "y": codes % 2}), n_estimators=1)
@@ -84,6 +91,11 @@ def test_a_million_levels(fit):
     assert any('"x" looks like an id' in text for text in run.summary["warnings"])
 
 
+@pytest.mark.filterwarnings(
+    "ignore:.*constant or empty",
+    "ignore:.*differ only in case",
+    "ignore:.*nearly every row has a value",
+)
 @pytest.mark.parametrize(
     ("change", "warning"),
     [
@@ -124,6 +136,7 @@ def test_an_empty_column_may_have_any_type_at_scoring(fit):
     assert forest.predict(pd.DataFrame({"x": pd.Series([None], dtype="str")})).tolist() == ["b"]
 
 
+@pytest.mark.filterwarnings("ignore:.*constant or empty", "ignore:The target .* is constant")
 @pytest.mark.parametrize(
     ("x", "y"),
     [([1, 2], ["a", "b"]), ([1] * 6, ["a", "b"] * 3), (range(6), [*"aaaaab"]), ([1], [0.5])],

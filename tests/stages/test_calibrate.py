@@ -21,7 +21,6 @@ from daskforest.tracking.pyfunc import _load_pyfunc
 from tests.helpers import NO_TRIAL, make_table, write_parts
 from tests.reference_analysis import assert_cutoffs
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 INPUTS = list("abcde")
 SMALL = NO_TRIAL | {"n_estimators": 12, "min_samples_leaf": 5, "features": INPUTS}
 
@@ -137,7 +136,9 @@ def test_the_figures_are_of_the_calibrated_probabilities_and_the_threshold(decid
     effects = np.array(run.summary["partial_dependence"][0]["predictions"])[:, 0]
     assert effects.min() < y.mean() < effects.max() and effects.mean() < 2 * y.mean()
 
-    plain = daskforest.train(claims(500, 0), "y", **SMALL)
+    # Its event is "sound", as the rarer class of its rows, and yields to one that was named.
+    mostly_fraud = claims(3000, 0).groupby("y").head(100).sort_values("y").head(160)
+    plain = daskforest.train(mostly_fraud, "y", **SMALL)
     table = daskforest.evaluate([plain, run], later, out=tmp_path, partition_rows=400)
     assert table.iloc[1][list(expected)].to_dict() == pytest.approx(expected)
     cutoffs = pd.read_csv(tmp_path / "cutoffs.csv", converters={"cutoff": float})
@@ -168,12 +169,13 @@ def test_a_printed_cutoff_as_threshold_flags_its_rows(calibrate, cli, scheduler,
 
 def test_the_fingerprint_covers_what_changes_a_prediction():
     rows = claims(600, 0)
-    asked = [{}, {"threshold": 0.3}, {"threshold": 0.4}, {"threshold": 0.3, "event": "fraud"}]
+    asked = [{}, {"threshold": 0.3, "event": "fraud"}]
+    asked += [{"threshold": threshold, "event": "sound"} for threshold in (0.3, 0.4)]
     asked += [{"calibrate": True}, {"calibrate": True, "validation": claims(600, 1)}]
     forests = [daskforest.train(rows, "y", **SMALL, **own).forest for own in asked]
     assert len({forest.fingerprint for forest in forests}) == len(asked)
     assert len({tuple(forest.trees.digests) for forest in forests}) == 1
-    named = daskforest.train(rows, "y", event="fraud", **SMALL).forest
+    named = daskforest.train(rows, "y", event="sound", **SMALL).forest
     assert named.fingerprint == forests[0].fingerprint
     lazy = dd.from_pandas(rows, npartitions=2)
     together = dd.concat([forest.predict(lazy) for forest in forests]).compute()
@@ -231,6 +233,7 @@ def test_a_schedule_sees_a_new_decision_and_judges_each_model_by_its_own(schedul
     assert before == pytest.approx({name: own[name] for name in before}) and len(before) == 6
 
 
+@pytest.mark.filterwarnings("ignore:.*no better than the baseline")
 @pytest.mark.parametrize(
     ("classes", "events"),
     [
@@ -254,6 +257,9 @@ def test_of_three_classes_the_event_is_the_effect_drawn_first(tmp_path):
     assert re.findall(r'id="class-(\d)" checked', page) == ["2"]
 
 
+@pytest.mark.filterwarnings(
+    "ignore:.*are also training rows", "ignore:The validation figures are mostly chance"
+)
 @pytest.mark.parametrize(
     ("classes", "options", "message"),
     [
@@ -262,7 +268,6 @@ def test_of_three_classes_the_event_is_the_effect_drawn_first(tmp_path):
         (2, {"threshold": 1.5}, "threshold = 1.5"),
         (2, {"threshold": float("nan")}, "threshold = nan"),
         (3, {"threshold": 0.5}, 'threshold is for two classes, and the target "y" has 3'),
-        (3, {"calibrate": True}, 'calibrate is for two classes, and the target "y" has 3'),
         (0, {"calibrate": True}, "calibrate is for classes.* task is regression"),
         (0, {"event": 1, "task": "regression"}, "event and task = regression"),
         (2, {"calibrate": True, "max_samples": 1.0}, "calibrate needs .* max_samples = 1"),
@@ -279,12 +284,15 @@ def test_contradictions_are_refused_before_growth(classes, options, message, mon
         daskforest.train(make_table(classes=classes), "y", **options)
 
 
+@pytest.mark.filterwarnings(
+    "ignore:.*no better than the baseline", "ignore:The calibration rests on"
+)
 def test_few_events_draw_a_warning_and_none_out_of_bag_an_error():
     rows = claims(300, 0).assign(y=np.arange(300) < 3)
     run = daskforest.train(rows, "y", calibrate=True, **SMALL)
     assert any("rests on only 3 rows" in warning for warning in run.summary["warnings"])
     assert run.forest.predict_proba(rows).min() > 0
-    with pytest.raises(daskforest.InputError, match="one class was in every bag"):
+    with pytest.raises(daskforest.InputError, match="the others were in every bag"):
         daskforest.train(rows, "y", calibrate=True, n_estimators=1, max_samples=0.98)
 
 

@@ -6,10 +6,12 @@ import pytest
 from sklearn import ensemble, metrics
 
 import daskforest
+from daskforest.config import TrainOptions
+from daskforest.jobs.train import TrainJob
 from daskforest.resident import budget
 from tests.designs import design
 from tests.helpers import CLASSIC, write_parts
-from tests.rig import Log, run_stages, training
+from tests.rig import Log, run_stages
 
 
 def narrow(rows, seed):
@@ -34,7 +36,7 @@ def test_rare_events_get_probabilities_that_beat_a_constant():
 def test_a_narrow_table_tries_all_its_inputs_and_the_plan_says_so():
     frame, new = narrow(600, 0), narrow(3000, 1)
     log = Log()
-    run = run_stages(training(frame, log, id=[], n_estimators=50, max_depth=20)).run
+    run = run_stages(TrainJob(TrainOptions(target="y", n_estimators=50), log, frame)).run
     assert run.summary["inputs_tried"] == 2
     assert run.summary["options"]["max_features"] == "auto"
     assert "Chosen for this table: max_features = 2" in str(log)

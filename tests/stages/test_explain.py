@@ -21,8 +21,6 @@ from daskforest.stages import explain
 from tests.helpers import make_table, write_parts
 from tests.rig import Log
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-
 
 @pytest.fixture(autouse=True)
 def _in_a_folder(tmp_path, monkeypatch):
@@ -81,6 +79,7 @@ def assert_reasons(found, effects, names, cells, count, by_size):
         assert [tuple(found[row][f"{p}{k + 1}"] for p in parts) for k in range(count)] == expected
 
 
+@pytest.mark.filterwarnings("ignore:.*training never saw")
 @pytest.mark.parametrize("data", ["data", "data.csv"])
 @pytest.mark.parametrize(("classes", "method"), [(0, None), (2, None), (2, "shap")])
 def test_reasons_are_the_largest_effects_with_the_rows_own_cells(tmp_path, classes, method, data):
@@ -153,6 +152,7 @@ def test_the_models_size_alone_chooses_the_method_of_reasons(tmp_path, monkeypat
     assert marks[b"daskforest.explained_by"].decode() == method
 
 
+@pytest.mark.filterwarnings("ignore:.*almost perfectly")
 def test_a_missing_code_is_quoted_as_missing_from_any_file(tmp_path, scheduler):
     frame = pd.DataFrame({"x": [-999, 1, 2] * 30, "z": ["a", "?", "b"] * 30, "y": [9.5, 5, 1] * 30})
     frame.to_csv("data.csv", index=False)
@@ -188,6 +188,7 @@ def test_shap_tells_its_time_before_any_row_and_names_the_ways_out(tmp_path, mon
     assert "--explain path" in str(log) and "--min-samples-leaf" in str(log)
 
 
+@pytest.mark.filterwarnings("ignore:.*no better than the baseline")
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

@@ -9,6 +9,10 @@ import daskforest
 from daskforest.resident import prepared as training
 from tests.helpers import assert_same_table, local_cluster, make_table, write_parts
 
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*rows have no target", "ignore:.*too many categories"
+)
+
 ROWS = 1500
 TREES = 4
 HUGE = 10**9
@@ -36,6 +40,8 @@ class Case:
             7: write_parts(frame, folder / "seven", CUTS),
         }
         self.expected = self.train(frame, threads=1)
+        # What the trial chose. It grows in a layout of its own, so not every layout repeats it.
+        self.chosen = self.expected.summary["chosen"]
 
     def train(self, data, **options):
         with pytest.warns(UserWarning, match="16 rows have no target"):
@@ -78,6 +84,7 @@ def test_worker_processes(case, schedulers, workers, files, partition_rows, loca
         scheduler=schedulers[workers],
         partition_rows=partition_rows,
         local_rows=local_rows,
+        **({} if local_rows == HUGE else case.chosen),
     ).summary["splits"]
     assert (splits["histogram"] > 0, splits["local"] > 0) == (local_rows < HUGE, local_rows > 0)
     assert sum(splits.values()) == case.expected.summary["leaves"] - TREES
@@ -87,18 +94,23 @@ def test_worker_processes(case, schedulers, workers, files, partition_rows, loca
 @pytest.mark.parametrize(("partition_rows", "batch_trees"), [(61, None), (1024, 3)])
 def test_threads(case, local_rows, partition_rows, batch_trees):
     options = {"partition_rows": partition_rows, "batch_trees": batch_trees}
+    if local_rows < HUGE:
+        options |= case.chosen
     case.check(case.frame, threads=2, local_rows=local_rows, **options)
 
 
 def test_both_ways_of_finishing_small_nodes(case, scheduler, monkeypatch):
     plans, plan_growth = [], training.plan_growth
 
-    def recorded(*arguments):
-        plans.append(plan_growth(*arguments))
-        return plans[-1]
+    def recorded(budget, growth, options, *rest):
+        plan = plan_growth(budget, growth, options, *rest)
+        if options.batch_trees:  # Stand-ins have batches of their own.
+            plans.append(plan)
+        return plan
 
     monkeypatch.setattr(training, "plan_growth", recorded)
     options = {"scheduler": scheduler, "local_rows": 100, "partition_rows": 300, "n_estimators": 8}
+    options |= case.chosen
     runs = [case.train(case.files[7], batch_trees=size, **options) for size in (8, 2)]
     assert [plan.replicated for plan in dict.fromkeys(plans)] == [True, False]
     expected = case.train(case.frame, n_estimators=8).forest.fingerprint

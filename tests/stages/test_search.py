@@ -17,7 +17,6 @@ from tests.designs import design
 from tests.helpers import make_table, write_parts
 from tests.rig import Log, run_stages, training
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 BOTH = {"tune": True, "select": True, "n_estimators": 10, "max_depth": 20, "id": []}
 BOTH |= {"max_features": "auto"}
 SEARCHED = {"max_features": 2, "min_samples_leaf": 2, "max_depth": 5, "max_samples": 0.5}

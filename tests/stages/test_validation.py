@@ -8,8 +8,6 @@ from daskforest.resident import budget
 from tests.helpers import make_table
 from tests.rig import training
 
-pytestmark = pytest.mark.filterwarnings("ignore:Column .constant")
-
 
 def test_a_bad_validation_input_ends_the_run_before_growth(tmp_path):
     frame = make_table().assign(key=0)

@@ -22,9 +22,7 @@ from daskforest.tracking import stage
 from tests.helpers import ROOT, make_table, run_python
 from tests.tracking.servers import PASSWORD, mlflow_command
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore:Column ", "ignore:The calibration", "ignore:.*An input example"
-)
+pytestmark = pytest.mark.filterwarnings("ignore:The calibration", "ignore:.*An input example")
 GROWN = {"holdout": 0.3, "n_estimators": 8, "categorical": ["code", "month"]}
 ODD = 'a (b) = "c"/é '
 
@@ -123,6 +121,7 @@ def test_the_loaded_model_gives_the_columns_of_score(logged, client, tmp_path):
     assert model.get_raw_model().fingerprint == read_summary(logged)["fingerprint"]
 
 
+@pytest.mark.slow
 def test_a_model_server_answers_as_score_does(logged, server, tmp_path):
     rows = awkward_table(60, seed=1).drop(columns="y")
     expected = scored(logged, rows, tmp_path).to_dict("records")

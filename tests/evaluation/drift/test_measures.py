@@ -11,6 +11,8 @@ from daskforest.evaluation.drift.measures import chance, likelihood_ratio
 from daskforest.report.drift import drift_warnings
 from tests.fresh_samples import drifts, sample, trained
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*almost perfectly", "ignore:The rows have a time")
+
 RANDOM = np.random.default_rng(0)
 
 
@@ -169,6 +171,7 @@ def test_important_inputs_come_first_and_the_rest_share_a_warning():
     assert warnings[-1].endswith("and 110 more.")
 
 
+@pytest.mark.filterwarnings("ignore:.*constant or empty", "ignore:.*no better than the baseline")
 @pytest.mark.parametrize("training_rows", [300, 5000])
 def test_neither_a_fresh_sample_nor_the_training_rows_have_drifted(training_rows):
     random = np.random.default_rng(training_rows)

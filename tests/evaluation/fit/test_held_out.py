@@ -10,14 +10,13 @@ from daskforest.resident.budget import Budget
 from tests.designs import design
 from tests.helpers import (
     CLASSIC,
+    NO_TRIAL,
     assert_same_table,
     make_table,
     reference_trees,
     train_both,
     write_parts,
 )
-
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
 def weighted_table(rows, classes, seed=0):
@@ -44,6 +43,7 @@ def expected_figures(y, votes, weights, classes):
     }
 
 
+@pytest.mark.filterwarnings("ignore:.*no better than the baseline")
 @pytest.mark.parametrize("classes", [0, 2, 3])
 def test_predictions_reproduce_the_reported_figures(classes):
     frame = weighted_table(300, classes)
@@ -82,6 +82,18 @@ def test_predictions_reproduce_the_reported_figures(classes):
             np.testing.assert_allclose(run.summary[key][name], value, atol=1e-10, err_msg=name)
 
 
+def test_stand_ins_are_the_forests_next_trees_and_vote_out_of_bag():
+    frame = make_table(classes=0)
+    run = daskforest.train(frame, "y", n_estimators=4, oob_predictions=True, **CLASSIC)
+    ten, reference = train_both(frame, n_estimators=10)  # Four of ten leave a row out.
+    roots = reference_trees(ten.forest)
+    left_out = np.array([reference.bag(tree) == 0 for tree in range(10)])
+    votes = np.ma.array(reference.votes(roots, reference.rows)[..., 0], mask=~left_out)
+    np.testing.assert_allclose(run.oob_predictions["P_y"], votes.mean(axis=0).filled(np.nan))
+    errors, _ = reference.whole_forest_errors(roots, 4)
+    assert run.summary["oob"]["average_square_error"] == pytest.approx(np.nanmean(errors))
+
+
 def interacting(rows, seed, noise=0.15):
     random = np.random.default_rng(seed)
     frame = pd.DataFrame(random.normal(size=(rows, 6))).add_prefix("x")
@@ -110,13 +122,20 @@ def test_rankings_and_calibrations_of_large_bags_hold_on_new_rows():
     assert new["y"][likely].mean() == pytest.approx(chances[likely].mean(), abs=0.03)
 
 
-def test_cutoffs_of_balanced_bags_flag_as_many_new_rows():
+@pytest.mark.parametrize(("smoothing", "forests"), [(0, 1), ("auto", 4)])
+def test_cutoffs_of_balanced_bags_flag_as_many_new_rows(smoothing, forests):
+    """The highest scores of 20 smoothed trees move together, so those hold only on average."""
     frame, new = (design(seed, 30_000, -3.5, noise=2) for seed in (0, 1))
-    run = daskforest.train(frame, "y", n_estimators=20, balanced_bags=True, calibrate=True)
-    chances, table = run.forest.predict_proba(new)[:, 1], run.summary["oob"]["cutoffs"]
-    for cutoff, share in zip(table["cutoff"], table["share"], strict=True):
-        if share > 0.004:
-            assert (chances >= cutoff).mean() == pytest.approx(share, rel=0.25)
+    options = NO_TRIAL | {"n_estimators": 20, "balanced_bags": True, "smoothing": smoothing}
+    ratios = []
+    for seed in range(forests):
+        run = daskforest.train(frame, "y", random_state=seed, **options)
+        chances = run.forest.predict_proba(new)[:, 1]
+        table = pd.DataFrame(run.summary["oob"]["cutoffs"]).query("share > 0.004")
+        ratio = (chances[:, None] >= table["cutoff"].to_numpy()).mean(axis=0) / table["share"]
+        np.testing.assert_allclose(ratio[table["share"] > 0.04], 1, atol=0.25)
+        ratios.append(ratio)
+    np.testing.assert_allclose(np.mean(ratios, axis=0), 1, atol=0.25)
 
 
 @pytest.mark.parametrize("offset", [0, -5.5], ids=["balanced", "rare"])
@@ -154,6 +173,9 @@ def test_roc_lift_and_calibration(offset):
             np.testing.assert_allclose(groups[name], means, atol=1e-9)
 
 
+@pytest.mark.filterwarnings(
+    "ignore:.*are also training rows", "ignore:The validation figures are mostly chance"
+)
 def test_validation_rows_of_one_class_have_no_auc():
     frame = make_table()
     run = daskforest.train(frame, "y", n_estimators=2, validation=frame[frame["y"] == "c0"])
@@ -195,6 +217,7 @@ def test_nothing_depends_on_the_cluster(classes, in_memory, scheduler, tmp_path,
         assert run.summary[key][name] == pytest.approx(expected.summary[key][name], abs=1e-12)
 
 
+@pytest.mark.filterwarnings("ignore:.*are also training rows")
 @pytest.mark.parametrize("classes", [0, 2, 3])
 def test_the_baseline_is_also_scored_on_validation_rows_of_another_mix(classes):
     frame = weighted_table(300, classes)
@@ -214,6 +237,7 @@ def test_the_baseline_is_also_scored_on_validation_rows_of_another_mix(classes):
     assert len(found) == 3
 
 
+@pytest.mark.filterwarnings("ignore:.*fare much worse", "ignore:.*no better than the baseline")
 @pytest.mark.parametrize("value", [0.1, 3.3, 7.0, -11.9])
 def test_r2_is_null_for_equal_targets(value):
     frame = make_table(1000, 0)
@@ -221,6 +245,11 @@ def test_r2_is_null_for_equal_targets(value):
     assert run.summary["validation"]["r2"] is None
 
 
+@pytest.mark.filterwarnings(
+    "ignore:.*are also training rows",
+    "ignore:.*rows have no target",
+    "ignore:The target .* is constant",
+)
 def test_dropped_validation_rows_and_a_constant_target_are_warned_of():
     frame = make_table(100, 0).assign(y=0.5)
     validation = frame.assign(y=frame["y"].mask(frame.index < 7))

@@ -5,11 +5,9 @@ import pandas as pd
 import pytest
 
 import daskforest
-from tests.helpers import make_table, reference_trees, train_both, write_parts
+from tests.helpers import CLASSIC, make_table, reference_trees, train_both, write_parts
 from tests.reference import Reference
 from tests.reference_analysis import loss_rises
-
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 METHODS = {"permutation": "Permutation", "rba": "RBA"}
 
@@ -74,8 +72,9 @@ def test_permutation_and_rba_on_correlated_inputs(correlated):
 def test_permutation_and_rba_with_classes_weights_levels_and_gaps():
     frame = make_table(3000, 3).assign(w=np.random.default_rng(0).choice([0.5, 1, 2], 3000))
     options = {"n_estimators": 25, "max_depth": 5, "weight": "w", "class_weight": {"c0": 3}}
-    plain, reference = train_both(frame, max_features=4, **options)
-    run = daskforest.train(frame, "y", extra_importance=list(METHODS), max_features=4, **options)
+    options |= {"max_features": 4}
+    plain, reference = train_both(frame, **options)
+    run = daskforest.train(frame, "y", extra_importance=list(METHODS), **CLASSIC | options)
     assert run.forest.fingerprint == plain.forest.fingerprint
     assert_plain_rises(run, reference, METHODS)
 

@@ -17,7 +17,6 @@ from tests.designs import SIGNALS, by_input, design
 from tests.helpers import assert_same_table, make_table, reference_trees, train_both
 from tests.reference import draw, stream_key
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 SIGNIFICANCE = {"extra_importance": "significance"}
 
 
@@ -91,6 +90,7 @@ def test_the_buckets_are_the_references_and_add_up_to_the_column(classes, more, 
     assert_same_table(table[list(columns)], pd.DataFrame(columns, table.index))
 
 
+@pytest.mark.filterwarnings("ignore:.*no better than the baseline")
 def test_turns_of_trees_and_of_inputs_change_nothing(monkeypatch):
     frame, options = design(0, 500, groups=40), SIGNIFICANCE | {"n_estimators": 3, "group": "group"}
     expected = daskforest.train(frame, "y", **options).importance

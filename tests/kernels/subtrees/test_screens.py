@@ -8,14 +8,13 @@ import pytest
 import daskforest
 from daskforest.kernels.numba.vectors import VECTOR_BYTES, load, store
 from daskforest.kernels.subtrees import class_screen
-from tests.helpers import make_table
-
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+from tests.helpers import NO_TRIAL, make_table
 
 WHOLE = {"max_samples": 1.0, "max_features": "all", "n_estimators": 1}
 
 
 def assert_screens_change_nothing(frame, **options):
+    options = NO_TRIAL | options
     screened, plain = (
         daskforest.train(frame, "y", local_rows=rows, min_weight_fraction_leaf=0, **options)
         for rows in (len(frame), 0)

@@ -161,6 +161,7 @@ def test_labels_that_are_mostly_numbers(read, write, name, cells):
     assert read(path)[name] == [str(cell).strip('"') for cell in cells]
 
 
+@pytest.mark.filterwarnings("ignore:.*no better than the baseline")
 def test_dirt_stops_a_run_only_in_an_input(fit, write):
     path = write("x,z,y\n" + "".join(f"{i / 4 or 'dirt'},{i},{i % 2}\n" for i in range(15)))
     with pytest.raises(InputError, match=r'"x" should hold numbers.*"dirt"'):
@@ -178,12 +179,19 @@ WARNED = {
 }
 
 
+@pytest.mark.filterwarnings(
+    "ignore:.*column .* (is read as|holds)",
+    "ignore:.*serial numbers of dates",
+    "ignore:.*the lines from",
+    "ignore:The rows have a time",
+)
 @pytest.mark.parametrize(("cells", "below", "warning"), WARNED.values(), ids=WARNED)
 def test_what_is_assumed_is_said(fit, write, cells, below, warning):
     rows = "".join(f"{cell},{i % 2}\n" for i, cell in enumerate(cells * 4))
     assert warning in " ".join(fit(write(f"SaleDate,y\n{rows}{below}")).summary["warnings"])
 
 
+@pytest.mark.filterwarnings("ignore:.*header seems to be missing")
 def test_a_missing_header(fit, write):
     rows = "2.5e0,7,a\n1.5e0,8,b\n" * 5
     with pytest.raises(InputError, match=r'no column "y".*header seems to be missing'):
@@ -305,6 +313,7 @@ def test_any_text_is_read_or_refused(read, tmp_path_factory, pieces):
             assert values == read(path, rows=1)
 
 
+@pytest.mark.filterwarnings("ignore:The rows have a time")
 def test_the_format_and_the_files_do_not_change_the_forest(fit, tmp_path):
     frame = make_table().replace({"colour": {"": "none"}})
     frame["day"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(frame["count"], "D")
@@ -325,6 +334,11 @@ def test_public_files_agree_with_pandas(fit, name, target, separator):
     assert warned == ("sex" in frame)
 
 
+@pytest.mark.filterwarnings(
+    "ignore:.*almost perfectly",
+    "ignore:.*column .* (is read as|holds)",
+    "ignore:.*is read as missing",
+)
 @pytest.mark.parametrize(
     ("trained", "scored", "expected"),
     [
@@ -349,12 +363,18 @@ def test_scoring_names_text_among_numbers(fit, score, write):
     assert 'new.csv: column "x"' in score(run, write(column(1, "two"), "new.csv"))[1]
 
 
+@pytest.mark.filterwarnings(
+    "ignore:.*almost perfectly", "ignore:The validation figures are mostly chance"
+)
 def test_validation_classes_are_read_as_in_training(fit, write):
     training = write("x,y\n" + "1,NA\n2,US\n" * 20)
     run = fit(training, validation=write("x,y\n1,NA\n", "valid.csv"))
     assert run.summary["validation_rows"] == 1
 
 
+@pytest.mark.filterwarnings(
+    "ignore:.*header is taken", "ignore:The validation figures are mostly chance"
+)
 def test_validation_files_draw_warnings_too(fit, write):
     rows = "x,y\n" + "1,a\n2,b\n" * 5
     run = fit(write(rows), validation=write(f"A title\n{rows}", "valid.csv"))

@@ -17,6 +17,8 @@ from daskforest.sources.files import list_files
 from daskforest.sources.values import as_numbers
 from tests.helpers import make_table, shared_data, write_parts
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*no better than the baseline")
+
 
 def put(path, **columns):
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -124,6 +126,7 @@ def test_a_url_with_a_glob(read, tmp_path):
     assert read(f"memory://{tmp_path.name}/k=*/*.parquet") == {"x": [10, 20], "k": [1, 2]}
 
 
+@pytest.mark.filterwarnings("ignore:.*stored pandas index")
 def test_a_named_index_is_an_input_only_on_request(fit, tmp_path):
     path = tmp_path / "t.parquet"
     make_table().set_index("count").to_parquet(path)
@@ -131,6 +134,7 @@ def test_a_named_index_is_an_input_only_on_request(fit, tmp_path):
     assert fit(path, features=["count"]).forest.schema.names == ["count"]
 
 
+@pytest.mark.filterwarnings("ignore:.*is absent from")
 def test_drift_gives_the_forest_of_the_clean_table(fit, tmp_path):
     frame = make_table()
     frame.loc[:99, ["city", "gappy"]] = None
@@ -173,6 +177,7 @@ def test_a_number_here_and_text_there(fit, tmp_path):
 MOMENT = datetime(2001, 9, 9, 1, 46, 40, tzinfo=UTC)  # 10⁹ seconds after 1970
 
 
+@pytest.mark.filterwarnings("ignore:.*almost perfectly", "ignore:The rows have a time")
 @pytest.mark.parametrize(
     ("value", "type", "number"),
     [
@@ -206,6 +211,7 @@ def test_text_that_is_not_utf8(read, tmp_path):
         read(tmp_path)
 
 
+@pytest.mark.filterwarnings("ignore:.*has type .* is left out")
 def test_nested_and_binary_columns(fit, tmp_path):
     put(tmp_path / "t.parquet", tags=[[1], []], raw=[b"a", b"b"], x=[1, 2], y=[0, 1])
     run = fit(tmp_path)

@@ -69,6 +69,9 @@ def test_groups_that_are_ruled_out_are_not_read(read, tmp_path, text):
         read(path)
 
 
+@pytest.mark.filterwarnings(
+    "ignore:.*no better than the baseline", "ignore:The validation figures are mostly chance"
+)
 def test_the_forest_is_that_of_the_rows_that_pass(fit, tmp_path):
     frame = make_table().sort_values("x", ignore_index=True)
     frame.to_parquet(path := tmp_path / "t.parquet", row_group_size=25)

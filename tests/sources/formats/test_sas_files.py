@@ -57,6 +57,7 @@ def test_a_time_may_be_negative_or_longer_than_a_day(fit, tmp_path):
     assert fit(path).forest.schema.inputs[0].edges.tolist() == [1800, 14 * 3600]
 
 
+@pytest.mark.filterwarnings("ignore:.*no better than the baseline")
 def test_an_impossible_date_matters_only_if_it_is_used(fit, tmp_path):
     path = data_set(tmp_path / "t.sas7bdat", {"d": "DATE9."}, d=[1, 1e12], x=[1, 2], y=[0, 1])
     assert fit(path, drop="d").forest.schema.names == ["x"]
@@ -74,6 +75,9 @@ def test_a_model_of_numbers_goes_on_reading_numbers(fit, score, tmp_path, catego
     assert "the number that SAS stores: days since 1960" in said
 
 
+@pytest.mark.filterwarnings(
+    "ignore:.*the number that SAS stores", "ignore:The validation figures are mostly chance"
+)
 def test_a_dated_target_is_a_number(fit, tmp_path):
     path = data_set(tmp_path / "t.sas7bdat", {"y": "YEAR4."}, x=[1, 2] * 9, y=[20_454, 20_820] * 9)
     run = fit(path, task="regression", validation=path)
@@ -81,6 +85,7 @@ def test_a_dated_target_is_a_number(fit, tmp_path):
     assert any("days since 1960" in text for text in run.summary["warnings"])
 
 
+@pytest.mark.filterwarnings("ignore:.*the number that SAS stores")
 def test_a_model_of_numbers_takes_more_trees(fit, tmp_path):
     frame = pd.DataFrame({"d": [20_454, 20_485, 20_514] * 9, "y": [0, 1, 5] * 9})
     options = {"task": "regression", "out": tmp_path / "run", "warm_start": True}

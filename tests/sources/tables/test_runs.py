@@ -16,8 +16,12 @@ from daskforest.jobs.retrain import RetrainJob
 from daskforest.jobs.train import TrainJob
 from daskforest.monitor import Monitor, run_stages
 from daskforest.runs.checkpoint import Checkpoint
-from tests.helpers import assert_same_table, make_table
+from tests.helpers import NO_TRIAL, assert_same_table, make_table
 from tests.lakehouse import VECTORS, DeltaLog, delete_positions, iceberg_files
+
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*nearly every row has a value", "ignore:The rows have a time"
+)
 
 ROWS = pa.Table.from_pandas(
     make_table(900).assign(
@@ -82,6 +86,7 @@ def plain(tmp_path):
     return path
 
 
+@pytest.mark.filterwarnings("ignore:.*no better than the baseline", "ignore:.*training never saw")
 @pytest.mark.parametrize(
     "options",
     [
@@ -111,20 +116,25 @@ def test_worker_processes_read_a_table_as_data_and_as_validation(table, plain, f
     assert found["validation_version"] == table.version
 
 
+@pytest.mark.filterwarnings("ignore:.*are also training rows")
 def test_a_commit_during_a_run_changes_nothing_and_the_run_can_be_repeated(table, plain, fit):
     version = table.version
-    options = TrainOptions(data=table.url, validation=table.url, target="y", n_estimators=2)
+    options = TrainOptions(
+        data=table.url, validation=table.url, target="y", n_estimators=2, **NO_TRIAL
+    )
     with TrainJob(options, Monitor()) as training:
         for _, stage in training.stages:
             table.append(ROWS[600:610])
             stage()
     summary = training.run.summary
     assert (summary["data_version"], summary["validation_rows"]) == (version, len(LIVE))
-    assert summary["fingerprint"] == fit(plain).forest.fingerprint
-    assert summary["fingerprint"] == fit(table.url, data_version=int(version)).forest.fingerprint
-    assert summary["fingerprint"] != fit(table.url).forest.fingerprint
+    assert summary["fingerprint"] == fit(plain, validation=plain).forest.fingerprint
+    then = fit(table.url, data_version=int(version), validation=plain)
+    assert summary["fingerprint"] == then.forest.fingerprint
+    assert summary["fingerprint"] != fit(table.url, validation=plain).forest.fingerprint
 
 
+@pytest.mark.filterwarnings("ignore:.*has trained on")
 def test_scores_and_evaluations_say_their_version(table, plain, fit, score, tmp_path):
     run, version = fit(table.url, id="n", out=tmp_path / "run"), table.version
     assert f">{version}<" in (tmp_path / "run" / "report.html").read_text()
@@ -240,6 +250,7 @@ def test_a_rejected_run_is_judged_again_without_its_rows(delta, night):
         assert night(delta.url, gate, **worse) == ("unread", verdict)
 
 
+@pytest.mark.filterwarnings("ignore:.*has type .* is left out")
 def test_nested_and_binary_columns_are_left_out(catalog, tmp_path, fit):
     others = {"tags": [["a"]], "place": [{"x": 1.5}], "raw": [b"\xff"]}
     rows = pa.table(LIVE.to_pydict() | {name: one * len(LIVE) for name, one in others.items()})
