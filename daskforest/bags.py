@@ -66,9 +66,10 @@ def bag_scheme(options: TrainOptions) -> BagScheme:
 
 
 def has_unseen_rows(options: TrainOptions, validation: object) -> bool:
-    """Whether any rows are out of bag, held out or given for validation."""
+    """Whether any rows are out of bag, held out, given for validation or in a backtest."""
     held_out = options.holdout is not None or validation is not None
-    return held_out or bag_scheme(options).leaves_rows_out
+    backtests = options.time is not None and options.backtest != 0
+    return held_out or backtests or bag_scheme(options).leaves_rows_out
 
 
 def check_bags(options: TrainOptions) -> None:

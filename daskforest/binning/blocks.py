@@ -30,6 +30,8 @@ class Block:
     repeats: Repeats | None = None  # when a table is first binned
     # For drift, by the position of each ordered category: its bins if it were unordered.
     unordered: dict[int, Array] = field(default_factory=dict)
+    # Of training rows in a backtest: see Periods.marks.
+    marks: Array = field(default_factory=lambda: np.empty((0, 1), np.uint8))
 
     def __len__(self) -> int:
         return len(self.bins)
@@ -45,7 +47,7 @@ class Block:
 
     @property
     def nbytes(self) -> int:
-        return sum(array.nbytes for array in self.arrays)
+        return sum(array.nbytes for array in self.arrays) + self.marks.nbytes
 
     def rows(self) -> Rows:
         target = self.target.astype(np.float64, copy=False)
@@ -54,7 +56,9 @@ class Block:
     def slice(self, start: int, stop: int) -> "Block":
         bins, target, weight, keys = (array[start:stop] for array in self.arrays)
         unordered = {position: some[start:stop] for position, some in self.unordered.items()}
-        return Block(self.first + start, bins, target, weight, keys, unordered=unordered)
+        marks = self.marks[start:stop]
+        first = self.first + start
+        return Block(first, bins, target, weight, keys, unordered=unordered, marks=marks)
 
     def drift_bins(self) -> Array:
         """The bins by which drift is measured: those of Schema.unordered."""
@@ -81,7 +85,8 @@ def join_blocks(blocks: Sequence[Block]) -> Block:
         position: np.concatenate([block.unordered[position] for block in blocks])
         for position in blocks[0].unordered
     }
-    return Block(blocks[0].first, bins, target, weight, keys, unseen, merged, unordered)
+    marks = np.concatenate([block.marks for block in blocks])
+    return Block(blocks[0].first, bins, target, weight, keys, unseen, merged, unordered, marks)
 
 
 def bin_streams(

@@ -1,7 +1,6 @@
 """Warnings about columns and rows that can be read, but are probably not what the user meant."""
 
 import re
-import shlex
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -17,7 +16,7 @@ from daskforest.binning.sample import Sample
 from daskforest.binning.schema import CategoricalInput, NumericInput, Schema, Target
 from daskforest.errors import counted, one_line
 from daskforest.kernels.layout import MISSING
-from daskforest.sources.columns import ID_NAME, INSTANTS, Column, Kind
+from daskforest.sources.columns import ID_NAME, Column, Kind
 from daskforest.sources.fragments import Fragment
 from daskforest.sources.text.cell_format import NUMBERS
 from daskforest.text import listed
@@ -198,20 +197,6 @@ def unseen_warnings(unseen: Counter[str], rows: str = "rows") -> list[str]:
         "They count as missing."
         for name, count in unseen.items()
     ]
-
-
-def time_warnings(roles: Roles) -> Iterator[str]:
-    """For a run without validation rows."""
-    dated = [c for c in roles.inputs if c.kind in INSTANTS]
-    if column := roles.time or next(iter(dated), None):
-        flags = (
-            "--holdout 0.2" if roles.time else f"--time {shlex.quote(column.name)} --holdout 0.2"
-        )
-        yield (
-            f'The rows have a time, "{column.name}", and none is held out. Out-of-bag figures hold '
-            f"within the training period, and can be far better than on later rows. Pass {flags} "
-            "to measure those."
-        )
 
 
 def overlap_warnings(share: float) -> Iterator[str]:

@@ -124,16 +124,24 @@ def merge_time_counts(parts: Sequence[TimeCounts]) -> TimeCounts:
 
 
 def before_share(
-    counts: RowCounts, share: float, count: Callable[[float, float], TimeCounts]
+    counts: RowCounts, share: float, count: Callable[[float, float], TimeCounts], slack: float = 0
 ) -> float:
-    """The time after which lie as nearly `share` of the rows as whole values allow."""
-    wanted = min(share * counts.rows_used, counts.rows_used - counts.timeless)
-    low, high, later, rows = counts.earliest, counts.latest, 0, counts.rows_used - counts.timeless
-    while low < high:
-        found = count(low, high)
-        reached = later + np.cumsum(found.rows[::-1])[::-1]
+    """The time after which lie as nearly `share` of the rows as whole values allow.
+
+    Times that together have no more than the share `slack` of the rows are not told apart.
+    """
+    rows = counts.rows_used - counts.timeless  # from low to high
+    wanted = min(share * counts.rows_used, rows)
+    low = counts.earliest
+    high = counts.latest
+    later = 0
+    while low < high and rows > slack * counts.rows_used:
+        ranges = count(low, high)
+        reached = later + np.cumsum(ranges.rows[::-1])[::-1]
         at = np.flatnonzero(reached >= wanted)[-1]
-        low, high = float(found.least[at]), float(found.greatest[at])
-        later, rows = reached[at] - found.rows[at], found.rows[at]
+        low = float(ranges.least[at])
+        high = float(ranges.greatest[at])
+        rows = ranges.rows[at]
+        later = reached[at] - rows
     nearer = later + rows - wanted <= wanted - later and later + rows < counts.rows_used
-    return float(np.nextafter(low, -np.inf)) if nearer or not later else low
+    return float(np.nextafter(low, -np.inf)) if nearer or not later else high

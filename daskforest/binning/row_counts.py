@@ -4,7 +4,7 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
 import numpy as np
@@ -56,6 +56,10 @@ class RowCounts:
     @property
     def mean(self) -> float:
         return float(self.weighted_target / self.weight)
+
+    def for_target(self, target: Target) -> "RowCounts":
+        """The counts, in which the few distinct values of a numeric target are no classes."""
+        return self if target.labels else replace(self, label_rows=Counter())
 
 
 def row_weights(table: pa.Table, roles: Roles) -> Array:

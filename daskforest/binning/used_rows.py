@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from daskforest.binning.blocks import Block, bin_streams, with_outcome
 from daskforest.binning.folds import row_folds
 from daskforest.binning.holdout import Side, id_hashes
+from daskforest.binning.periods import Periods
 from daskforest.binning.repeats import Repeats, Sketch, ids_with_target
 from daskforest.binning.roles import Roles
 from daskforest.binning.row_counts import used_rows
@@ -33,6 +34,7 @@ class UsedRows:
     side: Side | None  # of a holdout
     classes: tuple[str, ...] | None = None  # Rows of any other class are left out.
     training: bool = False  # Ordered categories then take their bins from the other folds.
+    periods: Periods | None = None  # with which the blocks are marked
 
     def streams(self, partition: Partition, frame: Any) -> list[Iterator[pa.Table]]:
         streams = [used_rows(s, self.roles) for s in self.reader.streams(partition, frame)]
@@ -55,7 +57,12 @@ class UsedRows:
             folds = partial(row_folds, roles=self.roles, fold_inputs=schema.fold_inputs)
         streams = self.streams(partition, frame)
         first_row = self.first_rows[partition.index]
-        return bin_streams(streams, schema, first_row, partition.rows, hashed, folds)
+        for table, block in bin_streams(streams, schema, first_row, partition.rows, hashed, folds):
+            if self.periods is None:
+                yield table, block
+            else:
+                marks = self.periods.marks(table, folds(table, block.first) if folds else None)
+                yield table, replace(block, marks=marks)
 
     def sampled(
         self, partition: Partition, frame: Any, schema: Schema, rows: int, other: Sketch

@@ -39,8 +39,9 @@ class Resident(Protocol[A, T_co]):
     def place(self, pool: "Pool") -> Sequence[tuple[str, A]]:
         """For each task, its worker and the address of its items there."""
 
-    @staticmethod
-    def read(store: Store, address: A, /) -> Iterable[T_co]: ...
+    @property
+    def read(self) -> Callable[[Store, A], Iterable[T_co]]:
+        """The function that gives a task the items at its address. It is sent to the workers."""
 
 
 class Divisible(Protocol[T_co]):

@@ -79,6 +79,12 @@ class DataOptions(ReadOptions):
         description='Set rows aside for validation: a share, as 0.2, or with time a span, as "30 '
         'days". With time they are the latest, and otherwise a choice of groups or rows.',
     )
+    backtest: Annotated[int, Field(ge=0, le=24)] | None = Field(
+        default=None,
+        description="The number of later periods that judge the model, each predicted from all "
+        "before it. Without validation rows it is 3 with time, and otherwise one period is checked "
+        "by the first input of dates. 0 turns both off.",
+    )
 
     @field_validator("holdout", mode="before")
     @classmethod

@@ -70,6 +70,11 @@ class ModelOptions(Options):
         description="Dates and timestamps also give their weekday, day of the year and time of "
         "day.",
     )
+    raw_time: Literal["auto", "keep", "drop"] | None = Field(
+        default=None,
+        description="Whether trees see the value of time itself, beside its calendar parts: keep, "
+        "drop, or auto to let later rows decide. By default auto, unless features names the time.",
+    )
     max_bins: int = Field(default=255, ge=2, le=255, description="Most bins of a numeric input.")
     class_weight: Literal["balanced"] | dict[str, Positive] | None = Field(
         default=None, description="balanced, or a weight for each class, as yes=5,no=1."
@@ -209,3 +214,18 @@ class TrainOptions(
     def calibrates(self) -> bool:
         """Balanced bags overstate rare classes, so by default their votes are calibrated."""
         return self.balanced_bags if self.calibrate is None else self.calibrate
+
+    @property
+    def tries_raw_time(self) -> bool:
+        """Whether later rows are to decide if the time's own value stays an input."""
+        if self.time is None or self.time in self.drop or self.backtest == 0:
+            return False
+        return self.raw_time == "auto" or (self.raw_time is None and not self.features)
+
+    def backtest_periods(self, validation: object) -> int:
+        """The periods that a backtest is to have, if there is a time or an input of dates."""
+        if self.backtest is not None:
+            return self.backtest
+        if self.holdout is not None or validation is not None:
+            return 0
+        return 1 if self.time is None else 3

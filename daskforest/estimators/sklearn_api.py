@@ -64,6 +64,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     categorical: Sequence[str | int] | None = None
     time: str | int | None = None
     holdout: float | str | None = None
+    backtest: int | None = None
+    raw_time: str = "auto"
     extra_importance: Sequence[str] | None = None
     scheduler: str | None = None
     workers: int | None = None

@@ -1,10 +1,11 @@
 """How many rows the intervals of a model cover, and how wide they are."""
 
-from typing import Literal, TypedDict
+from typing import TypedDict
 
 import numpy as np
 
 from daskforest.arrays import Array
+from daskforest.evaluation.held_out import HeldOut
 from daskforest.evaluation.intervals import Residuals
 from daskforest.model.intervals import Intervals, residual_edges
 
@@ -31,7 +32,7 @@ class BandCoverage(TypedDict):
 class Coverage(TypedDict):
     """On the rows that fitted the intervals."""
 
-    fitted_on: Literal["oob", "validation"]
+    fitted_on: HeldOut
     rows: int
     levels: list[LevelCoverage]
     bands: list[BandCoverage]

@@ -6,7 +6,18 @@ from typing import Literal, NamedTuple
 from daskforest.binning.row_counts import RowCounts
 from daskforest.errors import InputError, counted, one_line
 
-HeldOut = Literal["oob", "validation"]
+HeldOut = Literal["oob", "validation", "backtest"]
+# What sentences call each kind: before "rows" or "figures", and as the place of a figure.
+ROW_NAMES: dict[HeldOut, str] = {
+    "oob": "out-of-bag",
+    "validation": "validation",
+    "backtest": "backtest",
+}
+ON_ROWS: dict[HeldOut, str] = {
+    "oob": "out of bag",
+    "validation": "on validation rows",
+    "backtest": "in the backtest",
+}
 
 
 class Use(NamedTuple):
@@ -25,18 +36,22 @@ CALIBRATING = Use(rows=50, groups=30, events=5)
 CHOOSING_A_DEFAULT = Use(rows=200, groups=20, events=20)
 
 # A vote of this many trees ranks and calibrates as one of any more does. The defaults give as many.
-_STEADY_VOTERS = 40
+STEADY_VOTERS = 40
 _LEAST_VOTING_SHARE = 0.1  # that is made up for in full, since each voter costs its inverse
 
 
 def are_few(voters: float, trees: int) -> bool:
     """Whether the vote of some trees scatters much more than that of the whole forest."""
-    return max(voters, 1) < 0.75 * min(trees, _STEADY_VOTERS)
+    return max(voters, 1) < 0.75 * min(trees, STEADY_VOTERS)
 
 
 @dataclass(frozen=True)
 class HeldOutRows:
-    """Validation rows, or the training rows as judged by the trees that left each one out."""
+    """Rows that are judged by trees which did not learn from them.
+
+    They are validation rows; or the latest periods of a backtest, each with a forest of the rows
+    before it; or the training rows, each with the trees that left it out of their bags.
+    """
 
     kind: HeldOut
     counts: RowCounts
@@ -44,6 +59,10 @@ class HeldOutRows:
     voting_share: float = 1.0  # of the trees, that vote on a row
     overlap: float = 0.0  # the share of these rows that are also training rows
     option: str | None = None  # that gave the validation rows
+
+    @property
+    def are_out_of_bag(self) -> bool:
+        return self.kind == "oob"
 
     def voters(self, trees: int) -> float:
         """The expected number of a forest's trees that vote on a row."""
@@ -53,14 +72,14 @@ class HeldOutRows:
         """How many trees must be grown for a row's vote to scatter as that of `trees` does."""
         if not self.voting_share or not are_few(self.voters(trees), trees):
             return trees
-        wanted = min(trees, _STEADY_VOTERS)
+        wanted = min(trees, STEADY_VOTERS)
         return max(trees, round(wanted / max(self.voting_share, _LEAST_VOTING_SHARE)))
 
     def shortfall(self, use: Use) -> str | None:
         """Why these rows are too few for a use, as a clause; None if they are enough."""
         if not self.voting_share:
             return "max_samples = 1 leaves no row out of bag"
-        if self.kind == "oob":
+        if self.are_out_of_bag:
             return None  # They are all the rows that there are.
         gives = f"option {self.option} gives"
         rows = self.counts.rows_used
@@ -81,7 +100,7 @@ class HeldOutRows:
         """Refuse an option that the user has set, if these rows are too few for it."""
         if shortfall := self.shortfall(use):
             remedy = f"Give it more rows, or unset {self.option} to judge out of bag."
-            if self.kind == "oob":
+            if self.are_out_of_bag:
                 remedy = "Pass --holdout or --validation, or lower max_samples."
             raise InputError(
                 f"Option {option} needs rows that the trees do not see, and {shortfall}. {remedy}"

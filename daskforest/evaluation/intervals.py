@@ -1,15 +1,16 @@
 """Held-out residuals in integer counts, and the table of intervals that is fitted to them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Literal
 
 import numpy as np
 
 from daskforest.arrays import Array
+from daskforest.binning.blocks import Block
 from daskforest.binning.row_counts import RowCounts
+from daskforest.evaluation.held_out import HeldOut
 from daskforest.exact import exact_sum
 from daskforest.kernels.binning import add_hashes
 from daskforest.kernels.layout import Rows
@@ -96,6 +97,14 @@ class Targets:
         target = rows.target
         return cls(float(target.min()), float(target.max()), row_checksum(rows.bins, target))
 
+    @classmethod
+    def of_blocks(cls, blocks: Iterable[Block]) -> "Targets":
+        return cls.merged([cls.of(block.rows()) for block in blocks])
+
+    @staticmethod
+    def merged(parts: Sequence["Targets"]) -> "Targets":
+        return sum(parts[1:], parts[0])
+
     def __add__(self, other: "Targets") -> "Targets":
         least, greatest = min(self.least, other.least), max(self.greatest, other.greatest)
         return Targets(least + 0.0, greatest + 0.0, (self.checksum + other.checksum) % 2**64)
@@ -133,13 +142,16 @@ def count_residuals(grid: ResidualGrid, votes: HeldOutVotes, rows: Rows) -> Resi
 
 
 def fit_intervals(
-    grid: ResidualGrid, residuals: Residuals, training: Targets, validation: Targets | None
+    grid: ResidualGrid,
+    residuals: Residuals,
+    fitted_on: HeldOut,
+    training: Targets,
+    validation: Targets | None,
 ) -> Intervals:
-    """The residuals are of the validation rows, if there are any."""
+    """`validation` is None unless those rows gave the residuals."""
     weights = residuals.counts.sum(axis=1)
     rows = float(int(weights.sum()) ** 2 / residuals.squared_weights)
     starts = _band_starts(weights, rows)
-    fitted_on: Literal["oob", "validation"] = "validation" if validation else "oob"
     # Later rows may lie beyond all the training rows, and a cut there would miss them.
     seen = training + (validation or training)
     return Intervals(

@@ -9,6 +9,7 @@ from daskforest.config import ScoreOptions
 from daskforest.errors import counted
 from daskforest.evaluation.drift.measures import Drift
 from daskforest.evaluation.fit.curves import Measure
+from daskforest.evaluation.held_out import ON_ROWS
 from daskforest.flows.markdown import card, escaped, markdown_table, wrapped
 from daskforest.jobs.retrain import RetrainJob
 from daskforest.place import StoragePath
@@ -30,7 +31,7 @@ from daskforest.report.tables import (
 from daskforest.runs.files import FIT_STATISTICS, IMPORTANCE, REPORT
 from daskforest.runs.history import PastRun
 from daskforest.runs.reading import read_file, read_summary
-from daskforest.runs.summary import Changes
+from daskforest.runs.summary import Changes, leading_rows
 from daskforest.text import listed
 
 _MOST_RUNS = 60
@@ -63,13 +64,13 @@ def run_artifacts(folder: str, verdict: str = "Completed", message: str = "") ->
     where = [f"Open {REPORT} in", *wrapped(str(StoragePath(folder)))]
     warnings = [f"**Warning:** {escaped(warning)}" for warning in summary["warnings"]]
     leader, *others = importance["Variable"].head(_CARD_LINES)
-    held_out = summary["validation"] or summary["oob"] or {}
+    held_out = summary[leading_rows(summary)] or {}
     figures = [
         f"{title} {held_out[key]:.4g}"
         for key, title in MEASURES.items()
         if held_out.get(key) is not None and key not in ("average_precision", "ks")
     ]
-    rows = "on validation rows" if summary["validation"] else "out of bag"
+    rows = ON_ROWS[leading_rows(summary)]
     sections = run_sections(summary, importance, fit)
     return [
         _page(

@@ -88,6 +88,11 @@ def _check_held_out(options: TrainOptions, validation: object) -> None:
             f"Option holdout = {options.holdout!r} is a span, so it needs option time. Name the "
             "column of dates there, or give a share, as 0.2."
         )
+    if options.backtest and options.time is None:
+        raise InputError(
+            f"Option backtest = {options.backtest} needs option time. Name the column that orders "
+            "the rows there."
+        )
     if options.holdout is not None and validation is not None:
         raise InputError("Options holdout and validation exclude each other: set one of them.")
 

@@ -22,6 +22,7 @@ from daskforest.model.decision_options import decision_for
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.monitor import Monitor, Stage, run_stages
 from daskforest.report.run import Run
+from daskforest.report.tables import raw_time_line
 from daskforest.resident.prepared import ForestConfig, Prepared
 from daskforest.resident.source import is_in_memory
 from daskforest.runs.checkpoint import Checkpoint
@@ -31,13 +32,15 @@ from daskforest.runs.summary import Origin, PartialSummary
 from daskforest.runs.warm_start import EarlierRun
 from daskforest.search.journal import Journal
 from daskforest.stages.assess import assess
+from daskforest.stages.backtest import grow_backtest
 from daskforest.stages.calibrate import calibrate, check_calibration_rows
 from daskforest.stages.defaults import choose_smoothing, plan_line, try_defaults
 from daskforest.stages.grow import grow
-from daskforest.stages.prepare import prepare, prepare_selected, release_frames
+from daskforest.stages.prepare import prepare, prepare_again, release_frames
 from daskforest.stages.prune import prune
+from daskforest.stages.raw_time import try_raw_time
 from daskforest.stages.search import open_options, select, tune, with_selected
-from daskforest.stages.trials import config_for, with_stand_ins
+from daskforest.stages.trials import Voters, config_for, with_stand_ins
 from daskforest.tracking.stage import STAGE, log_run
 
 
@@ -73,6 +76,7 @@ class TrainJob(Job[TrainOptions]):
         self._validation = options.validation if validation is None else validation
         self._folder: RunFolder | None = None
         self._trees = PackedTrees()
+        self._period_trees: list[PackedTrees] = []
         self._chosen: dict[str, Any] = {}  # by the trial of the defaults
         self._trial_smoothing = 0.0
         self._findings = PartialSummary(seconds=self._seconds, warnings=self._monitor.warnings)
@@ -103,7 +107,7 @@ class TrainJob(Job[TrainOptions]):
             )
 
     def _searches(self, name: str) -> bool:
-        """Whether option tune or select is still to choose. A warm start has their choices."""
+        """Whether a search is still to choose. A warm start has the choices of them all."""
         return getattr(self._options, name) and self._earlier is None
 
     @property
@@ -112,12 +116,16 @@ class TrainJob(Job[TrainOptions]):
 
     def _stages(self) -> Iterable[Stage]:
         methods = {"connect": self._connect, "prepare": self._prepare}
+        if self._searches("tries_raw_time"):
+            methods["time"] = self._try_time
         if self._searches("select"):
             methods["select"] = self._select
         methods["plan"] = self._plan
         if self._searches("tune"):
             methods["tune"] = self._tune
         methods["grow"] = self._grow
+        if self._options.time and self._options.backtest_periods(self._validation):
+            methods["backtest"] = self._backtest
         if self._options.ccp_alpha == "auto":
             methods["prune"] = self._prune
         if self._options.smoothing == "auto":
@@ -184,9 +192,26 @@ class TrainJob(Job[TrainOptions]):
     @cached_property
     def _journal(self) -> Journal:
         file = self._folder.journal if self._folder else None
-        held_out = self._prepared.validation
-        checksum = None if held_out is None else held_out.profile.checksum
+        checksum = self._prepared.held_out_checksum
         return Journal(file, search_origin(self.origin, self._options, checksum), self._monitor)
+
+    def _try_time(self) -> None:
+        if record := try_raw_time(self._pool, self._prepared, self._config, self._monitor):
+            self._findings["raw_time"] = record
+            self._options = self._options.model_copy(update={"raw_time": record["choice"]})
+            self._config = replace(self._config, options=self._options)
+            self._monitor.note(raw_time_line(str(self._options.time), record))
+            if record["choice"] == "drop":
+                self._prepare_again()
+        if not self._options.select:
+            release_frames(self._prepared, self._options)
+
+    def _prepare_again(self) -> None:
+        decision = self._config.decision
+        self._prepared, self._config = prepare_again(
+            self._pool, self._prepared, self._config.options, self._monitor
+        )
+        self._use_decision(decision)
 
     def _select(self) -> None:
         pool, monitor = self._pool, self._monitor
@@ -195,9 +220,7 @@ class TrainJob(Job[TrainOptions]):
         options = with_selected(self._options, found["selected"], monitor)
         self._config = replace(self._config, options=options)
         if found["selected"] != self._prepared.schema.names:
-            decision = self._config.decision
-            self._prepared, self._config = prepare_selected(pool, self._prepared, options, monitor)
-            self._use_decision(decision)
+            self._prepare_again()
         release_frames(self._prepared, options)
 
     def _plan(self) -> None:
@@ -237,26 +260,36 @@ class TrainJob(Job[TrainOptions]):
             self._pool, self._prepared, self._config, self._trees, checkpoint, monitor
         )
 
+    def _backtest(self) -> None:
+        self._period_trees = grow_backtest(self._pool, self._prepared, self._config, self._monitor)
+
+    @property
+    def _voters(self) -> Voters:
+        return Voters(self._trees, self._period_trees)
+
     def _prune(self) -> None:
         self._trees, self._findings["pruning"] = prune(
-            self._pool, self._prepared, self._config, self._trees, self._monitor
+            self._pool, self._prepared, self._config, self._voters, self._monitor
         )
-        # Any stand-ins must be pruned alike.
+        # Any stand-ins, and the forests of a backtest, must be pruned alike.
         growth = replace(self._config.growth, alpha=self._findings["pruning"]["alpha"])
         self._config = replace(self._config, growth=growth)
+        if self._period_trees:
+            self._backtest()
 
     def _smooth(self) -> None:
         strength, rows = choose_smoothing(
-            self._pool, self._prepared, self._config, self._trees, self._monitor
+            self._pool, self._prepared, self._config, self._voters, self._monitor
         )
         self._config = replace(self._config, chosen_smoothing=strength)
         if rows is not None:
             self._findings["smoothed_on"] = rows
 
     @cached_property
-    def _voting_trees(self) -> PackedTrees:
+    def _steady_voters(self) -> Voters:
         progress = self._monitor.reporter("Evaluating", "growing stand-ins", 0, 0)
-        return with_stand_ins(self._pool, self._prepared, self._config, self._trees, progress)
+        trees = with_stand_ins(self._pool, self._prepared, self._config, self._trees, progress)
+        return replace(self._voters, trees=trees)
 
     def _calibrate(self) -> None:
         decision = self._config.decision
@@ -270,19 +303,21 @@ class TrainJob(Job[TrainOptions]):
             # Its held-out rows may be too few by today's rule. Then those out of bag stand in.
             config = replace(config, options=config.options.model_copy(update={"calibrate": None}))
         calibration, rows = calibrate(
-            self._pool, self._prepared, config, self._voting_trees, self._monitor
+            self._pool, self._prepared, config, self._steady_voters, self._monitor
         )
         self._use_decision(replace(decision, calibration=calibration))
         if rows is not None:
             self._findings["calibrated_on"] = rows
 
     def _evaluate(self) -> None:
+        if not self._period_trees:  # The check of a run without time decides nothing, so is last.
+            self._backtest()
         self.run = assess(
             self._pool,
             self._prepared,
             self._config,
             self._trees,
-            self._voting_trees,
+            replace(self._steady_voters, by_period=self._period_trees),
             self._findings,
             self._monitor,
         )

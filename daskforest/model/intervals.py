@@ -53,7 +53,7 @@ class ResidualScale(_Record):
 
 
 class Intervals(_Record):
-    fitted_on: Literal["oob", "validation"]
+    fitted_on: Literal["oob", "validation", "backtest"]
     yardstick: ResidualScale
     cuts: Annotated[tuple[float, ...], Field(max_length=MOST_BANDS - 1)]  # less the origin
     packed: str  # base64 of a zstd frame of little-endian int64[bands, residual bins]: weights

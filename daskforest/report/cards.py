@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 from daskforest.evaluation.fit.curves import FitFigures, Measure
+from daskforest.evaluation.held_out import HeldOut
 from daskforest.report import fit_warnings, tables
-from daskforest.runs.summary import Summary
+from daskforest.runs.summary import Summary, leading_rows
 
 _MEANINGS: dict[Measure, str] = {
     "auc": "The chance that a row with the event scores above one without.",
@@ -16,6 +17,12 @@ _MEANINGS: dict[Measure, str] = {
     "log_loss": "An error of probabilities that punishes confident mistakes most.",
 }
 _HIGHER_IS_BETTER = ("auc", "r2")
+_BESIDE: dict[HeldOut, str] = {"backtest": "on later rows", "oob": "out of bag"}
+_ROWS: dict[HeldOut, str] = {
+    "validation": "the validation rows",
+    "backtest": "later rows (the backtest)",
+    "oob": "rows that its trees did not see (out of bag)",
+}
 
 
 class Card(NamedTuple):
@@ -32,14 +39,21 @@ class Headline(NamedTuple):
     guesses: bool
 
 
+def rows_name(summary: Summary) -> str:
+    """What the page calls the rows of its cards."""
+    return "the held-out rows" if "holdout" in summary else _ROWS[leading_rows(summary)]
+
+
 def headline(summary: Summary) -> Headline | None:
-    """Of the validation rows, or else of those out of bag."""
-    if not (fit := summary["validation"] or summary["oob"]):
+    """Of the leading rows, with the figures of the other held-out rows beside them."""
+    leading = leading_rows(summary)
+    if not (fit := summary[leading]):
         return None
-    baseline = tables.validation_baseline(summary) or tables.training_baseline(summary)
+    baseline = tables.held_out_baseline(summary, leading) or tables.training_baseline(summary)
     others = {"baseline": baseline}
-    if summary["oob"] and summary["validation"]:
-        others["out of bag"] = summary["oob"]
+    for rows, name in _BESIDE.items():
+        if rows != leading and (figures := summary[rows]):
+            others[name] = figures
     guesses = any(fit_warnings.no_skill(summary))
     cards = [
         _card(key, value, others, guesses)

@@ -40,11 +40,13 @@ def to_paste(summary: Summary) -> tuple[str, list[str]] | None:
     switches = [name for name, key in [("select", "selected"), ("tune", "tuned")] if key in summary]
     if not switches:
         return None
-    features = {"features": summary["selected"]} if "selected" in summary else {}
+    inputs: dict[str, Any] = {"features": summary["selected"]} if "selected" in summary else {}
+    if "raw_time" in summary:
+        inputs["raw_time"] = summary["raw_time"]["choice"]
     lead = (
         f"These lines, in place of {' and '.join(switches)}, grow the same forest with no search:"
     )
-    return lead, config_lines(features | summary.get("tuned", {}))
+    return lead, config_lines(inputs | summary.get("tuned", {}))
 
 
 def tuning_file(tuning: Tuning) -> pd.DataFrame:

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import pandas as pd
 
 from daskforest.evaluation.fit.curves import FitFigures
-from daskforest.runs.summary import Summary
+from daskforest.evaluation.held_out import ROW_NAMES
+from daskforest.runs.summary import Summary, leading_rows
 
 CUTOFFS = (
     "A row is flagged if its probability is at least the cutoff, which can be given as threshold."
@@ -14,7 +15,6 @@ TERMS = (
     "Precision is the share of events among the flagged rows, recall the share of all events that "
     "are flagged, and lift the precision over that of chance."
 )
-_ROWS = {"oob": "out-of-bag", "validation": "validation"}
 
 
 def event_share(summary: Summary, fit: FitFigures) -> float:
@@ -27,7 +27,7 @@ def decision_facts(summary: Summary) -> dict[str, str | None]:
     threshold, rows = summary["options"]["threshold"], summary.get("calibrated_on")
     return {
         "Event": summary["event"],
-        "Calibrated": rows and f"on the {_ROWS[rows]} rows",
+        "Calibrated": rows and f"on the {ROW_NAMES[rows]} rows",
         "Threshold": None if threshold is None else repr(threshold),
     }
 
@@ -36,8 +36,8 @@ def calibration_caveat(summary: Summary) -> str:
     if not (rows := summary.get("calibrated_on")):
         return ""
     return (
-        f"The {_ROWS[rows]} figures come from the rows that fitted the calibration, so they are "
-        "slightly optimistic."
+        f"The {ROW_NAMES[rows]} figures come from the rows that fitted the calibration, so they "
+        "are slightly optimistic."
     )
 
 
@@ -52,9 +52,12 @@ def before_decision(summary: Summary) -> str:
 
 
 def _leading(summary: Summary) -> tuple[str, FitFigures]:
-    """The validation rows if they have cutoffs, or else those out of bag."""
-    fit = summary["validation"] or {}
-    return ("validation", fit) if "cutoffs" in fit else ("out of bag", summary["oob"] or {})
+    """The leading rows if they have cutoffs, or else those out of bag."""
+    rows = leading_rows(summary)
+    fit = summary[rows] or {}
+    return (
+        (rows, fit) if rows != "oob" and "cutoffs" in fit else ("out of bag", summary["oob"] or {})
+    )
 
 
 def leading_cutoffs(summary: Summary) -> tuple[str, pd.DataFrame] | None:

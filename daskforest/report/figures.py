@@ -37,7 +37,7 @@ _PREFIXES: dict[Measure, str] = {
     "log_loss": "LogLoss",
 }
 _MOST_POINTS = 500
-_COLOURS = {HELD_OUT["oob"]: BLUE, HELD_OUT["validation"]: ORANGE}
+_COLOURS = {HELD_OUT["oob"]: BLUE, HELD_OUT["validation"]: ORANGE, HELD_OUT["backtest"]: colour(2)}
 _SHADE = "rgba(53,121,200,{})"  # The page shows through it, in either theme.
 
 

@@ -19,6 +19,7 @@ from daskforest.config import DecisionOptions, ModelOptions
 from daskforest.evaluation.drift.measures import Drift
 from daskforest.evaluation.importance.tables import ranking_measure
 from daskforest.report import (
+    backtest,
     cards,
     choices,
     decisions,
@@ -37,7 +38,15 @@ from daskforest.runs.summary import Summary
 from daskforest.version import __version__
 
 _ASSETS = Path(__file__).with_name("assets")
-_PLACES = {"changes": -4, "importance": -3, "effects": -2, "shap": -1, "inputs": 1, "model": 2}
+_PLACES = {
+    "changes": -5,
+    "backtest": -4,
+    "importance": -3,
+    "effects": -2,
+    "shap": -1,
+    "inputs": 1,
+    "model": 2,
+}
 # Users' text is escaped, so only the template can hold this.
 _LIBRARY_PLACE = b"<!-- plotly.js -->"
 # In digits of the printed type, on A4 or Letter. assets/report.css keeps a name within these.
@@ -70,6 +79,7 @@ def render_page(
         "curves": figures.event_curves(fits),
         "confusion": {rows: figures.confusion(classes, f) for rows, f in fits.items() if not few},
         "pruning": "pruning" in summary and figures.alpha_path(summary["pruning"]),
+        "backtest": summary["backtest"] and backtest.error_by_period(summary["backtest_record"]),
         "dependence": partial_dependence.charts(schema, records, series),
         "swarm": "shap" in summary and beeswarm(schema, summary["shap"]),
     }
@@ -86,6 +96,7 @@ def render_page(
         guess="the training proportions" if classes else "the training mean",
         event=tables.cell_text(f"{summary['target']} = {summary['event']}"),
         headline=cards.headline(summary),
+        card_rows=cards.rows_name(summary),
         charts=charts,
         choices=choices,
         sections=_in_page_order(run_sections(summary, importance, fit), charts),
@@ -220,6 +231,7 @@ def _options(options: Mapping[str, Any]) -> pd.DataFrame:
             "group",
             "time",
             "holdout",
+            "backtest",
         )
         if (value := options.get(name)) not in (None, [])
     ]

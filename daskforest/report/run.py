@@ -9,6 +9,7 @@ import pandas as pd
 from daskforest.errors import InputError
 from daskforest.place import StoragePath
 from daskforest.prediction.forest import Forest
+from daskforest.report.backtest import backtest_file
 from daskforest.report.choices import selection_file, tuning_file
 from daskforest.report.page import in_frame, render_page
 from daskforest.runs.files import MODEL, RUN_FILES, SUMMARY, Spool, file_names
@@ -43,6 +44,11 @@ class Run:
         """A row for each step of option select."""
         return selection_file(self.summary["selection"]) if "selection" in self.summary else None
 
+    @property
+    def backtest(self) -> pd.DataFrame | None:
+        """A row for each period of the backtest."""
+        return backtest_file(self.summary["backtest_record"]) if self.summary["backtest"] else None
+
     def save(self, out: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Write the run folder."""
         with RunFolder(out, overwrite, self.summary["options"]).claimed() as folder:
@@ -69,7 +75,7 @@ def load_run(run: str | os.PathLike[str]) -> Run:
     written = file_names(parts["summary"]["options"])
     for name, run_file in RUN_FILES.items():
         attribute = run_file.attribute
-        # The page, and the tables of tune and select, are made anew from the summary.
+        # The page, and the tables of tune, select and backtest, are made anew from the summary.
         if attribute in parts or attribute not in needed:
             continue
         if not needed[attribute] and not (name in written and has_file(location, name)):

@@ -12,14 +12,14 @@ import pandas as pd
 
 from daskforest.errors import counted
 from daskforest.evaluation.coverage import USUAL, Coverage, ends
-from daskforest.report import choices, decisions, tables
-from daskforest.runs.summary import Changes, Summary
+from daskforest.evaluation.held_out import ROW_NAMES
+from daskforest.report import backtest, choices, decisions, tables
+from daskforest.runs.summary import Changes, Summary, leading_rows
 
 _MOST_CLASSES = 10
 _MOST_INPUTS = 50
 _MOST_MOVES = 10
 _FEW_ROWS = 200  # The 99% interval needs as many.
-_ROW_NAMES = {"oob": "out-of-bag row", "validation": "validation row"}
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,7 @@ def run_sections(summary: Summary, importance: pd.DataFrame, fit: pd.DataFrame) 
     makers: list[Callable[[Summary], Section | None]] = [
         _model,
         _fit,
+        _backtest,
         _cutoffs,
         _intervals,
         _pruning,
@@ -88,6 +89,17 @@ def _fit(summary: Summary) -> Section:
     return Section("fit", "Fit", "How well it predicts", "fit", shown)
 
 
+def _backtest(summary: Summary) -> Section | None:
+    if not summary["backtest"]:
+        return None
+    frame = backtest.periods_table(summary["backtest_record"])
+    note = "Each period is predicted from the rows before it."
+    if leading_rows(summary) != "backtest":
+        note = f"This check is of {tables.backtest_rows(summary)}"
+    table = Table("backtest-table", "Backtest by period", frame, note, names=2)
+    return Section("backtest", "Backtest", "How it does on later rows", "fit", [table])
+
+
 def _cutoffs(summary: Summary) -> Section | None:
     if not (cutoffs := decisions.leading_cutoffs(summary)):
         return None
@@ -114,7 +126,7 @@ def _interval_tables(coverage: Coverage) -> Iterator[Table]:
         }
         for interval in coverage["levels"]
     )
-    rows = counted(coverage["rows"], _ROW_NAMES[coverage["fitted_on"]])
+    rows = counted(coverage["rows"], f"{ROW_NAMES[coverage['fitted_on']]} row")
     note = (
         f"The coverage comes from the {rows} that fitted the intervals, so it is no test of them. "
         "daskforest evaluate measures it on new rows."

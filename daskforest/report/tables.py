@@ -8,11 +8,11 @@ import pandas as pd
 
 from daskforest.errors import counted
 from daskforest.evaluation.fit.curves import FitFigures, Measure
-from daskforest.evaluation.held_out import HeldOut, are_few
+from daskforest.evaluation.held_out import ROW_NAMES, HeldOut, are_few
 from daskforest.evaluation.importance.unbiased import FORMULA
-from daskforest.report import decisions
+from daskforest.report import decisions, fit_warnings
 from daskforest.report.console import printable
-from daskforest.runs.summary import Changes, Pruning, Summary
+from daskforest.runs.summary import Changes, Pruning, RawTime, Summary, baseline_on, leading_rows
 
 MEASURES: dict[Measure, str] = {
     "average_square_error": "Average square error",
@@ -27,7 +27,11 @@ MEASURES: dict[Measure, str] = {
     "bias": "Bias",
 }
 INTERVAL_MEASURES = {"coverage_90": "90% coverage", "width_90": "90% width"}
-HELD_OUT: dict[HeldOut, str] = {"oob": "Out of bag", "validation": "Validation"}
+HELD_OUT: dict[HeldOut, str] = {
+    "oob": "Out of bag",
+    "validation": "Validation",
+    "backtest": "Backtest",
+}
 
 
 def cell_text(value: Any) -> str:
@@ -72,6 +76,7 @@ def model_information(summary: Summary) -> pd.DataFrame:
         "Rows read": summary["rows_read"],
         "Rows used": summary["rows_used"],
         "Validation rows": summary.get("validation_rows"),
+        "Backtest rows": summary.get("backtest_rows"),
         "Validation version": summary.get("validation_version"),
         "Weight": options["weight"],
         "Group": options["group"],
@@ -106,8 +111,11 @@ def training_baseline(summary: Summary) -> FitFigures:
     return _in_every_measure(summary["baseline"], summary, summary["oob"], r2=0.0)
 
 
-def validation_baseline(summary: Summary) -> FitFigures | None:
-    fit, baseline = summary["validation"], summary["validation_baseline"]
+def held_out_baseline(summary: Summary, rows: HeldOut) -> FitFigures | None:
+    if rows == "oob":
+        return training_baseline(summary)
+    fit = summary[rows]
+    baseline = baseline_on(summary, rows)
     if not fit or not baseline:
         return None
     # On other rows the training mean scores below zero. The forest's R² tells their variance.
@@ -137,7 +145,9 @@ def _in_every_measure(
 def headline_fit(summary: Summary) -> pd.DataFrame:
     sets = {
         HELD_OUT["validation"]: summary["validation"],
-        "Validation baseline": validation_baseline(summary),
+        "Validation baseline": held_out_baseline(summary, "validation"),
+        HELD_OUT["backtest"]: summary["backtest"],
+        "Backtest baseline": held_out_baseline(summary, "backtest"),
         HELD_OUT["oob"]: summary["oob"],
         "Baseline": training_baseline(summary),
     }
@@ -188,7 +198,7 @@ def optimism(summary: Summary) -> str:
     }
     if not (made := {what: choice["chosen_on"] for what, choice in choices.items() if choice}):
         return ""
-    rows = "out-of-bag" if "oob" in made.values() else "validation"
+    rows = ROW_NAMES[next(iter(made.values()))]
     caveat = f"The {rows} rows chose {' and '.join(made)}, so their score is slightly optimistic."
     if "selection" in summary:
         also = "So are the importances" if rows == "out-of-bag" else "So are the out-of-bag figures"
@@ -205,7 +215,10 @@ def old_formula(summary: Summary) -> str:
 
 def headline_rows(summary: Summary) -> str:
     """Which rows the leading figures are of, and what they can be taken for."""
-    return f"{_leading_rows(summary)} {decisions.calibration_caveat(summary)}".strip()
+    sentences = [_leading_rows(summary), decisions.calibration_caveat(summary)]
+    if "raw_time" in summary:
+        sentences.append(raw_time_line(summary["options"]["time"], summary["raw_time"]))
+    return " ".join(filter(None, sentences))
 
 
 def _few_voters(summary: Summary) -> str:
@@ -219,14 +232,53 @@ def _few_voters(summary: Summary) -> str:
     )
 
 
+def raw_time_line(time: str, record: RawTime) -> str:
+    """What was decided about the time's own value, and why."""
+    low, high = sorted([record["error_with"], record["error_without"]])
+    gain = f"{1 - low / high:.1%}" if high else "0%"
+    value = f'The value of "{cell_text(time)}" itself'
+    if record["choice"] == "keep":
+        return f"{value} stays an input: on later rows, the error was {gain} lower with it."
+    return (
+        f"{value} is not used: on later rows, the error was {gain} lower without it. Any calendar "
+        "parts remain."
+    )
+
+
+def backtest_rows(summary: Summary) -> str:
+    """The end of a sentence on which rows a backtest judged, and another on its forests."""
+    backtest = summary["backtest_record"]
+    periods = backtest["periods"]
+    which = "They were" if len(periods) == 1 else f"Each of {len(periods)} periods was"
+    sentences = (
+        f"the latest {counted(summary['backtest_rows'], 'row')}, with "
+        f'"{cell_text(backtest["time"])}" from {periods[0]["first"]} to {periods[-1]["last"]}. '
+        f"{which} predicted by a forest of {counted(backtest['trees'], 'tree')} that had learnt "
+        "only from earlier rows. The model itself has learnt from these rows too."
+    )
+    if are_few(backtest["trees"], summary["trees"]):
+        sentences += " The square error allows for the fewer trees, and the others are a bit worse."
+    return sentences
+
+
+def _out_of_bag_rows(summary: Summary) -> str:
+    if not summary["oob"]:
+        return ""
+    if fit_warnings.how_much_worse(summary, "backtest"):
+        return "The figures are out of bag, and do not hold for later rows."
+    group = summary["options"]["group"]
+    new = f'new values of "{cell_text(group)}"' if group else "new rows like these"
+    return f"The figures are out of bag, and hold for {new}, from the same period."
+
+
 def _leading_rows(summary: Summary) -> str:
     group, count = summary["options"]["group"], summary.get("validation_rows", 0)
     if not (holdout := summary.get("holdout")):
         if summary["validation"]:
             return f"The leading figures are of {counted(count, 'validation row')}."
-        new = f'new values of "{cell_text(group)}"' if group else "new rows like these"
-        sentences = f"The figures are out of bag, and hold for {new}. {_few_voters(summary)}"
-        return sentences.strip() if summary["oob"] else ""
+        if leading_rows(summary) == "backtest":
+            return f"The leading figures are of {backtest_rows(summary)}"
+        return f"{_out_of_bag_rows(summary)} {_few_voters(summary)}".strip()
     if holdout["by"] == "time":
         time = cell_text(summary["options"]["time"])
         which = f'the latest, with "{time}" from {holdout["first"]} to {holdout["last"]}'

@@ -3,7 +3,7 @@
 import uuid
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache, partial
 
@@ -22,6 +22,8 @@ from daskforest.evaluation.fit.sums import row_memory
 from daskforest.resident.budget import Budget
 from daskforest.resident.counting import CountedTable
 from daskforest.resident.source import Piece
+
+BlockReader = Callable[[Store, list[Key]], Iterable[Block]]
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,7 @@ class BinnedTable(ABC):
         kind = f"rows {uuid.uuid4().hex}"
         self.keys: list[Key] = [(kind, part) for part in parts]
         self.checksums: dict[int, int] = {}  # by partition, if the rows are the source's own
+        self.read: BlockReader = Store.get  # Tasks must take their blocks by this.
         self._copied = False
 
     @abstractmethod
@@ -69,14 +72,41 @@ class BinnedTable(ABC):
             drop_moved(pool, self.keys, owned)
         return by_thread(pool, owned)
 
-    @staticmethod
-    def read(store: Store, keys: list[Key]) -> Iterable[Block]:
-        return store.get(keys)
-
     def copy_everywhere(self, pool: Pool) -> None:
         self._copied = True
         self.place(pool)
         self.fill(pool, {worker.name: self.keys for worker in pool.workers}, from_holders=True)
+
+
+class TableView(BinnedTable):
+    """Another table's blocks, changed as they are read, so that it takes no room of its own.
+
+    Its profile remains the other table's.
+    """
+
+    def __init__(
+        self, whole: BinnedTable, counted: CountedTable, keys: list[Key], read: BlockReader
+    ) -> None:
+        """`keys` are those of the other table that give any rows."""
+        super().__init__(counted, (), whole.block_rows)
+        self.keys = keys
+        self.read = read
+        self.profile = whole.profile
+        self._whole = whole
+
+    def fill(self, pool: Pool, wanted: dict[str, list[Key]], from_holders: bool) -> None:
+        self._whole.fill(pool, wanted, from_holders)
+
+    def place(self, pool: Pool) -> list[tuple[str, list[Key]]]:
+        used = set(self.keys)
+        assignments = [
+            (worker, [key for key in keys if key in used])
+            for worker, keys in self._whole.place(pool)
+        ]
+        return [(worker, keys) for worker, keys in assignments if keys]
+
+    def copy_everywhere(self, pool: Pool) -> None:
+        self._whole.copy_everywhere(pool)
 
 
 class SourceBlocks(BinnedTable):

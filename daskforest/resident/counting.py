@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from daskforest.binning.holdout import Side
+from daskforest.binning.periods import Periods
 from daskforest.binning.roles import Roles
 from daskforest.binning.row_counts import RowCounts, count_partition, merge_row_counts, used_rows
 from daskforest.binning.schema import Schema
@@ -25,6 +26,8 @@ class CountedTable:
     counts: RowCounts
     side: Side | None = None  # of a holdout
     classes: tuple[str, ...] | None = None  # Rows of any other class are not used.
+    periods: Periods | None = None  # of a backtest
+    period_counts: tuple[RowCounts, ...] = ()  # of the rows before them, and then of each
 
     @classmethod
     def of(cls, pool: Pool, table: PartitionedTable, roles: Roles) -> "CountedTable":
@@ -55,6 +58,13 @@ class CountedTable:
         )
         return replace(narrower, counts=counts)
 
+    def in_periods(self, pool: Pool, periods: Periods) -> "CountedTable":
+        """The same table, with the rows of each period counted."""
+        timed = replace(self, roles=replace(self.roles, inputs=(), time=periods.time))
+        count = partial(_count_periods, timed.used_rows(), periods)
+        counts = pool.map_reduce("counting periods", self.table, count, _merge_sides, _merge_sides)
+        return replace(self, periods=periods, period_counts=tuple(counts))
+
     def with_inputs(self, places: Sequence[int]) -> "CountedTable":
         """The same rows, with only the inputs at these places."""
         inputs = tuple(self.roles.inputs[place] for place in places)
@@ -74,8 +84,12 @@ class CountedTable:
 
     def training_rows(self, schema: Schema, copied: Sequence[Column] = ()) -> UsedRows:
         """The used rows as the trees grow on them, each without its own fold in any mean."""
-        fold_inputs = [column for column in self.roles.inputs if column.name in schema.fold_inputs]
-        return replace(self.used_rows((*copied, *fold_inputs)), training=True)
+        needed = set(schema.fold_inputs)
+        if self.periods is not None:
+            copied = (*copied, self.periods.time)
+            needed |= {column.name for column in schema.ordered.values()}
+        inputs = [column for column in self.roles.inputs if column.name in needed]
+        return replace(self.used_rows((*copied, *inputs)), training=True, periods=self.periods)
 
 
 def _count(reader: Reader, roles: Roles, pieces: Iterable[Piece]) -> RowCounts:
@@ -100,6 +114,19 @@ def _count_sides(reader: Reader, training: Side, pieces: Iterable[Piece]) -> lis
         counts = [count_partition([batch], training.roles, partition.index) for batch in batches]
         sides = _merge_sides([sides, counts])
     return sides
+
+
+def _count_periods(rows: UsedRows, periods: Periods, pieces: Iterable[Piece]) -> list[RowCounts]:
+    ((partition, frame),) = pieces
+    (stream,) = rows.streams(partition, frame)
+    numbers = [0, *periods.numbers]
+    totals = [RowCounts() for _ in numbers]
+    for table in stream:
+        of_rows = periods.of_rows(table)
+        batches = [Batch("", table.filter(of_rows == period)) for period in numbers]
+        counts = [count_partition([batch], rows.roles, partition.index) for batch in batches]
+        totals = _merge_sides([totals, counts])
+    return totals
 
 
 def _merge_sides(parts: Sequence[list[RowCounts]]) -> list[RowCounts]:

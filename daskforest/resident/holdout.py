@@ -118,10 +118,10 @@ def _time_limit(pool: Pool, whole: CountedTable, time: Column, amount: float | s
         raise InputError(f'The time column "{time.name}" is missing in every row that is used.')
     if isinstance(amount, str):
         return holdout.before_span(counts.latest, amount)
-    return holdout.before_share(counts, amount, partial(_count_times, pool, whole))
+    return holdout.before_share(counts, amount, partial(count_times, pool, whole))
 
 
-def _count_times(pool: Pool, rows: CountedTable, low: float, high: float) -> TimeCounts:
+def count_times(pool: Pool, rows: CountedTable, low: float, high: float) -> TimeCounts:
     """The times from low to high, on both sides of any holdout."""
     assert rows.roles.time is not None
     reader = rows.table.reader((*rows.roles.outcome, rows.roles.time))
@@ -177,7 +177,7 @@ def _check_span(pool: Pool, training: CountedTable, validation: CountedTable, sp
             "little."
         )
     start = holdout.before_span(kept.latest, span)
-    rows_before = int(_count_times(pool, training, start, kept.latest).rows.sum())
+    rows_before = int(count_times(pool, training, start, kept.latest).rows.sum())
     # A placeholder such as 9999-12-31 may stand in many rows, but it lies far beyond the others.
     far_beyond = held.earliest - kept.latest > _CENTURY
     if far_beyond or _FAR_FEWER * held.rows_used < rows_before:

@@ -19,6 +19,7 @@ from daskforest.binning.level_sums import (
     empty_sketches,
     level_limits,
 )
+from daskforest.binning.periods import Periods
 from daskforest.binning.repeats import Sketch, has_copies, merge_sketches, row_sketch
 from daskforest.binning.roles import Roles
 from daskforest.binning.row_counts import LARGEST, row_weights
@@ -51,36 +52,69 @@ def with_level_means(
     """
     pooled = [c for c in schema.inputs if isinstance(c, CategoricalInput) and c.pooled]
     counts = training.counts
-    if schema.target.labels is not None:
-        deviation = counts.weight
-    if not pooled or schema.target.outputs > 2 or min(deviation, counts.weight) < 1 / LARGEST:
+    spread = counts.weight if schema.target.labels else deviation
+    if not pooled or schema.target.outputs > 2 or min(spread, counts.weight) < 1 / LARGEST:
         return schema
-    names = [column.name for column in pooled]
-
     compared: tuple[str, ...] = ()
     if training.roles.bags.group is None:
         most_varied = sorted(schema.inputs, key=lambda column: -column.bin_count)
         compared = tuple(column.name for column in most_varied[:_COMPARED_INPUTS])
-    counting = _Counting(_Reading.for_inputs(training, schema, names, compared), counts.rows_used)
-    census = _in_turns(
+    census = _take_census(pool, training, schema, pooled, compared, monitor)
+    fold_inputs = compared if has_copies(census.rows, collision_rate) else ()
+    summing = _Summing.for_inputs(training, schema, pooled, fold_inputs, census, deviation)
+    changed = _by_their_means(pool, training, pooled, summing, monitor)
+    return replace(schema, inputs=tuple(changed.get(c.name, c) for c in schema.inputs))
+
+
+def with_earlier_means(
+    pool: Pool, training: CountedTable, schema: Schema, deviation: Fraction, monitor: Monitor
+) -> CountedTable:
+    """The table with the schema's ordered categories ordered anew for each period of a backtest.
+
+    The means of all rows would tell a period's forest the targets that it is to predict.
+    """
+    periods = training.periods
+    if periods is None:
+        return training
+    categories = []
+    if pooled := [column.unordered for column in schema.ordered.values()]:
+        census = _take_census(pool, training, schema, pooled, (), monitor)
+        fold_inputs = schema.fold_inputs
+        summing = _Summing.for_inputs(training, schema, pooled, fold_inputs, census, deviation)
+        for period in periods.numbers:
+            earlier = replace(summing, before=period)
+            categories.append(_by_their_means(pool, training, pooled, earlier, monitor))
+    return replace(training, periods=replace(periods, categories=tuple(categories)))
+
+
+def _take_census(
+    pool: Pool,
+    training: CountedTable,
+    schema: Schema,
+    pooled: Sequence[CategoricalInput],
+    compared: tuple[str, ...],
+    monitor: Monitor,
+) -> "_Census":
+    reading = _Reading.for_inputs(training, schema, [c.name for c in pooled], compared)
+    counting = _Counting(reading, training.counts.rows_used)
+    return _in_turns(
         pool, training, counting, monitor.reporter("Reading", "counting levels", 0.4, 0.45)
     )
-    fold_inputs = compared if has_copies(census.rows, collision_rate) else ()
 
-    weight_scale = whole_scale(counts.weight, _TOTAL_BITS)
-    summing = _Summing(
-        _Reading.for_inputs(training, schema, names, fold_inputs),
-        dict(zip(names, level_limits(census.levels), strict=True)),
-        centre=counts.mean if schema.target.labels is None else 0.0,
-        weight_scale=weight_scale,
-        target_scale=whole_scale(deviation, _TOTAL_BITS),
-    )
+
+def _by_their_means(
+    pool: Pool,
+    training: CountedTable,
+    pooled: Sequence[CategoricalInput],
+    summing: "_Summing",
+    monitor: Monitor,
+) -> dict[str, CategoricalInput]:
     sums = _in_turns(
         pool, training, summing, monitor.reporter("Reading", "summing levels", 0.45, 0.5)
     )
-    row_weight = float(counts.weight / counts.rows_used) * weight_scale
-    changed = {c.name: ordered(c, sums[c.name], row_weight, fold_inputs) for c in pooled}
-    return replace(schema, inputs=tuple(changed.get(c.name, c) for c in schema.inputs))
+    row_weight = float(training.counts.weight / training.counts.rows_used) * summing.weight_scale
+    fold_inputs = summing.reading.compared
+    return {c.name: ordered(c, sums[c.name], row_weight, fold_inputs) for c in pooled}
 
 
 class _Pass(Protocol[T]):
@@ -125,14 +159,18 @@ class _Reading:
     target: Target
     names: Sequence[str]
     compared: tuple[str, ...]
+    periods: Periods | None
 
     @classmethod
     def for_inputs(
         cls, training: CountedTable, schema: Schema, names: Sequence[str], compared: tuple[str, ...]
     ) -> "_Reading":
         narrow = training.with_inputs([schema.names.index(name) for name in names])
-        rows = narrow.used_rows([c for c in training.roles.inputs if c.name in compared])
-        return cls(rows, training.roles, schema.target, names, compared)
+        copied = [column for column in training.roles.inputs if column.name in compared]
+        if training.periods is not None:
+            copied.append(training.periods.time)
+        rows = narrow.used_rows(copied)
+        return cls(rows, training.roles, schema.target, names, compared, training.periods)
 
     def batches(self, pieces: Iterable[Piece]) -> Iterator[_Batch]:
         ((partition, frame),) = pieces
@@ -192,18 +230,47 @@ class _Summing:
     centre: float
     weight_scale: float
     target_scale: float
+    before: int | None = None  # the period of a backtest, from which on rows are left out
+
+    @classmethod
+    def for_inputs(
+        cls,
+        training: CountedTable,
+        schema: Schema,
+        pooled: Sequence[CategoricalInput],
+        fold_inputs: tuple[str, ...],
+        census: _Census,
+        deviation: Fraction,
+    ) -> "_Summing":
+        names = [column.name for column in pooled]
+        counts = training.counts
+        classes = schema.target.labels is not None
+        return cls(
+            _Reading.for_inputs(training, schema, names, fold_inputs),
+            dict(zip(names, level_limits(census.levels), strict=True)),
+            centre=0.0 if classes else counts.mean,
+            weight_scale=whole_scale(counts.weight, _TOTAL_BITS),
+            target_scale=whole_scale(counts.weight if classes else deviation, _TOTAL_BITS),
+        )
 
     def chunk(self, pieces: Iterable[Piece]) -> dict[str, LevelSums]:
         reading = self.reading
         totals = dict.fromkeys(self.limits, LevelSums.empty())
         for batch in reading.batches(pieces):
-            folds = row_folds(batch.table, batch.first_row, reading.roles, reading.compared)
-            weights = row_weights(batch.table, reading.roles)
-            targets = (reading.targets(batch.table) - self.centre) * weights
+            table = batch.table
+            folds = row_folds(table, batch.first_row, reading.roles, reading.compared)
+            if self.before is not None and reading.periods is not None:
+                earlier = reading.periods.of_rows(table) < self.before
+                if not earlier.any():
+                    continue
+                table = table.filter(earlier)
+                folds = folds[earlier]
+            weights = row_weights(table, reading.roles)
+            targets = (reading.targets(table) - self.centre) * weights
             whole_weights = np.ceil(weights * self.weight_scale).astype(np.int64)
             whole_targets = np.rint(targets * self.target_scale).astype(np.int64)
             for name in batch.names:
-                levels = RowLevels.from_column(batch.table[name])
+                levels = RowLevels.from_column(table[name])
                 sums = LevelSums.from_rows(levels, folds, whole_weights, whole_targets)
                 totals[name] = self.limits[name].merge(totals[name], sums)
         return totals

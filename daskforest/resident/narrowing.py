@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from daskforest.cluster.placement import keep_all
 from daskforest.cluster.pool import Local, Pool
 from daskforest.cluster.store import Key, Store, StoreLimit
 from daskforest.kernels.layout import MISSING
-from daskforest.resident.blocks import BinnedTable
+from daskforest.resident.blocks import BinnedTable, BlockReader, TableView
 from daskforest.resident.prepared import Prepared
 
 
@@ -40,7 +41,7 @@ class Narrowing:
         bins[:, : len(self.columns)] = block.bins.take(self.columns, axis=1)
         for position in self.without_raw:
             bins[:, position] = np.where(bins[:, position] == MISSING, MISSING, 0)
-        return Block(block.first, bins, block.target, block.weight, block.keys)
+        return Block(block.first, bins, block.target, block.weight, block.keys, marks=block.marks)
 
 
 class _NarrowTable(BinnedTable):
@@ -83,3 +84,23 @@ def narrowed(pool: Pool, prepared: Prepared, schema: Schema) -> Iterator[Prepare
     validation = prepared.validation and _NarrowTable(prepared.validation, narrowing, limit(True))
     yield replace(prepared, schema=schema, training=training, validation=validation)
     pool.drop("dropping inputs", training.keys + (validation.keys if validation else []))
+
+
+def blank_raw(tables: Prepared, name: str) -> None:
+    """Hide an input's own value in a trial's training and validation rows, as they are read."""
+    schema = tables.schema.without_raw(name)
+    narrowing = Narrowing.between(tables.schema, schema)
+
+    def view(table: BinnedTable) -> BinnedTable:
+        read = partial(_read_narrowed, table.read, narrowing)
+        return TableView(table, table.counted, table.keys, read)
+
+    tables.schema = schema
+    tables.training = view(tables.training)
+    tables.validation = view(tables.judged)
+
+
+def _read_narrowed(
+    read: BlockReader, narrowing: Narrowing, store: Store, keys: list[Key]
+) -> Iterator[Block]:
+    return map(narrowing.apply, read(store, keys))

@@ -2,17 +2,19 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 from daskforest.binning.blocks import Block
 from daskforest.cluster.pool import FAN_IN, Pool, Reporter
 from daskforest.cluster.store import Key, Store
 from daskforest.evaluation.statistic import EvaluationSettings, Pass, Statistic, turns
-from daskforest.resident.blocks import BinnedTable
+from daskforest.resident.blocks import BinnedTable, BlockReader
 from daskforest.resident.budget import Budget
 from daskforest.resident.trees import HeldTrees, SharedTrees
 
 R = TypeVar("R")
+_Address = tuple[list[Key], list[Key]]  # of blocks, and of trees
 
 # A thread's partitions are taken in up to this many tasks, so that progress can be seen.
 _TASKS_A_THREAD = 8
@@ -24,7 +26,7 @@ class _RowsAndTrees:
     trees: SharedTrees
     tasks_a_thread: int
 
-    def place(self, pool: Pool) -> list[tuple[str, tuple[list[Key], list[Key]]]]:
+    def place(self, pool: Pool) -> list[tuple[str, _Address]]:
         assignments, trees = self.table.place(pool), self.trees.broadcast(pool)
         return [
             (worker, (some, trees))
@@ -33,9 +35,16 @@ class _RowsAndTrees:
             if (some := keys[task :: self.tasks_a_thread])
         ]
 
-    @staticmethod
-    def read(store: Store, keys: tuple[list[Key], list[Key]]) -> Iterable[tuple[Block, HeldTrees]]:
-        return ((block, HeldTrees(store, keys[1])) for block in store.get(keys[0]))
+    @property
+    def read(self) -> Callable[[Store, _Address], Iterable[tuple[Block, HeldTrees]]]:
+        return partial(_with_trees, self.table.read)
+
+
+def _with_trees(
+    read: BlockReader, store: Store, address: _Address
+) -> Iterable[tuple[Block, HeldTrees]]:
+    rows, trees = address
+    return ((block, HeldTrees(store, trees)) for block in read(store, rows))
 
 
 @dataclass(frozen=True)
@@ -65,8 +74,12 @@ class Passes:
         statistics: dict[Statistic[Any, Any], range],
         progress: Reporter,
         row_bytes: int = 1,
+        finished: bool = True,
     ) -> Results:
-        """One pass, in which each statistic sees the trees of its range."""
+        """One pass, in which each statistic sees the trees of its range.
+
+        Results that are not `finished` can still be merged with those of another pass.
+        """
         leaves = self.trees.trees.leaves
         size = sum(s.nbytes(leaves[own.start : own.stop]) for s, own in statistics.items())
         # Every task's result waits on its worker until all are done.
@@ -74,10 +87,9 @@ class Passes:
         block_rows = max(256, self.budget.thread_bytes // row_bytes)
         work = Pass(self.settings, list(statistics.items()), block_rows)
         data = _RowsAndTrees(self.table, self.trees, tasks)
-        found = self.pool.map_reduce(
-            "evaluating", data, work.chunk, work.merge, work.finish, progress
-        )
-        return Results(dict(zip(statistics, found, strict=True)))
+        last = work.finish if finished else work.merge
+        results = self.pool.map_reduce("evaluating", data, work.chunk, work.merge, last, progress)
+        return Results(dict(zip(statistics, results, strict=True)))
 
     def in_turns(
         self,

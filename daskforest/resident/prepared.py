@@ -1,6 +1,7 @@
 """What the prepare stage leaves for the others."""
 
 import math
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -15,7 +16,7 @@ from daskforest.binning.schema import Schema
 from daskforest.cluster.pool import Pool
 from daskforest.config import TrainOptions
 from daskforest.errors import InputError
-from daskforest.evaluation.held_out import HeldOutRows, Use
+from daskforest.evaluation.held_out import JUDGING, HeldOutRows, Use
 from daskforest.evaluation.statistic import EvaluationSettings
 from daskforest.growth.settings import GrowthSettings, most_leaves
 from daskforest.model.decision import BY_VOTE, Decision
@@ -28,6 +29,7 @@ from daskforest.resident.blocks import BinnedTable, SourceBlocks
 from daskforest.resident.budget import OUTGROWN, Budget, GrowthPlan, plan_growth
 from daskforest.resident.counting import CountedTable
 from daskforest.resident.passes import Passes
+from daskforest.resident.periods import period_tables, pooled_rows
 from daskforest.resident.source import PartitionedTable
 from daskforest.resident.trees import SharedTrees, shared_trees
 from daskforest.runs.identity import origin_of
@@ -50,6 +52,54 @@ class Prepared:
     training: BinnedTable
     validation: BinnedTable | None
     validation_rows: HeldOutRows | None
+    # For each period of a backtest: the rows before it for training, and its own for validation.
+    periods: list["Prepared"] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self._divide_in_periods()
+
+    def _divide_in_periods(self) -> None:
+        self.periods = []
+        periods = self.training.counted.periods
+        if periods is None:
+            return
+        for period in periods.numbers:
+            earlier, own = period_tables(self.training, self.schema, period)
+            part = replace(
+                self,
+                schema=periods.schema_for(period, self.schema),
+                deviation=2 * self.deviation,  # That of any of the rows about their mean is less.
+                training=earlier,
+                validation=own,
+                validation_rows=None,
+            )
+            self.periods.append(part)
+
+    @property
+    def backtest_rows(self) -> HeldOutRows | None:
+        """The rows of all periods together."""
+        if not self.periods:
+            return None
+        return pooled_rows(
+            [part.judged.counted.counts for part in self.periods], self.schema.target
+        )
+
+    @property
+    def held_out_checksum(self) -> int | None:
+        """What tells the rows that judge from others, beyond the checksum of the training rows."""
+        if self.validation is not None:
+            return self.validation.profile.checksum
+        counted = self.training.counted
+        if counted.periods is None or counted.roles.time is None:
+            return None
+        sums = [(counts.rows_used, counts.weighted_target) for counts in counted.period_counts]
+        return zlib.crc32(repr((counted.periods.time.name, counted.periods.cuts, sums)).encode())
+
+    @property
+    def judged(self) -> BinnedTable:
+        """The rows that are in no bag."""
+        assert self.validation is not None
+        return self.validation
 
     @property
     def counts(self) -> RowCounts:
@@ -68,19 +118,38 @@ class Prepared:
         left_out = math.exp(-fraction) if options.bootstrap else 1 - fraction
         return HeldOutRows("oob", self.counts, voting_share=left_out)
 
-    def held_out(self, options: TrainOptions) -> HeldOutRows:
-        """The rows that judge a forest of these options, in every use that the user asks for."""
-        return self.validation_rows or self.out_of_bag_rows(options)
+    def later_rows(self, options: TrainOptions) -> HeldOutRows | None:
+        """Enough rows that are known to come after those that their trees learn from, if any."""
+        holdout = self.validation_rows if self.training.counted.side else None
+        if options.time is not None and holdout and not holdout.shortfall(JUDGING):
+            return holdout
+        return self._backtest_for(JUDGING, options)
+
+    def _backtest_for(self, use: Use, options: TrainOptions) -> HeldOutRows | None:
+        """The backtest's rows, if they are enough. Without option time they only check a model."""
+        rows = self.backtest_rows if options.time is not None else None
+        return rows if rows and not rows.shortfall(use) else None
+
+    def held_out(self, options: TrainOptions, use: Use = JUDGING) -> HeldOutRows:
+        """The rows that judge a forest of these options, in a use that the user asks for."""
+        later = self._backtest_for(use, options)
+        return self.validation_rows or later or self.out_of_bag_rows(options)
 
     def held_out_for(self, use: Use, options: TrainOptions) -> HeldOutRows | None:
         """The best rows for a use that nobody asked for, which must not refuse a run."""
-        for rows in (self.validation_rows, self.out_of_bag_rows(options)):
+        later = self._backtest_for(use, options)
+        for rows in (self.validation_rows, later, self.out_of_bag_rows(options)):
             if rows and not rows.shortfall(use) and not rows.overlap:
                 return rows
         return None
 
+    def parts_for(self, rows: HeldOutRows) -> list["Prepared"]:
+        """The tables of each forest that these rows judge."""
+        return self.periods if rows.kind == "backtest" else [self]
+
     def table_of(self, rows: HeldOutRows) -> BinnedTable:
-        return self.validation if self.validation and rows.kind == "validation" else self.training
+        """The rows that judge a forest of these tables."""
+        return self.training if rows.are_out_of_bag else self.judged
 
     def fit_to_cluster(self, pool: Pool, options: TrainOptions, monitor: Monitor) -> bool:
         """Plan anew, with more partitions if need be, if the cluster has outgrown the budget."""
@@ -102,10 +171,13 @@ class Prepared:
         recounted = CountedTable.of(pool, table, counted.roles)
         if counted.side is not None:
             recounted, _ = recounted.divided(pool, counted.side)
+        if counted.periods is not None:
+            recounted = recounted.in_periods(pool, counted.periods)
         training = SourceBlocks(pool, recounted, self.schema, budget, validation=False)
         if training.profile.checksum != self.training.profile.checksum:
             raise InputError(f"{source.name} changed during the run. Run it again.")
         self.training = training
+        self._divide_in_periods()
         return True
 
 
@@ -158,9 +230,18 @@ class ForestConfig:
             grouping=self.schema.grouping,
             mean=self.mean,
             class_weights=growth.kernel.fixed.class_weights * growth.thinning,
-            bags=growth.bags if rows.kind == "oob" else None,
+            bags=growth.bags if rows.are_out_of_bag else None,
             thinning=growth.thinning if self.options.balanced_bags else None,
         )
+
+    def class_sizes(self, rows: HeldOutRows) -> Array:
+        """What each class of the rows weighs, as the trees weigh it. Numbers are one class."""
+        labels = self.schema.target.labels
+        if labels is None:
+            return np.array([float(rows.counts.weight)])
+        weights = [float((rows.counts.labels or {}).get(label, 0)) for label in labels]
+        sizes: Array = np.array(weights) * self.evaluation(rows).class_weights
+        return sizes
 
     def origin(self, rows: BinnedTable) -> Origin:
         """What this forest's trees grow from, on these rows."""
@@ -181,20 +262,11 @@ class SharedForest:
     config: ForestConfig
     trees: SharedTrees
 
-    def class_sizes(self, rows: HeldOutRows) -> Array:
-        """What each class of the rows weighs, as the trees weigh it. Numbers are one class."""
-        labels = self.config.schema.target.labels
-        if labels is None:
-            return np.array([float(rows.counts.weight)])
-        weights = [float((rows.counts.labels or {}).get(label, 0)) for label in labels]
-        sizes: Array = np.array(weights) * self.config.evaluation(rows).class_weights
-        return sizes
-
     def passes(self, rows: HeldOutRows) -> Passes:
         table = self.prepared.table_of(rows)
         settings = self.config.evaluation(rows)
-        if rows.kind == "oob":
-            totals = float(self.class_sizes(rows).sum()), float(self.prepared.deviation)
+        if rows.are_out_of_bag:
+            totals = float(self.config.class_sizes(rows).sum()), float(self.prepared.deviation)
             settings = replace(settings, totals=totals)
         return Passes(self.pool, table, self.trees, self.prepared.budget, settings)
 

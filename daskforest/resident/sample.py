@@ -1,7 +1,7 @@
 """A sample of the binned rows, for choices that a large table would make no better, only slower."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from fractions import Fraction
@@ -17,7 +17,7 @@ from daskforest.binning.schema import Schema
 from daskforest.cluster.placement import keep_all
 from daskforest.cluster.pool import Local, Pool
 from daskforest.cluster.store import Key, Store, StoreLimit
-from daskforest.evaluation.held_out import HeldOut
+from daskforest.evaluation.held_out import HeldOutRows
 from daskforest.exact import exact_sum, exact_sums
 from daskforest.resident.blocks import BinnedTable
 from daskforest.resident.prepared import Prepared
@@ -31,20 +31,25 @@ _RARE_SHARE = 1 / 8  # of an even share of the sample, that a class keeps if it 
 
 
 @contextmanager
-def sampled(pool: Pool, prepared: Prepared, kinds: Collection[HeldOut]) -> Iterator[Prepared]:
-    """The same tables, with those of these kinds cut to a sample if they are large.
+def sampled(
+    pool: Pool, prepared: Prepared, rows: HeldOutRows, growing: bool = False
+) -> Iterator[Prepared]:
+    """The same tables, with the held-out rows cut to a sample if they are many.
 
-    A row's chance depends on its class and its number alone, so every cluster takes the same rows.
-    Their bags stay theirs, so trees of the whole table can be judged on them.
+    For `growing`, the training rows are cut too. A row's chance depends on its class and its number
+    alone, so every cluster takes the same rows. Their bags stay theirs, so trees of the whole table
+    can be judged on them.
     """
     sample = replace(prepared)
-    if "oob" in kinds:
-        sample.training = _sample(pool, prepared, prepared.training)
-        sample.budget = replace(prepared.budget, rows=sample.counts.rows_used)
-    if "validation" in kinds and prepared.validation is not None:
-        sample.validation = _sample(pool, prepared, prepared.validation)
+    parts = sample.parts_for(rows)
+    for part in parts:
+        if growing or rows.are_out_of_bag:
+            part.training = _sample(pool, part, part.training)
+            part.budget = replace(part.budget, rows=part.counts.rows_used)
+        if not rows.are_out_of_bag:
+            part.validation = _sample(pool, part, part.judged)
+    tables = [table for part in parts for table in (part.training, part.validation)]
     yield sample
-    tables = sample.training, sample.validation
     if keys := [key for table in tables if isinstance(table, _SampleTable) for key in table.keys]:
         pool.drop("dropping a sample", keys)
 
@@ -56,7 +61,9 @@ class _SampleTable(BinnedTable):
         self, whole: BinnedTable, rows: Block, counts: RowCounts, parts: int, limit: StoreLimit
     ) -> None:
         size = min(whole.block_rows, max(_FEWEST_ROWS, -(-len(rows) // parts)))
-        super().__init__(replace(whole.counted, counts=counts), range(0, len(rows), size), size)
+        super().__init__(
+            replace(whole.counted, counts=counts, periods=None), range(0, len(rows), size), size
+        )
         self.profile = whole.profile
         self._rows = rows
         self._limit = limit

@@ -23,7 +23,7 @@ from daskforest.growth.ranges import end_of_run, even_ranges
 from daskforest.growth.settings import GrowthSettings
 from daskforest.kernels.rounds.gathering import BagRows
 from daskforest.model.tree import Tree
-from daskforest.resident.blocks import BinnedTable
+from daskforest.resident.blocks import BinnedTable, BlockReader
 from daskforest.resident.budget import WaveLimit
 
 # The part of its memory that a thread plans to fill, since some gather more rows than others.
@@ -74,7 +74,7 @@ class Waves:
         self._files += [(uuid.uuid4().hex, 0) for _ in assignments[len(self._files) :]]
         sent = pool.broadcast(_Wave(batch, self._growth, self._form, self._limit))
         sources = [
-            (worker, pool.submit(worker, _gather, Local.STORE, keys, file, sent))
+            (worker, pool.submit(worker, _gather, Local.STORE, self._table.read, keys, file, sent))
             for (worker, keys), file in zip(assignments, self._files, strict=False)
         ]
         rows = pool.broadcast(pool.offer(sources))
@@ -119,14 +119,14 @@ class _Rows:
             raise WorkLostError(f"gathered rows could not be read ({error})") from error
 
 
-def _gather(store: Store, keys: list[Key], file: Key, wave: _Wave) -> _Rows:
+def _gather(store: Store, read: BlockReader, keys: list[Key], file: Key, wave: _Wave) -> _Rows:
     rows = int(wave.batch.rows.sum())
     row_bytes = wave.form.row_bytes
     memory = wave.form.empty(min(rows, max(1, wave.limit.kept_bytes // row_bytes)))
     size = size_text(rows * row_bytes)
     need = f"The workers need up to {size} between them for the rows of growing trees."
     open_file = partial(store.reused_file, file, need)
-    return _Rows(gather(store.get(keys), wave.batch, wave.form, memory, open_file))
+    return _Rows(gather(read(store, keys), wave.batch, wave.form, memory, open_file))
 
 
 def _finish_nodes(

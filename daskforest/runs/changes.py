@@ -12,13 +12,16 @@ from daskforest.config import Shapes, TrainOptions
 from daskforest.errors import counted
 from daskforest.evaluation.fit.curves import Measure
 from daskforest.evaluation.fit.skill import SkillSums
-from daskforest.evaluation.held_out import HeldOut
-from daskforest.runs.summary import Changes, Move, Summary
+from daskforest.evaluation.held_out import ROW_NAMES, HeldOut
+from daskforest.runs.summary import Changes, Move, Summary, leading_rows
 from daskforest.text import listed
 
-_ROWS: dict[HeldOut, str] = {"validation": "validation", "oob": "out-of-bag"}
 # The options that decide which rows judge a model, and so what its figures stand for.
-_JUDGED_BY: dict[HeldOut, tuple[str, ...]] = {"validation": ("group", "time"), "oob": ("group",)}
+_JUDGED_BY: dict[HeldOut, tuple[str, ...]] = {
+    "validation": ("group", "time"),
+    "backtest": ("group", "time"),
+    "oob": ("group",),
+}
 # How far below its recorded error, as a share, a model's error is a sign that it knows the rows.
 _NARROWEST_MARGIN = 0.1
 _WIDEST_MARGIN = 0.5
@@ -65,13 +68,14 @@ def changes_since(
 
 
 def judging_rows(summary: Summary) -> HeldOut:
-    """The rows by which the gate judges a run: its validation rows, unless they are too few."""
-    too_few = "validation_shortfall" in summary and summary["oob"]
-    return "validation" if summary["validation"] and not too_few else "oob"
+    """The rows by which the gate judges a run: those that lead its report, unless they are few."""
+    if "validation_shortfall" in summary and summary["oob"]:
+        return "backtest" if summary["backtest"] else "oob"
+    return leading_rows(summary)
 
 
 def comparable_rows(
-    old: Summary, new: Summary, kinds: Iterable[HeldOut] = ("validation", "oob")
+    old: Summary, new: Summary, kinds: Iterable[HeldOut] = ("validation", "backtest", "oob")
 ) -> HeldOut | None:
     """The first kind of held-out rows on which the old run's recorded figures are a fair bar."""
     if not predict_the_same(old, new) or _is_flattered(old, new):
@@ -131,7 +135,7 @@ def _compared_fit(
         now = new[kind] or {}
         classes = len(old["classes"] or ())
         rows = (
-            f"Each model has the error that it recorded on its own {_ROWS[kind]} rows, since "
+            f"Each model has the error that it recorded on its own {ROW_NAMES[kind]} rows, since "
             f"{rescored.unfit}. So the rows differ too."
         )
     elif predict_the_same(old, new) and _is_flattered(old, new):

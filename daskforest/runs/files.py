@@ -23,6 +23,7 @@ MODEL = "model.forest"
 SUMMARY = "summary.json"
 IMPORTANCE = "importance.csv"
 FIT_STATISTICS = "fit_statistics.csv"
+BACKTEST = "backtest.csv"
 REPORT = "report.html"
 # In a schedule's folder: the file that names the current model's run, and the runs' folders.
 LATEST = "latest"
@@ -98,13 +99,16 @@ RUN_FILES = {
     ),
     "tuning.csv": RunFile("tuning", write_csv, option="tune"),
     "selection.csv": RunFile("selection", write_csv, option="select"),
+    BACKTEST: RunFile("backtest", write_csv),
     REPORT: RunFile("_page", lambda page, file: file.write(page), lambda file: file.read()),
     SUMMARY: RunFile("summary", _write_json, lambda file: upgraded(json.load(file))),
 }
 
 
 def file_names(options: Mapping[str, Any]) -> set[str]:
-    """The files of a run with these options."""
-    return {
+    """The files that a run with these options may have."""
+    names = {
         name for name, file in RUN_FILES.items() if file.option is None or options.get(file.option)
     }
+    # Whether there is a backtest by default is known only from the rows.
+    return names - {BACKTEST} if options.get("backtest") == 0 else names

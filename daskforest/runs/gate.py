@@ -12,10 +12,10 @@ from daskforest.bags import has_unseen_rows
 from daskforest.config import PromotionOptions, ScoreOptions, Shapes, TrainOptions
 from daskforest.errors import InputError
 from daskforest.evaluation.fit.curves import FitFigures, Measure
-from daskforest.evaluation.held_out import HeldOut
+from daskforest.evaluation.held_out import ON_ROWS, HeldOut
 from daskforest.place import StoragePath
 from daskforest.runs.changes import comparable_rows, judging_rows, predict_the_same
-from daskforest.runs.summary import Changes, Summary
+from daskforest.runs.summary import Changes, Summary, baseline_on, row_count
 from daskforest.text import listed
 
 Verdict = Literal["Completed", "Unchanged", "Rejected", "Unpromoted"]
@@ -26,7 +26,6 @@ RunOptions = TypeVar("RunOptions", TrainOptions, ScoreOptions)
 _LOCATIONS = ("data", "data_version", "validation")
 _OF_THE_OUTPUT = ("out", "overwrite", "max_drift")  # These leave what is written as it is.
 _TASKS = {"rmse": "regression", "misclassification": "classification", "log_loss": "classification"}
-_ROWS = {"oob": "out of bag", "validation": "on validation rows"}
 # In standard errors.
 _BEYOND_CHANCE = 2
 _CLEAR_RISE = 2.5  # of an error, which is tested every night against a bound close by
@@ -124,7 +123,7 @@ class Skill(NamedTuple):
     @classmethod
     def from_summary(cls, summary: Summary, rows: HeldOut) -> "Skill":
         fit = summary[rows] or {}
-        baseline = summary["validation_baseline"] if rows == "validation" else summary["baseline"]
+        baseline = baseline_on(summary, rows)
         if not fit or not baseline or not baseline["average_square_error"]:
             return cls(0, 0, 0, 0)
         as_predicted = 1 - fit["average_square_error"] / baseline["average_square_error"]
@@ -168,9 +167,7 @@ def _table_correlation(fit: FitFigures) -> float:
 
 def _rows_and_events(summary: Summary, rows: HeldOut) -> tuple[float, float]:
     """How many rows judged a run, and how many of them are not of the commonest class."""
-    count = summary["rows_used"]
-    if rows == "validation":
-        count = summary.get("validation_rows", count)
+    count = row_count(summary, rows)
     if (confusion := (summary[rows] or {}).get("confusion")) is None:
         return count, count
     weights = np.sum(confusion, axis=1)
@@ -221,7 +218,7 @@ def _lost_skill(new: Summary, current: Summary) -> str | None:
     before = Skill.from_summary(current, rows)
     if now.is_under_half_of(before):
         return _fall(rows, before, now)
-    if rows == "validation" and comparable_rows(current, new, ("oob",)):
+    if rows != "oob" and comparable_rows(current, new, ("oob",)):
         # Sound validation rows can be ranked by a model that has learnt from broken ones.
         kept = now.as_predicted >= before.as_predicted / 2 > 0
         now_oob = Skill.from_summary(new, "oob")
@@ -235,7 +232,7 @@ def _lost_skill(new: Summary, current: Summary) -> str | None:
 
 def _fall(rows: HeldOut, before: Skill, now: Skill) -> str:
     return (
-        f"it has lost over half of the current model's skill: {_ROWS[rows]} it explains {now} of "
+        f"it has lost over half of the current model's skill: {ON_ROWS[rows]} it explains {now} of "
         f"the baseline's error, where that model explained {before}"
     )
 
@@ -290,9 +287,9 @@ def _above_max_error(gate: PromotionOptions, new: Summary) -> str | None:
     rows = judging_rows(new)
     error = (new[rows] or {}).get(measure)
     if error is None:
-        return f"this {new['task']} run has no {measure} {_ROWS[rows]}; set another gate_measure"
+        return f"this {new['task']} run has no {measure} {ON_ROWS[rows]}; set another gate_measure"
     if gate.max_error is not None and not error <= gate.max_error:
-        return f"{measure} {_ROWS[rows]} is {error:.6g}, above max_error = {gate.max_error:g}"
+        return f"{measure} {ON_ROWS[rows]} is {error:.6g}, above max_error = {gate.max_error:g}"
     return None
 
 

@@ -13,6 +13,7 @@ from daskforest.place import StoragePath, cause
 from daskforest.runs.files import LATEST, MODEL, SCHEDULED_RUN
 from daskforest.runs.folder import RunFolder, ScheduleFolder
 from daskforest.runs.reading import follow_latest, read_summary
+from daskforest.runs.summary import leading_rows
 
 _FORMAT = "%Y-%m-%dT%H%M%SZ"
 # The gate may judge a finished run again, so its verdict is no part of the summary.
@@ -102,7 +103,7 @@ class RunHistory:
         for name in self.names()[-most:]:
             with suppress(InputError):
                 summary = read_summary(self.location(name))
-                rows: HeldOut = "validation" if summary["validation"] else "oob"
+                rows = leading_rows(summary)
                 run = PastRun(
                     started=_started(name),
                     outcome=self.outcome(name),

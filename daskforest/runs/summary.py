@@ -1,6 +1,6 @@
 """The content of summary.json. docs/outputs.md explains it."""
 
-from typing import Any, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from daskforest.binning.holdout import HoldoutRule
 from daskforest.binning.profile import InputRecord
@@ -56,6 +56,30 @@ class Holdout(TypedDict):
     last: NotRequired[str]
 
 
+class PeriodRecord(TypedDict):
+    # The first and last times of its rows.
+    first: str
+    last: str
+    rows: int
+    fit: dict[str, float]
+    baseline: FitFigures
+
+
+class Backtest(TypedDict):
+    time: str  # the column that orders the periods
+    trees: int  # of each period's forest
+    periods: list[PeriodRecord]
+
+
+class RawTime(TypedDict):
+    """Whether the time's own value stays an input, and the average square errors that decided."""
+
+    choice: Literal["keep", "drop"]
+    chosen_on: HeldOut
+    error_with: float
+    error_without: float
+
+
 class Move(TypedDict):
     name: str
     before: float
@@ -79,6 +103,7 @@ class Choices(TypedDict, total=False):
     """What searches and trials chose for the trees, and their records. A warm start keeps these."""
 
     chosen: dict[str, Any]  # by the trial of max_features = auto
+    raw_time: RawTime
     tuned: dict[str, Any]
     tuning: Tuning
     selected: list[str]
@@ -97,6 +122,8 @@ class PartialSummary(Choices, total=False):
     validation_overlap: float  # the share of them that are also training rows
     validation_shortfall: str  # why they are too few to judge by
     holdout: Holdout
+    backtest_rows: int
+    backtest_record: Backtest
     groups: int
     oob_voters: float  # the trees that are expected to vote on a row, in the out-of-bag figures
     unbiased_formula: int
@@ -130,6 +157,8 @@ class Summary(PartialSummary):
     validation_baseline: FitFigures | None
     oob: FitFigures | None
     validation: FitFigures | None
+    backtest: FitFigures | None
+    backtest_baseline: FitFigures | None
     skill: dict[HeldOut, SkillFigures]
     copied_share: float  # of the training rows, if that flatters the figures out of bag
     copies_share_bags: bool
@@ -138,3 +167,26 @@ class Summary(PartialSummary):
     origin: Origin
     inputs: list[InputRecord]
     partial_dependence: list[Dependence]
+
+
+def leading_rows(summary: Summary) -> HeldOut:
+    """The rows whose figures lead a report. Without option time, a backtest is only a check."""
+    if summary["validation"]:
+        return "validation"
+    return "backtest" if summary["backtest"] and summary["options"]["time"] else "oob"
+
+
+def baseline_on(summary: Summary, rows: HeldOut) -> FitFigures | None:
+    """The baseline's errors on some held-out rows."""
+    if rows == "oob":
+        return summary["baseline"]
+    return summary["validation_baseline" if rows == "validation" else "backtest_baseline"]
+
+
+def row_count(summary: Summary, rows: HeldOut) -> int:
+    """The number of some held-out rows. A run that did not record it gives that of all."""
+    if rows == "oob":
+        return summary["rows_used"]
+    if rows == "backtest":
+        return summary.get("backtest_rows", 0)
+    return summary.get("validation_rows", summary["rows_used"])

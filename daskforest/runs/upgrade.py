@@ -26,12 +26,16 @@ OLD_OPTIONS: dict[str, Any] = {
     # Since format 3.
     "level_means": False,
     "calendar": False,
+    "backtest": 0,
+    "raw_time": "keep",
 }
 # The same for the summary's own keys.
 OLD_KEYS: dict[str, Any] = {
     "smoothing": 0.0,
     "data_version": None,
     "validation_baseline": None,
+    "backtest": None,
+    "backtest_baseline": None,
     "skill": {},
     "copies_share_bags": False,
 }

@@ -95,6 +95,7 @@ class EarlierRun:
             and options.only(ModelOptions) == used.only(ModelOptions)
             and isinstance(validation, str | None)
             and validation == used.validation
+            and (options.time, options.backtest) == (used.time, used.backtest)
         )
 
     def _used_options(self) -> TrainOptions:
@@ -115,6 +116,8 @@ class EarlierRun:
             "event": summary["event"],
         }
         chosen |= summary.get("chosen", {})
+        if "raw_time" in summary:
+            chosen["raw_time"] = summary["raw_time"]["choice"]
         if "tuning" in summary:
             chosen |= {"tune": True, **summary["tuned"]}
         if "selection" in summary:

@@ -57,7 +57,9 @@ from daskforest.report.values import value_text
 from daskforest.resident.passes import Passes
 from daskforest.resident.prepared import ForestConfig, Prepared, SharedForest, shared_forest
 from daskforest.runs.summary import PartialSummary, Summary
+from daskforest.stages.backtest import judge_backtest, later_range
 from daskforest.stages.score import out_of_bag_predictions
+from daskforest.stages.trials import Voters
 from daskforest.urls import redacted
 from daskforest.version import __version__
 
@@ -76,22 +78,28 @@ def assess(
     prepared: Prepared,
     config: ForestConfig,
     trees: PackedTrees,
-    voting_trees: PackedTrees,
+    voters: Voters,
     findings: PartialSummary,
     monitor: Monitor,
 ) -> Run:
-    """The finished run. `voting_trees` are the forest's trees, followed by any stand-ins."""
+    """The finished run."""
     schema = prepared.schema
     target = schema.target
     options = config.options
     training = prepared.training
     out_of_bag = prepared.out_of_bag_rows(options)
     of_intervals = prepared.held_out_for(JUDGING, options)
-    grid = _residual_grid(prepared, of_intervals, len(trees))
+    voting_trees = voters.trees
+    grid = None
+    if of_intervals is not None and target.labels is None:
+        trial = replace(voters, trees=trees).trial(pool, prepared, config, of_intervals)
+        grid = _residual_grid(prepared, of_intervals, trial.trees)
+
+    def grid_for(rows: HeldOutRows) -> ResidualGrid | None:
+        return grid if of_intervals is not None and of_intervals.kind == rows.kind else None
 
     def fit_of(passes: Passes, rows: HeldOutRows) -> Fit:
-        gives_intervals = of_intervals is not None and of_intervals.kind == rows.kind
-        return Fit(passes.settings, config.decision, len(trees), grid if gives_intervals else None)
+        return Fit(passes.settings, config.decision, len(trees), grid_for(rows))
 
     with shared_forest(pool, prepared, config, trees) as shared:
         passes = shared.passes(out_of_bag)
@@ -132,10 +140,21 @@ def assess(
                 oob_fit = passes.measure({whole: range(len(voting_trees))}, None)[whole]
             if options.oob_predictions:
                 spool = out_of_bag_predictions(pool, training, config, shared.trees, monitor)
+    backtest = None
+    if later := prepared.backtest_rows:
+        backtest = judge_backtest(voters.trial(pool, prepared, config, later), grid_for(later))
+        findings = findings | PartialSummary(
+            backtest_rows=later.counts.rows_used, backtest_record=backtest.record
+        )
+    fits: dict[HeldOut, FitSums | None] = {
+        "oob": oob_fit,
+        "validation": validation_fit,
+        "backtest": backtest.sums if backtest else None,
+    }
     monitor.progress(Progress("Evaluating", 1))
     ranked = importance["Variable"].tolist()
     kept = TrainingCounts.of(schema, training.profile.bin_counts, ranked, oob.fit.predictions.means)
-    intervals, coverage = _intervals(grid, oob.fit, validation_fit)
+    intervals, coverage = _intervals(pool, prepared, grid, fits | {"oob": oob.fit})
     counts = training.counted.counts
     known_rows = KnownRows.from_profiles(
         training.profile,
@@ -145,7 +164,6 @@ def assess(
         last_time=counts.latest,
     )
     forest = replace(forest, training_counts=kept, intervals=intervals, known_rows=known_rows)
-    fits: dict[HeldOut, FitSums | None] = {"oob": oob_fit, "validation": validation_fit}
     skill = {rows: s.skill.figures() for rows, s in fits.items() if s and s.skill.weight.any()}
     summary: Summary = {
         "version": __version__,
@@ -163,12 +181,14 @@ def assess(
         "trees": len(trees),
         "leaves": sum(trees.leaves),
         "baseline": baseline(target, counts, training.profile.squares, float(prepared.deviation)),
-        "validation_baseline": validation_baseline(target, counts, validation_fit)
+        "validation_baseline": validation_baseline(target, counts, validation_fit, config.mean)
         if validation_fit
         else None,
         "oob": held_out_fit(target, oob_fit),
         "oob_voters": out_of_bag.voters(len(voting_trees)),
         "validation": held_out_fit(target, validation_fit) if validation_fit else None,
+        "backtest": held_out_fit(target, backtest.sums) if backtest else None,
+        "backtest_baseline": backtest.baseline if backtest else None,
         "skill": skill,
         "copied_share": _copied_share(prepared, options),
         "copies_share_bags": training.counted.roles.bags.joins_copies,
@@ -182,6 +202,7 @@ def assess(
         "partial_dependence": dependence,
     }
     monitor.warn_all(fit_warnings.worse_validation(summary), Harm.WORSE_VALIDATION)
+    monitor.warn_all(fit_warnings.worse_later(summary), Harm.NO_LATER_ROWS)
     monitor.warn_all(fit_warnings.no_skill(summary), Harm.NO_SKILL)
     monitor.warn_all(fit_warnings.balanced_votes(summary), Harm.NO_SKILL)
     statistics = fit_statistics(target, trees.leaves, oob.fit, validation_fit)
@@ -191,6 +212,8 @@ def assess(
 def _recorded_options(options: TrainOptions, findings: PartialSummary) -> dict[str, Any]:
     """The options as they were given, since a trial may choose otherwise on tomorrow's rows."""
     unset = {name: TrainOptions.model_fields[name].default for name in findings.get("chosen", {})}
+    if "raw_time" in findings:
+        unset["raw_time"] = findings["origin_before_search"]["options"]["raw_time"]
     given: dict[str, Any] = redacted(options.model_dump())
     return given | unset | {"cluster_class": options.cluster_class}
 
@@ -226,10 +249,8 @@ def _out_of_bag(
     return _OutOfBag(fit, importances, extra_importances, buckets)
 
 
-def _residual_grid(prepared: Prepared, rows: HeldOutRows | None, trees: int) -> ResidualGrid | None:
+def _residual_grid(prepared: Prepared, rows: HeldOutRows, trees: int) -> ResidualGrid:
     """The cells in which the residuals of these rows are counted, for a numeric target."""
-    if prepared.schema.target.labels is not None or rows is None:
-        return None
     return ResidualGrid.of(
         prepared.training.profile.probe_targets,
         float(prepared.deviation / prepared.counts.weight),
@@ -239,18 +260,23 @@ def _residual_grid(prepared: Prepared, rows: HeldOutRows | None, trees: int) -> 
 
 
 def _intervals(
-    grid: ResidualGrid | None, oob: FitSums, validation: FitSums | None
+    pool: Pool,
+    prepared: Prepared,
+    grid: ResidualGrid | None,
+    fits: dict[HeldOut, FitSums | None],
 ) -> tuple[Intervals | None, PartialSummary]:
     """The table of prediction intervals, from whichever rows have counted their residuals."""
-    if oob.residuals is not None:
-        validation = None
-    residuals = (validation or oob).residuals
-    if grid is None or residuals is None or oob.targets is None or not residuals.rows:
+    oob = fits["oob"]
+    if grid is None or oob is None or oob.targets is None:
         return None, {}
-    intervals = fit_intervals(
-        grid, residuals, oob.targets, validation.targets if validation else None
-    )
-    return intervals, {"intervals": describe_coverage(intervals, residuals)}
+    for kind, fit in fits.items():
+        if fit is None or fit.residuals is None or not fit.residuals.rows:
+            continue
+        training = later_range(pool, prepared, oob.targets) if kind == "backtest" else oob.targets
+        validation = fit.targets if kind == "validation" else None
+        intervals = fit_intervals(grid, fit.residuals, kind, training, validation)
+        return intervals, {"intervals": describe_coverage(intervals, fit.residuals)}
+    return None, {}
 
 
 def _add_buckets(passes: Passes, trees: dict[int, Array], buckets: Array) -> None:

@@ -10,13 +10,12 @@ from daskforest.config import TrainOptions
 from daskforest.errors import InputError, counted
 from daskforest.evaluation.calibration import VoteCounts, fit_calibration, with_mean
 from daskforest.evaluation.class_calibration import RowVotes, fit_class_calibration, unweighted
-from daskforest.evaluation.held_out import CALIBRATING, HeldOut, HeldOutRows
+from daskforest.evaluation.held_out import CALIBRATING, HeldOut
 from daskforest.model.decision import Calibration
 from daskforest.model.decision_options import check_task
-from daskforest.model.packed_trees import PackedTrees
 from daskforest.monitor import Monitor
-from daskforest.resident.prepared import ForestConfig, Prepared, shared_forest
-from daskforest.resident.sample import sampled
+from daskforest.resident.prepared import ForestConfig, Prepared
+from daskforest.stages.trials import Trial, Voters
 
 _FEW_ROWS = 25  # of a class, whose share is then uncertain by a fifth
 
@@ -35,7 +34,7 @@ def check_calibration_rows(prepared: Prepared, options: TrainOptions, monitor: M
     """Refuse rows that cannot fit a calibration, before any tree is grown."""
     if not options.calibrate:  # Calibrating by default refuses nothing.
         return
-    held_out = prepared.held_out(options)
+    held_out = prepared.held_out(options, CALIBRATING)
     held_out.require(CALIBRATING, "calibrate")
     rows = held_out.counts.label_rows
     label = min(prepared.schema.target.labels or (), key=rows.__getitem__)
@@ -48,16 +47,17 @@ def check_calibration_rows(prepared: Prepared, options: TrainOptions, monitor: M
 
 
 def calibrate(
-    pool: Pool, prepared: Prepared, config: ForestConfig, trees: PackedTrees, monitor: Monitor
+    pool: Pool, prepared: Prepared, config: ForestConfig, voters: Voters, monitor: Monitor
 ) -> tuple[Calibration, HeldOut | None]:
     """The calibration, and the rows that it was fitted on, if there were any."""
     options = config.options
-    rows = prepared.held_out(options)
+    rows = prepared.held_out(options, CALIBRATING)
     if options.calibrate is None:
         rows = prepared.held_out_for(CALIBRATING, options) or prepared.out_of_bag_rows(options)
     if rows.voting_share:
         fit = _of_two_classes if config.ensemble.outputs == 2 else _of_many_classes
-        if calibration := fit(pool, prepared, config, trees, rows, monitor.reporter("Calibrating")):
+        trial = voters.trial(pool, prepared, config, rows)
+        if calibration := fit(trial, monitor.reporter("Calibrating")):
             return calibration, rows.kind
     if options.calibrate:
         raise InputError(
@@ -67,42 +67,25 @@ def calibrate(
     return unweighted(config.evaluation(rows).class_weights), None
 
 
-def _of_two_classes(
-    pool: Pool,
-    prepared: Prepared,
-    config: ForestConfig,
-    trees: PackedTrees,
-    rows: HeldOutRows,
-    progress: Reporter,
-) -> Calibration | None:
-    votes = VoteCounts(config.ensemble, rows.counts)
+def _of_two_classes(trial: Trial, progress: Reporter) -> Calibration | None:
+    config = trial.config
+    votes = VoteCounts(config.ensemble, trial.rows.counts)
     fuller_votes = replace(votes, by_all_who_lack=True)
-    thinned = config.options.balanced_bags and rows.kind == "oob"
-    statistics = [votes, fuller_votes] if thinned else [votes]
-    with shared_forest(pool, prepared, config, trees) as forest:
-        counts = forest.passes(rows).measure(dict.fromkeys(statistics, range(len(trees))), progress)
+    thinned = config.options.balanced_bags and trial.rows.are_out_of_bag
+    counts = trial.measure([votes, fuller_votes] if thinned else [votes], progress)
     if not counts[votes].has_both_classes:
         return None
     line = fit_calibration(counts[votes], votes.row_weight)
     return with_mean(line, counts[fuller_votes], counts[votes].event_share) if thinned else line
 
 
-def _of_many_classes(
-    pool: Pool,
-    prepared: Prepared,
-    config: ForestConfig,
-    trees: PackedTrees,
-    rows: HeldOutRows,
-    progress: Reporter,
-) -> Calibration | None:
-    with (
-        sampled(pool, prepared, [rows.kind]) as sample,
-        shared_forest(pool, sample, config, trees) as forest,
-    ):
-        votes = RowVotes(config.ensemble, sample.table_of(rows).counted.counts.rows_used)
-        passes = forest.passes(rows)
-        row_votes = passes.measure({votes: range(len(trees))}, progress)[votes]
+def _of_many_classes(trial: Trial, progress: Reporter) -> Calibration | None:
+    config = trial.config
+    with trial.on_a_sample() as sample:
+        votes = RowVotes(config.ensemble, sample.counts.rows_used)
+        row_votes = sample.measure([votes], progress)[votes]
     if len(np.unique(row_votes[:, 0])) < 2:
         return None
-    class_weights = passes.settings.class_weights
-    return fit_class_calibration(row_votes, forest.class_sizes(rows) / class_weights, class_weights)
+    class_weights = config.evaluation(trial.rows).class_weights
+    class_sizes = config.class_sizes(trial.rows) / class_weights
+    return fit_class_calibration(row_votes, class_sizes, class_weights)

@@ -9,15 +9,15 @@ from daskforest.binning.schema import CategoricalInput
 from daskforest.cluster.memory import size_text
 from daskforest.cluster.pool import Pool
 from daskforest.errors import counted
-from daskforest.evaluation.held_out import CHOOSING_A_DEFAULT, HeldOut
+from daskforest.evaluation.held_out import CHOOSING_A_DEFAULT, HeldOut, HeldOutRows
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.monitor import Monitor, Progress
-from daskforest.resident.prepared import ForestConfig, Prepared, shared_forest
+from daskforest.resident.prepared import ForestConfig, Prepared
 from daskforest.resident.sample import sampled
 from daskforest.search import defaults
 from daskforest.search.trial_error import Estimate
 from daskforest.search.variants import Smoothings
-from daskforest.stages.trials import config_for, estimate_errors, grow_trial, with_planned_layout
+from daskforest.stages.trials import Trial, Voters, config_for, with_planned_layout
 
 
 def try_defaults(
@@ -28,26 +28,31 @@ def try_defaults(
     rows = prepared.held_out_for(CHOOSING_A_DEFAULT, options)
     if rows is None:
         return _chosen(prepared, config, lambda _: None)
-    classes = bool(config.schema.target.labels)
-    asked = options.smoothing
-    variants = Smoothings(defaults.strengths(classes, rough=True) if asked == "auto" else [asked])
     trials = itertools.count(1)
-
-    with sampled(pool, prepared, ["oob", rows.kind]) as sample:
-        sampled_rows = replace(rows, counts=sample.table_of(rows).counted.counts)
-        count = defaults.trial_trees(sample.counts.rows_used)
+    with sampled(pool, prepared, rows, growing=True) as sample:
 
         def judge(changes: dict[str, Any]) -> Estimate | None:
             monitor.progress(Progress("Planning", 1 - 1 / next(trials), "a small trial"))
-            trial = config_for(options.model_copy(update=changes), sample, config)
-            trees = grow_trial(pool, sample, with_planned_layout(trial), PackedTrees(), count)
-            with shared_forest(pool, sample, trial, trees) as forest:
-                estimates = estimate_errors(forest, sampled_rows, variants, defaults.JUDGED_TREES)
-            return defaults.least_error(estimates)
+            changed = replace(config, options=options.model_copy(update=changes))
+            return small_trial(pool, sample, changed, rows)
 
         result = _chosen(prepared, config, judge)
     monitor.progress(Progress("Planning", 1))
     return result
+
+
+def small_trial(
+    pool: Pool, sample: Prepared, config: ForestConfig, rows: HeldOutRows
+) -> Estimate | None:
+    """The error of a few trees that grow on a sample, with the smoothing that suits them best."""
+    classes = bool(config.schema.target.labels)
+    asked = config.options.smoothing
+    variants = Smoothings(defaults.strengths(classes, rough=True) if asked == "auto" else [asked])
+    config = with_planned_layout(config_for(config.options, sample, config))
+    trial = Trial.without_trees(pool, sample, config, rows)
+    trial = replace(trial, rows=replace(rows, counts=trial.counts))
+    trial.grow(defaults.trial_trees(sample.parts_for(rows)[-1].counts.rows_used))
+    return defaults.least_error(trial.estimate_errors(variants, defaults.JUDGED_TREES))
 
 
 def _chosen(
@@ -66,21 +71,23 @@ def _chosen(
 
 
 def choose_smoothing(
-    pool: Pool, prepared: Prepared, config: ForestConfig, trees: PackedTrees, monitor: Monitor
+    pool: Pool, prepared: Prepared, config: ForestConfig, voters: Voters, monitor: Monitor
 ) -> tuple[float, HeldOut | None]:
     """The strength of least held-out error, and the rows that chose it, if there were any."""
     rows = prepared.held_out_for(CHOOSING_A_DEFAULT, config.options)
     if rows is None:
         return defaults.FIXED_SMOOTHING, None
-    count = defaults.trees_to_judge(trees.leaves)
-    judged = trees if count == len(trees) else PackedTrees(itertools.islice(trees, count))
+    trial = voters.trial(pool, prepared, config, rows)
+    count = defaults.trees_to_judge(trial.forests[-1].leaves)
+    if count < trial.trees:
+        first_trees = [PackedTrees(itertools.islice(trees, count)) for trees in trial.forests]
+        trial = replace(trial, forests=first_trees)
     variants = Smoothings(defaults.strengths(classes=bool(config.schema.target.labels)))
-    with (
-        sampled(pool, prepared, [rows.kind]) as sample,
-        shared_forest(pool, sample, config, judged) as forest,
-    ):
-        progress = monitor.reporter("Smoothing")
-        best = defaults.least_error(estimate_errors(forest, rows, variants, len(trees), progress))
+    with trial.on_a_sample() as sample:
+        estimates = sample.estimate_errors(
+            variants, len(voters.trees), monitor.reporter("Smoothing")
+        )
+    best = defaults.least_error(estimates)
     return (best.setting, rows.kind) if best else (defaults.FIXED_SMOOTHING, None)
 
 

@@ -27,6 +27,7 @@ from daskforest.kernels.rounds.decisions import Decisions
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.model.tree import PackedTree, Tree
 from daskforest.monitor import Monitor, Progress
+from daskforest.resident.blocks import BlockReader
 from daskforest.resident.prepared import ForestConfig, Prepared
 from daskforest.resident.waves import Waves
 from daskforest.runs.checkpoint import Checkpoint
@@ -137,8 +138,8 @@ class Grower:
 
         def start(worker: str, own: range) -> Handle[list[Grown]]:
             some = jobs[own.start : own.stop]
-            arguments = Local.STORE, self._table.keys, self._growth, self._form, some
-            return pool.submit(worker, _finish_trees, *arguments)
+            blocks = Local.STORE, self._table.read, self._table.keys
+            return pool.submit(worker, _finish_trees, *blocks, self._growth, self._form, some)
 
         def step() -> list[list[Grown]]:
             self._table.copy_everywhere(pool)
@@ -191,7 +192,12 @@ def _assemble(growth: GrowthSettings, trees: list[_Pieces]) -> list[Grown]:
 
 
 def _finish_trees(
-    store: Store, keys: list[Key], growth: GrowthSettings, form: RowFormat, jobs: list[_Job]
+    store: Store,
+    read: BlockReader,
+    keys: list[Key],
+    growth: GrowthSettings,
+    form: RowFormat,
+    jobs: list[_Job],
 ) -> list[Grown]:
     sizes = [int(job.batch.rows.sum()) for job in jobs if job.batch is not None]
     memory = form.empty(max(sizes, default=0))
@@ -200,7 +206,7 @@ def _finish_trees(
         subtrees = []
         if job.batch is not None:
             nodes = range(len(job.batch))
-            rows = gather(store.get(keys), job.batch, form, memory)
+            rows = gather(read(store, keys), job.batch, form, memory)
             subtrees = list(finish(map(rows.pieces, nodes), form, job.batch, nodes, growth))
         grown.append(assemble(job.top, subtrees, growth))
     return grown

@@ -1,6 +1,5 @@
 """The prepare stage: three passes that count the rows, fix the bins and bin the partitions."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -24,7 +23,7 @@ from daskforest.binning.roles import (
 )
 from daskforest.binning.row_counts import check_rows, decide_target
 from daskforest.binning.sample import Rate, Sample, fix_inputs, merge_samples, take_sample
-from daskforest.binning.schema import CategoricalInput, Input, Schema, Target
+from daskforest.binning.schema import CategoricalInput, Input, NumericInput, Schema, Target
 from daskforest.binning.stored_bins import with_stored_bins
 from daskforest.binning.used_rows import UsedRows
 from daskforest.cluster.memory import size_text
@@ -33,7 +32,7 @@ from daskforest.cluster.store import Store
 from daskforest.config import ReadOptions, TrainOptions
 from daskforest.errors import InputError, one_line
 from daskforest.evaluation.held_out import JUDGING, HeldOutRows
-from daskforest.growth.settings import check_options, growth_settings
+from daskforest.growth.settings import check_options, features_tried, growth_settings
 from daskforest.kernels.routing.tiles import MAX_INPUTS
 from daskforest.model.decision_options import check_target
 from daskforest.monitor import Harm, Monitor, Progress
@@ -43,11 +42,12 @@ from daskforest.resident.budget import Budget
 from daskforest.resident.counting import CountedTable
 from daskforest.resident.demand import useful_threads
 from daskforest.resident.holdout import hold_out, without_new_classes
-from daskforest.resident.level_means import with_level_means
+from daskforest.resident.level_means import with_earlier_means, with_level_means
+from daskforest.resident.periods import ordering_column, with_periods
 from daskforest.resident.prepared import ForestConfig, Prepared
 from daskforest.resident.source import PartitionedTable, Piece, is_partitioned, open_source
 from daskforest.runs.warm_start import EarlierRun
-from daskforest.sources.columns import Column, Kind
+from daskforest.sources.columns import INSTANTS, Column, Kind
 from daskforest.sources.formats.sas import as_sas_number
 from daskforest.sources.projection import table_columns
 from daskforest.sources.source import Source
@@ -64,6 +64,7 @@ def prepare(
     """The binned rows. A run that adds trees to an `earlier` one has its bins and its holdout."""
     stored = earlier.model.schema if earlier else None
     training = _count_training(pool, data, options, monitor, stored)
+    training = training.with_inputs(_needed_inputs(training.roles, options))
     if earlier is not None:
         earlier.check_columns(training.roles.target.name, [c.name for c in training.roles.inputs])
     other = None
@@ -71,6 +72,7 @@ def prepare(
         split = earlier.summary.get("holdout") if earlier else None
         by = split["by"] if split else None
         training, other = hold_out(pool, training, options.holdout, monitor, by)
+    training = _with_backtest(pool, training, options, validation, monitor)
 
     def count_validation(config: ForestConfig) -> CountedTable | None:
         rows = other
@@ -79,19 +81,54 @@ def prepare(
         return rows and without_new_classes(pool, rows, config.schema.target, monitor)
 
     prepared, config = _bin(pool, training, count_validation, options, monitor, earlier)
-    if earlier or not options.select:
+    if earlier or not (options.select or options.tries_raw_time):
         release_frames(prepared, options)
     return prepared, config
 
 
-def prepare_selected(
+def _with_backtest(
+    pool: Pool, training: CountedTable, options: TrainOptions, validation: Any, monitor: Monitor
+) -> CountedTable:
+    time = ordering_column(training.roles)
+    wanted = options.backtest_periods(validation)
+    if time is None or not wanted:
+        return training
+    target = _target(training, options)
+    training = with_periods(pool, training, time, wanted, target, options)
+    if training.periods is None and options.time is not None:
+        unchecked = (
+            f'There is no backtest, since "{time.name}" gives no later period that has enough rows '
+            "both in it and before it. So no figure shows how the model does on later rows."
+        )
+        monitor.warn_all([unchecked], Harm.NO_LATER_ROWS)
+    return training
+
+
+def _target(training: CountedTable, options: TrainOptions) -> Target:
+    as_category = training.roles.target.name in options.categorical
+    return decide_target(training.counts, training.roles, options.task, as_category)
+
+
+def _needed_inputs(roles: Roles, options: TrainOptions) -> list[int]:
+    """The places of the inputs that are in any features, less a time of which nothing is used."""
+    named = options.features or [column.name for column in roles.inputs]
+    places = {column.name: place for place, column in enumerate(roles.inputs)}
+    needed = [places[name] for name in dict.fromkeys(named) if name in places]
+    time = roles.time
+    if time is None or options.raw_time != "drop" or (options.calendar and time.kind in INSTANTS):
+        return needed
+    others = [place for place in needed if place != places.get(time.name)]
+    return others if others and features_tried(options, len(others)) <= len(others) else needed
+
+
+def prepare_again(
     pool: Pool, prepared: Prepared, options: TrainOptions, monitor: Monitor
 ) -> tuple[Prepared, ForestConfig]:
-    """The same rows, binned again with only the inputs of option features.
+    """The same rows, binned again once options features or raw_time have narrowed their inputs.
 
     Fewer inputs are binned from a larger sample, as they would be if the user had named them.
     """
-    places = [prepared.schema.names.index(name) for name in options.features]
+    places = _needed_inputs(prepared.training.counted.roles, options)
     tables = [table for table in (prepared.training, prepared.validation) if table]
     for table in tables:
         pool.drop("dropping inputs", table.keys)
@@ -120,13 +157,15 @@ def _bin(
     schema, typical, deviation, collision_rate = _fix_schema(
         pool, training, options, monitor, stored
     )
+    training = with_earlier_means(pool, training, schema, deviation, monitor)
     check_names(options.id, prediction_fields(schema.target))
     growth = growth_settings(options, schema, training.roles, training.counts, deviation)
     config = ForestConfig(options, schema, growth, training.counts.mean, training.roles.spellings)
     other = count_validation(config)
+    marks = training.periods.row_bytes if training.periods else 0
     budget = replace(
         training.table.budget,
-        row_bytes=_row_bytes(training.roles, options, len(schema.columns)),
+        row_bytes=_row_bytes(training.roles, options, len(schema.columns)) + marks,
         rows=training.counts.rows_used,
         validation_rows=other.counts.rows_used if other else 0,
     )
@@ -141,7 +180,8 @@ def _bin(
     if _joins_copies(table, collision_rate, earlier):
         pool.drop("joining copies", table.keys)
         training = training.joining_copies(True)
-        budget = replace(budget, row_bytes=_row_bytes(training.roles, options, len(schema.columns)))
+        width = _row_bytes(training.roles, options, len(schema.columns)) + marks
+        budget = replace(budget, row_bytes=width)
         table = SourceBlocks(pool, training, schema, budget, False, progress, sought)
     validation_rows = None
     if validation is not None:
@@ -165,14 +205,11 @@ def _joins_copies(table: BinnedTable, collision_rate: float, earlier: EarlierRun
 def _validation_rows(
     training: BinnedTable, validation: BinnedTable, target: Target, collision_rate: float
 ) -> HeldOutRows:
-    counts = validation.counted.counts
-    if target.labels is None:
-        counts = replace(counts, label_rows=Counter())  # A few distinct numbers are no classes.
     trained = training.profile.repeats
     by_chance = repeats.chance_of_collision(trained.rows, collision_rate)
     return HeldOutRows(
         "validation",
-        counts,
+        validation.counted.counts.for_target(target),
         groups=len(validation.profile.groups.hashes) or None,
         overlap=repeats.seen_share(validation.profile.repeats.rows, trained.seen, by_chance),
         option="holdout" if validation.counted.side else "validation",
@@ -202,11 +239,7 @@ def _advise(prepared: Prepared, options: TrainOptions, monitor: Monitor) -> None
     monitor.warn_all(data_warnings.constant_warnings(schema, profile.bin_counts))
     leaks = data_warnings.leak_warnings(lone_predictors(schema, profile), schema.target.name)
     monitor.warn_all(leaks, Harm.LEAKED_TARGET)
-    if prepared.validation is None or prepared.validation_rows is None:
-        monitor.warn_all(
-            data_warnings.time_warnings(prepared.training.counted.roles), Harm.NO_LATER_ROWS
-        )
-    else:
+    if prepared.validation is not None and prepared.validation_rows is not None:
         side = prepared.validation.counted.side
         # Rows that were drawn from the training table are spelt as its own, and have rare levels.
         if side is None or side.by == "time":
@@ -341,7 +374,7 @@ def _fix_schema(
 ) -> tuple[Schema, dict[str, Array], Fraction, float]:
     """What Prepared has from a sample of the rows."""
     table, roles, counts = training.table, training.roles, training.counts
-    target = decide_target(counts, roles, options.task, roles.target.name in options.categorical)
+    target = _target(training, options)
     check_options(options, target, _most_columns(roles, options), monitor)
     check_target(options, target)
     rate, mean = Rate.for_table(counts.rows_used, roles), None if target.labels else counts.mean
@@ -367,6 +400,9 @@ def _fix_schema(
             f"With the parts of their dates there are {len(schema.columns):,} inputs, and the "
             f"limit is {MAX_INPUTS:,}. Pass --no-calendar, or choose among them with --drop."
         )
+    numbers = [column.name for column in inputs if isinstance(column, NumericInput)]
+    if options.raw_time == "drop" and options.time in numbers:
+        schema = schema.without_raw(options.time)
     if options.level_means and stored is None:
         schema = with_level_means(pool, training, schema, deviation, collision_rate, monitor)
     monitor.warn_all(data_warnings.id_warnings(ids, schema))

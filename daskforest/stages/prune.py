@@ -13,27 +13,31 @@ from daskforest.monitor import Monitor
 from daskforest.resident.prepared import ForestConfig, Prepared, shared_forest
 from daskforest.runs.summary import Pruning
 from daskforest.search.variants import Alphas
-from daskforest.stages.trials import estimate_errors, too_few_out_of_bag
+from daskforest.stages.trials import Voters, too_few_out_of_bag
 
 _Ranges = list[tuple[float, float] | None]
 
 
 def prune(
-    pool: Pool, prepared: Prepared, config: ForestConfig, trees: PackedTrees, monitor: Monitor
+    pool: Pool, prepared: Prepared, config: ForestConfig, voters: Voters, monitor: Monitor
 ) -> tuple[PackedTrees, Pruning]:
     """The pruned trees, and the record of the choice."""
     growth = config.growth
+    trees = voters.trees
     held_out = prepared.held_out(config.options)
     with shared_forest(pool, prepared, config, trees) as forest:
         ranges = pool.map_reduce(
             "pruning", forest.trees, partial(_ranges, growth), _joined, _joined
         )
-        alphas = Alphas(pruning.alpha_grid(ranges).tolist(), growth.entropy)
-        path = estimate_errors(forest, held_out, alphas, len(trees), monitor.reporter("Pruning"))
+    alphas = Alphas(pruning.alpha_grid(ranges).tolist(), growth.entropy)
+    trial = voters.trial(pool, prepared, config, held_out)
+    path = trial.estimate_errors(alphas, len(trees), monitor.reporter("Pruning"))
     if not path:
         raise too_few_out_of_bag("ccp_alpha = auto")
     # A tie takes the larger α.
     alpha = min(reversed(path), key=lambda estimate: estimate.error).setting
+    # The forests of a backtest are smaller than the model.
+    leaf_factor = sum(trees.leaves) / sum(trial.forests[-1].leaves)
     pruned = PackedTrees()
     waiting = iter(trees)
     while some := list(itertools.islice(waiting, 4 * len(pool.threads))):
@@ -43,7 +47,7 @@ def prune(
         "chosen_on": held_out.kind,
         "path": {
             "alpha": [estimate.setting for estimate in path],
-            "leaves": [estimate.leaves for estimate in path],
+            "leaves": [round(estimate.leaves * leaf_factor) for estimate in path],
             "average_square_error": [float(estimate.error) for estimate in path],
         },
     }

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -21,9 +22,8 @@ from daskforest.search.journal import Journal
 from daskforest.search.trial_error import Estimate
 from daskforest.search.variants import Depths, Smoothings, Variants
 from daskforest.stages.trials import (
+    Trial,
     config_for,
-    estimate_errors,
-    grow_trial,
     measure_unbiased,
     too_few_out_of_bag,
 )
@@ -53,12 +53,13 @@ def select(
         done += (1 - done) / steps_left(len(inputs))
         progress = monitor.reporter("Selecting", counted(len(inputs), "input"), start, done)
         with narrowed(pool, prepared, prepared.schema.with_only(inputs)) as some:
-            trial = config_for(options, some, config)
-            trees = grow_trial(pool, some, trial, PackedTrees(), count, progress)
-            with shared_forest(pool, some, trial, trees) as forest:
-                estimates = estimate_errors(
-                    forest, held_out, variants, options.n_estimators, with_standard_error=True
-                )
+            trial = Trial.without_trees(pool, some, config_for(options, some, config), held_out)
+            trial.grow(count, progress)
+            estimates = trial.estimate_errors(
+                variants, options.n_estimators, with_standard_error=True
+            )
+            *_, of_most_rows = trial.parts()
+            with shared_forest(pool, *of_most_rows) as forest:
                 unbiased = measure_unbiased(forest)
         if not estimates:
             raise too_few_out_of_bag("select")
@@ -111,7 +112,7 @@ def open_options(prepared: Prepared, config: ForestConfig) -> dict[str, grid.Opt
         inputs=len(prepared.schema.columns),
         classes=bool(prepared.schema.target.labels),
         many_levels=bool(many_levels),
-        out_of_bag=prepared.validation_rows is None,
+        out_of_bag=prepared.held_out(config.options).are_out_of_bag,
     )
 
 
@@ -187,13 +188,13 @@ class _Trials:
         self._monitor = monitor
         self._deepest = deepest
         self._ranked = ranked
-        self._grown: dict[str, tuple[float, PackedTrees]] = {}  # with their loss
+        self._grown: dict[str, tuple[float, list[PackedTrees]]] = {}  # with their loss
 
     def judge(
         self, changes: dict[str, Any], count: int, stretch: tuple[float, float]
     ) -> tuple[int, list[Estimate]]:
         options = self._config.options.model_copy(update=changes | self._deepest)
-        count = grid.trees_for(count, options, out_of_bag=self._prepared.validation_rows is None)
+        count = grid.trees_for(count, options, self._prepared.held_out(options).are_out_of_bag)
         key = json.dumps(changes)
         text = ", ".join(config_lines({k: v for k, v in changes.items() if v is not None}))
         progress = self._monitor.reporter("Tuning", f"{count} trees; {text}", *stretch)
@@ -208,24 +209,23 @@ class _Trials:
         prepared = self._prepared
         prepared.fit_to_cluster(pool, options, self._monitor)
         config = config_for(options, prepared, self._config)
-        _, trees = self._grown.pop(key, (0, PackedTrees()))
-        grow_trial(pool, prepared, config, trees, count, progress)
-        held_out = prepared.held_out(options)
+        trial = Trial.without_trees(pool, prepared, config, prepared.held_out(options))
+        if key in self._grown:
+            _, forests = self._grown.pop(key)
+            trial = replace(trial, forests=forests)
+        trial.grow(count, progress)
         depths = _depths(config, lesser=bool(self._deepest))
-        with shared_forest(pool, prepared, config, trees) as forest:
-            estimates = estimate_errors(
-                forest, held_out, depths, options.n_estimators, ranked=self._ranked
-            )
+        estimates = trial.estimate_errors(depths, options.n_estimators, ranked=self._ranked)
         if not estimates:
             raise too_few_out_of_bag("tune")
-        self._keep(key, float(min(estimate.loss for estimate in estimates)), trees)
+        self._keep(key, float(min(estimate.loss for estimate in estimates)), trial.forests)
         return [estimate.as_json() for estimate in estimates]
 
-    def _keep(self, key: str, loss: float, trees: PackedTrees) -> None:
+    def _keep(self, key: str, loss: float, forests: list[PackedTrees]) -> None:
         """Keep the trees of the best trials, as far as they fit."""
-        self._grown[key] = loss, trees
+        self._grown[key] = loss, forests
         room = _KEPT_BYTES
-        for other, (_, their_trees) in sorted(self._grown.items(), key=lambda item: item[1][0]):
-            room -= sum(their_trees.sizes)
+        for other, (_, kept) in sorted(self._grown.items(), key=lambda item: item[1][0]):
+            room -= sum(sum(trees.sizes) for trees in kept)
             if room < 0:
                 del self._grown[other]

@@ -14,7 +14,7 @@ KEY = "daskforest.summary_digest"
 OUTCOME = "daskforest.outcome"
 MODEL_ID = "daskforest.model_id"
 _LONGEST_VALUE = 5000  # that every store takes. summary.json has them whole.
-_FITS = ("oob", "validation", "baseline", "validation_baseline")
+_FITS = ("oob", "validation", "backtest", "baseline", "validation_baseline", "backtest_baseline")
 _COUNTS = ("rows_read", "rows_used", "validation_rows", "trees", "leaves")
 _ROW_FILES = {"oob_predictions.parquet"}  # These hold the user's rows, and may be of any size.
 

@@ -37,6 +37,7 @@ SUITES = {
         *(intervals.intervals, intervals.intervals_cost),
         *(explaining.shap, explaining.paths, explaining.explaining_out_of_core),
         *(memory.rows, memory.hard, traffic.traffic, figures.figures, figures.figures_out_of_core),
+        figures.backtest,
         *(tuning.tuning, tuning.tuning_elsewhere),
     )
 }
@@ -50,6 +51,7 @@ REPEATED = (
     "release_first_run",
     "haswell",
     "figures",
+    "backtest",
     "rare",
     "defaults_cost",
 )

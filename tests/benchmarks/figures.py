@@ -54,6 +54,29 @@ def figures(scratch, scale, repeats):
         row(name, *times(*pairs)[1:], f"{statistics.median(rest for _, rest in own):.1f}")
 
 
+def backtest(scratch, scale, repeats):
+    """A backtest may add 60% to a run, and no copy of the table to a worker's memory."""
+    heading("The cost of a backtest", "Run", "Seconds", "Against plain", "Worker, MB", "Raw time")
+    data = _with_customers(scratch / "timed", int(1e6 * scale))
+    cases = {
+        "`backtest = 0`": ["--time", "second", "--backtest", 0],
+        "the check without `time`": [],
+        "`time`, with its value kept": ["--time", "second", "--raw-time", "keep"],
+        "`time`": ["--time", "second"],
+    }
+    turns = {name: [] for name in cases}
+    choices = {}
+    for turn in range(repeats):
+        for name in list(cases)[:: (-1) ** turn]:
+            result, summary = train(data, scratch / "run", "--drop", "customer", *cases[name])
+            turns[name].append(result)
+            choices[name] = summary.get("raw_time", {}).get("choice", "")
+    for name, results in turns.items():
+        pairs = zip(turns["`backtest = 0`"], results, strict=True)
+        seconds = times(*((plain.seconds, other.seconds) for plain, other in pairs))[1:]
+        row(name, *seconds, f"{max(result.worker_mb for result in results):.0f}", choices[name])
+
+
 def figures_out_of_core(scratch, scale):
     heading(
         "With all three, on 2 workers of 1 GB", "Case", "Worker, MB", "Driver, MB", "Workers lost"

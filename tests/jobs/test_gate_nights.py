@@ -21,6 +21,7 @@ JUDGES = {
     "ids": {"holdout": 0.25, "id": "customer"},
     "groups": {"holdout": 0.25, "group": "shop", "weight": "weight"},
     "time": {"holdout": "60 days", "time": "day"},
+    "backtest": {"time": "day"},
     "file": {},
 }
 
@@ -120,7 +121,13 @@ def play(night, folder, seed, task, judge, **gate):
 
 @pytest.mark.parametrize(
     ("task", "judge"),
-    [("two", "out of bag"), ("two", "file"), ("number", "time"), ("three", "groups")],
+    [
+        ("two", "out of bag"),
+        ("two", "file"),
+        ("number", "time"),
+        ("three", "groups"),
+        ("two", "backtest"),
+    ],
 )
 def test_no_night_puts_a_much_worse_model_in_service_or_keeps_a_good_one_out(
     night, tmp_path, task, judge

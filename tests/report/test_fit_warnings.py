@@ -9,10 +9,10 @@ from tests.designs import design
 from tests.helpers import shared_data
 
 WORDS = {
-    "time": "none is held out",
+    "time": "The latest rows by",
     "seen": "are also training rows",
     "copies": "are duplicates",
-    "worse": "fare much worse",
+    "worse": "validation rows fare much worse",
     "no skill": "no better than the baseline",
 }
 
@@ -45,7 +45,8 @@ def test_each_cause(classes):
     frame, other = strong(0, classes), strong(1, classes)
     dated = frame.assign(day=pd.date_range("2030-01-01", periods=len(frame)))
     assert doubts(frame) == doubts(frame, validation=other[:100]) == []
-    assert doubts(dated) == ["time"]
+    assert doubts(dated) == []
+    assert doubts(pd.concat([dated[:1800], shuffled(dated[1800:])])) == ["time"]
     assert doubts(dated, time="day", holdout=0.2) == []
     assert doubts(frame, validation=pd.concat([other[:900], frame[:100]])) == ["seen"]
     assert doubts(pd.concat([frame, frame[:600]])) == ["copies"]
@@ -58,11 +59,11 @@ def test_each_cause(classes):
 )
 def test_they_are_ranked_above_the_others_and_printed_after_the_tables(cli, tmp_path):
     frame = strong(0, 2).assign(constant=1, day=pd.Timestamp(0))
-    daskforest.train(pd.concat([frame] * 2), "y", n_estimators=5, out=tmp_path)
+    daskforest.train(pd.concat([frame] * 2), "y", n_estimators=5, time="day", out=tmp_path)
     printed = cli("report", tmp_path).out
     texts = [
         "Loss reduction",
-        "--time day --holdout",
+        "There is no backtest",
         "50% of the rows",
         "constant or",
     ]

@@ -46,14 +46,18 @@ class FitFigures(TypedDict, total=False):
     calibration: dict[str, list[float]]
 
 
-def count_numbers(target: Array, predicted: Array, weights: Array, mean: float) -> Array:
+def count_numbers(
+    target: Array, predicted: Array, weights: Array, mean: float, guess: float | None = None
+) -> Array:
     """The outcomes of numbers, as weighted sums.
 
-    They are of 1, of the centred target, its square and its size, and of the error and its size.
+    They are of 1, of the centred target and its square, of the target's distance from the
+    baseline's `guess` (by default the mean), and of the error and its size.
     """
     centred = target - mean
     errors = predicted - target
-    terms = (1, centred, centred**2, np.abs(centred), errors, np.abs(errors))
+    missed = centred if guess is None else target - guess
+    terms = (1, centred, centred**2, np.abs(missed), errors, np.abs(errors))
     return np.array([(weights * term).sum() for term in terms])
 
 
@@ -92,10 +96,11 @@ def class_totals(outcomes: Array, classes: int) -> Array:
     return totals
 
 
-def errors_of_the_mean(outcomes: Array) -> FitFigures:
-    """The errors of predicting the training mean for the rows of these outcomes."""
+def errors_of_the_mean(outcomes: Array, offset: float = 0.0) -> FitFigures:
+    """The errors of the baseline's guess, which is the mean of these outcomes plus `offset`."""
     _, mean, squares, size, _, _ = (outcomes / outcomes[0]).tolist()
-    return {"average_square_error": squares, "mae": size, "bias": 0.0 - mean}
+    squares = max(0.0, squares - 2 * offset * mean + offset**2)
+    return {"average_square_error": squares, "mae": size, "bias": offset - mean}
 
 
 def ranking_figures(counts: ScoreCounts) -> FitFigures:

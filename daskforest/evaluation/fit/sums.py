@@ -62,6 +62,7 @@ class Fit:
     decision: Decision
     trees: int  # of the forest that the figures describe
     grid: ResidualGrid | None = None  # in which residuals are counted
+    guess: float | None = None  # the baseline's number, if that is not the mean of `settings`
 
     def nbytes(self, leaves: Sequence[int]) -> int:
         scores = MOST_CELLS * CELL_BYTES if self.settings.outputs == 2 else 0
@@ -141,7 +142,9 @@ class _RunningFit:
             chosen = decision.choose(predicted)
             outcomes = count_classes(labels, chosen, weights, classes)
         else:
-            outcomes = count_numbers(rows.target, predicted[:, 0], weights, fit.settings.mean)
+            outcomes = count_numbers(
+                rows.target, predicted[:, 0], weights, fit.settings.mean, fit.guess
+            )
         if decision.changes_predictions:
             # The kernel sums the squares over the classes, where row_losses takes their mean.
             summed = weights @ row_losses(predicted, chosen, labels, classes) * (classes, 1, 1)
@@ -232,10 +235,12 @@ def baseline(target: Target, counts: RowCounts, squares: float, deviation: float
     return _class_errors(shares, shares)
 
 
-def validation_baseline(target: Target, counts: RowCounts, validation: FitSums) -> FitFigures:
-    """The errors of the same prediction on the validation rows, whose mix may be another."""
+def validation_baseline(
+    target: Target, counts: RowCounts, validation: FitSums, centre: float
+) -> FitFigures:
+    """The errors of the same prediction on other rows, whose numbers are summed about `centre`."""
     if target.labels is None:
-        return errors_of_the_mean(validation.outcomes)
+        return errors_of_the_mean(validation.outcomes, counts.mean - centre)
     totals = class_totals(validation.outcomes, target.outputs)
     return _class_errors(_shares(target, counts), totals / totals.sum())
 
