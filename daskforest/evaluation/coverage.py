@@ -50,8 +50,10 @@ def describe_coverage(intervals: Intervals, residuals: Residuals) -> Coverage:
     shares = weights[filled] / weights.sum()
     means, spreads = residuals.measured[:, filled] / weights[filled]
     bounds = {level: intervals.quantiles(means, spreads, ends(level)) for level in _SHOWN}
-    counts = intervals.counts()
-    totals, band_of = counts.sum(axis=1), np.searchsorted(intervals.cuts, means)
+    band_of = np.searchsorted(intervals.cuts, means)
+    counts = np.zeros_like(intervals.counts())
+    np.add.at(counts, band_of, residuals.counts[filled])
+    totals = counts.sum(axis=1)
     covered = {level: _covered(counts, intervals.factors(ends(level))) for level in _SHOWN}
     levels = [
         LevelCoverage(

@@ -143,28 +143,52 @@ def count_residuals(grid: ResidualGrid, votes: HeldOutVotes, rows: Rows) -> Resi
 
 def fit_intervals(
     grid: ResidualGrid,
-    residuals: Residuals,
+    periods: Sequence[Residuals],
     fitted_on: HeldOut,
     training: Targets,
     validation: Targets | None,
 ) -> Intervals:
-    """`validation` is None unless those rows gave the residuals."""
-    weights = residuals.counts.sum(axis=1)
-    rows = float(int(weights.sum()) ** 2 / residuals.squared_weights)
-    starts = _band_starts(weights, rows)
+    """From the residuals of each period of a backtest, or of any other rows as one period.
+
+    `validation` is None unless those rows gave the residuals.
+    """
+    counts = np.array([period.counts for period in periods])
+    rows = float(int(counts.sum()) ** 2 / sum(period.squared_weights for period in periods))
+    # Every band draws on every period, or under a trend each period would be a band.
+    shared = counts.sum(axis=2).min(axis=0)
+    starts = _band_starts(shared, rows * (shared.sum() / counts.sum())) if shared.any() else [0]
+    by_band = np.add.reduceat(counts, starts, axis=1)
     # Later rows may lie beyond all the training rows, and a cut there would miss them.
     seen = training + (validation or training)
     return Intervals(
         fitted_on=fitted_on,
         yardstick=grid.yardstick,
         cuts=tuple(float(grid.edges[start - 1]) for start in starts[1:]),
-        packed=packed_counts(np.add.reduceat(residuals.counts, starts)),
+        packed=packed_counts(_with_widest_tails(by_band) if len(periods) > 1 else by_band[0]),
         rows=rows,
         least=seen.least,
         greatest=seen.greatest,
         training_checksum=training.checksum,
         validation_checksum=validation.checksum if validation else None,
     )
+
+
+def _with_widest_tails(counts: Array) -> Array:
+    """[band, bin] from [period, band, bin]: the pooled residuals, with the worst period's tails.
+
+    A period's rows share their error in its level, so three periods are three draws of that error,
+    however many rows they have. Pooled, they would understate how far off the next one can be.
+    """
+    reached = counts.cumsum(axis=2)
+    shares = reached / reached[:, :, -1:]
+    totals = reached[:, :, -1:].sum(axis=0)
+    pooled = reached.sum(axis=0) / totals
+    widest = np.where(pooled < 0.5, shares.max(axis=0), shares.min(axis=0))
+    blended = pooled + np.abs(1 - 2 * pooled) * (widest - pooled)
+    blended = np.where(pooled < 0.5, np.minimum(blended, 0.5), np.maximum(blended, 0.5))
+    weights = np.rint(np.maximum.accumulate(blended, axis=1) * totals).astype(np.int64)
+    by_bin: Array = np.diff(weights, axis=1, prepend=0)
+    return by_bin
 
 
 def _band_starts(weights: Array, rows: float) -> Sequence[int]:

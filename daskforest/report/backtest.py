@@ -27,15 +27,19 @@ def backtest_file(backtest: Backtest) -> pd.DataFrame:
     )
 
 
+def _span(period: PeriodRecord) -> str:
+    return " to ".join(dict.fromkeys([period["first"], period["last"]]))
+
+
 def _error(backtest: Backtest) -> Measure:
     return "rmse" if "rmse" in backtest["periods"][0]["fit"] else "average_square_error"
 
 
 def periods_table(backtest: Backtest) -> pd.DataFrame:
     error = _error(backtest)
-    titles = {"first": "From", "last": "To", "rows": "Rows", error: MEASURES[error]}
+    titles = {"period": "Period", "rows": "Rows", error: MEASURES[error]}
     titles |= {f"baseline_{error}": "Baseline", "auc": MEASURES["auc"], "r2": MEASURES["r2"]}
-    table = backtest_file(backtest)
+    table = backtest_file(backtest).assign(period=list(map(_span, backtest["periods"])))
     return aligned(table[[name for name in titles if name in table]].rename(columns=titles))
 
 
@@ -46,7 +50,7 @@ def error_by_period(backtest: Backtest) -> Figure:
     style = {
         "mode": "lines+markers",
         "marker": {"size": 8},
-        "customdata": [plain(f"{period['first']} to {period['last']}") for period in periods],
+        "customdata": [plain(_span(period)) for period in periods],
         "hovertemplate": "%{customdata}: %{y:.4g}<extra></extra>",
     }
     forest = line(

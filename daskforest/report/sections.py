@@ -96,7 +96,7 @@ def _backtest(summary: Summary) -> Section | None:
     note = "Each period is predicted from the rows before it."
     if leading_rows(summary) != "backtest":
         note = f"This check is of {tables.backtest_rows(summary)}"
-    table = Table("backtest-table", "Backtest by period", frame, note, names=2)
+    table = Table("backtest-table", "Backtest by period", frame, note)
     return Section("backtest", "Backtest", "How it does on later rows", "fit", [table])
 
 

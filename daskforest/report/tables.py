@@ -237,10 +237,11 @@ def raw_time_line(time: str, record: RawTime) -> str:
     low, high = sorted([record["error_with"], record["error_without"]])
     gain = f"{1 - low / high:.1%}" if high else "0%"
     value = f'The value of "{cell_text(time)}" itself'
+    rows = f"on the {ROW_NAMES[record['chosen_on']]} rows"
     if record["choice"] == "keep":
-        return f"{value} stays an input: on later rows, the error was {gain} lower with it."
+        return f"{value} stays an input: {rows}, the error was {gain} lower with it."
     return (
-        f"{value} is not used: on later rows, the error was {gain} lower without it. Any calendar "
+        f"{value} is not used: {rows}, the error was {gain} lower without it. Any calendar "
         "parts remain."
     )
 

@@ -118,13 +118,6 @@ class Prepared:
         left_out = math.exp(-fraction) if options.bootstrap else 1 - fraction
         return HeldOutRows("oob", self.counts, voting_share=left_out)
 
-    def later_rows(self, options: TrainOptions) -> HeldOutRows | None:
-        """Enough rows that are known to come after those that their trees learn from, if any."""
-        holdout = self.validation_rows if self.training.counted.side else None
-        if options.time is not None and holdout and not holdout.shortfall(JUDGING):
-            return holdout
-        return self._backtest_for(JUDGING, options)
-
     def _backtest_for(self, use: Use, options: TrainOptions) -> HeldOutRows | None:
         """The backtest's rows, if they are enough. Without option time they only check a model."""
         rows = self.backtest_rows if options.time is not None else None

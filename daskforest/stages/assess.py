@@ -57,7 +57,7 @@ from daskforest.report.values import value_text
 from daskforest.resident.passes import Passes
 from daskforest.resident.prepared import ForestConfig, Prepared, SharedForest, shared_forest
 from daskforest.runs.summary import PartialSummary, Summary
-from daskforest.stages.backtest import judge_backtest, later_range
+from daskforest.stages.backtest import BacktestFit, judge_backtest, later_range
 from daskforest.stages.score import out_of_bag_predictions
 from daskforest.stages.trials import Voters
 from daskforest.urls import redacted
@@ -154,7 +154,7 @@ def assess(
     monitor.progress(Progress("Evaluating", 1))
     ranked = importance["Variable"].tolist()
     kept = TrainingCounts.of(schema, training.profile.bin_counts, ranked, oob.fit.predictions.means)
-    intervals, coverage = _intervals(pool, prepared, grid, fits | {"oob": oob.fit})
+    intervals, coverage = _intervals(pool, prepared, grid, oob.fit, validation_fit, backtest)
     counts = training.counted.counts
     known_rows = KnownRows.from_profiles(
         training.profile,
@@ -263,20 +263,24 @@ def _intervals(
     pool: Pool,
     prepared: Prepared,
     grid: ResidualGrid | None,
-    fits: dict[HeldOut, FitSums | None],
+    oob: FitSums,
+    validation: FitSums | None,
+    backtest: BacktestFit | None,
 ) -> tuple[Intervals | None, PartialSummary]:
     """The table of prediction intervals, from whichever rows have counted their residuals."""
-    oob = fits["oob"]
-    if grid is None or oob is None or oob.targets is None:
+    if grid is None or oob.targets is None:
         return None, {}
-    for kind, fit in fits.items():
-        if fit is None or fit.residuals is None or not fit.residuals.rows:
-            continue
-        training = later_range(pool, prepared, oob.targets) if kind == "backtest" else oob.targets
-        validation = fit.targets if kind == "validation" else None
-        intervals = fit_intervals(grid, fit.residuals, kind, training, validation)
-        return intervals, {"intervals": describe_coverage(intervals, fit.residuals)}
-    return None, {}
+    if backtest and (residuals := backtest.sums.residuals):
+        periods = [fit.residuals for fit in backtest.by_period if fit.residuals]
+        targets = later_range(pool, prepared, oob.targets)
+        intervals = fit_intervals(grid, periods, "backtest", targets, None)
+    elif validation and (residuals := validation.residuals):
+        intervals = fit_intervals(grid, [residuals], "validation", oob.targets, validation.targets)
+    elif (residuals := oob.residuals) and residuals.rows:
+        intervals = fit_intervals(grid, [residuals], "oob", oob.targets, None)
+    else:
+        return None, {}
+    return intervals, {"intervals": describe_coverage(intervals, residuals)}
 
 
 def _add_buckets(passes: Passes, trees: dict[int, Array], buckets: Array) -> None:

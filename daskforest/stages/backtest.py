@@ -14,6 +14,7 @@ from daskforest.monitor import Monitor
 from daskforest.report.values import value_text
 from daskforest.resident.prepared import ForestConfig, Prepared
 from daskforest.runs.summary import Backtest, PeriodRecord
+from daskforest.sources.columns import Column
 from daskforest.stages.trials import Trial, period_trees, with_planned_layout
 
 
@@ -21,6 +22,7 @@ class BacktestFit(NamedTuple):
     """How the periods' forests did, on all periods together."""
 
     sums: FitSums
+    by_period: list[FitSums]
     baseline: FitFigures  # of the mean or the shares of the rows before each period
     record: Backtest
 
@@ -52,8 +54,8 @@ def judge_backtest(trial: Trial, grid: ResidualGrid | None) -> BacktestFit:
         counts = passes.table.counted.counts
         baseline = validation_baseline(target, earlier, sums[-1], config.mean)
         record = PeriodRecord(
-            first=value_text(periods.time.kind, counts.earliest),
-            last=value_text(periods.time.kind, counts.latest),
+            first=_time_text(periods.time, counts.earliest),
+            last=_time_text(periods.time, counts.latest),
             rows=counts.rows_used,
             fit=_single_numbers(held_out_fit(target, sums[-1]) or {}),
             baseline=baseline,
@@ -66,7 +68,12 @@ def judge_backtest(trial: Trial, grid: ResidualGrid | None) -> BacktestFit:
             errors = [record["baseline"][measure] for record in records]
             pooled_baseline[measure] = float(np.average(errors, weights=weights))
     whole = Backtest(time=periods.time.name, trees=trial.trees, periods=records)
-    return BacktestFit(fit.merge(sums), pooled_baseline, whole)
+    return BacktestFit(fit.merge(sums), sums, pooled_baseline, whole)
+
+
+def _time_text(time: Column, value: float) -> str:
+    """Libraries turn dates into timestamps unasked, so midnight goes without saying."""
+    return value_text(time.kind, value).removesuffix(" 00:00:00")
 
 
 def _single_numbers(figures: FitFigures) -> dict[str, float]:

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from daskforest.binning.schema import NumericInput
 from daskforest.cluster.pool import Pool
+from daskforest.evaluation.held_out import JUDGING
 from daskforest.monitor import Monitor
 from daskforest.resident.narrowing import blank_raw
 from daskforest.resident.prepared import ForestConfig, Prepared
@@ -23,9 +24,11 @@ def try_raw_time(
     """The choice and its errors; None if there is nothing to choose, or no rows to choose by."""
     options = config.options
     schema = prepared.schema
-    rows = prepared.later_rows(options)
+    rows = prepared.held_out_for(JUDGING, options)
     time = next((column for column in schema.inputs if column.name == options.time), None)
-    if rows is None or not isinstance(time, NumericInput) or len(schema.columns) == 1:
+    if rows is None or rows.are_out_of_bag:
+        return None
+    if not isinstance(time, NumericInput) or len(schema.columns) == 1:
         return None
     if options.max_features == "auto":
         # With few inputs at a node, many splits are forced on the time, whatever it is worth.

@@ -11,9 +11,9 @@ from daskforest.runs.changes import Rescored, changes_since, moved_inputs
 from daskforest.runs.gate import rejection
 
 
-def fitted(oob, validation=None, noise=0.0, baseline=20, target="y", **options):
+def fitted(oob, validation=None, noise=0.0, baseline=20, target="y", backtest=None, **options):
     """A run with these errors. `noise` is the standard error of each, and of its skill's root."""
-    errors = {"oob": oob, "validation": validation}
+    errors = {"oob": oob, "validation": validation, "backtest": backtest}
     skill = {"standard_error": noise, "z": 9, "relative_errors": {"average_square_error": noise}}
     return {
         "target": target,
@@ -29,6 +29,7 @@ def fitted(oob, validation=None, noise=0.0, baseline=20, target="y", **options):
         "lone_predictors": [],
         "baseline": {"average_square_error": baseline},
         "validation_baseline": {"average_square_error": baseline},
+        "backtest_baseline": {"average_square_error": baseline},
         "skill": {rows: skill | {"correlation": 0} for rows, error in errors.items() if error},
         **{rows: error and {"average_square_error": error} for rows, error in errors.items()},
     }
@@ -44,6 +45,11 @@ def fitted(oob, validation=None, noise=0.0, baseline=20, target="y", **options):
         ({}, fitted(13, 4), fitted(4, 4), None),
         ({}, fitted(13, group="shop"), fitted(4), None),
         ({}, fitted(3, baseline=4), fitted(4), "lost over half"),
+        ({}, fitted(1, backtest=13, time="t"), fitted(4, backtest=4, time="t"), "in the backtest"),
+        ({}, fitted(4, backtest=13, time="t"), fitted(4, time="t"), None),
+        ({}, fitted(4, 4, backtest=13, time="t"), fitted(4, 4, backtest=4, time="t"), None),
+        ({"max_error": 2}, fitted(1, backtest=3, time="t"), None, "in the backtest is 3"),
+        ({"max_error": 2}, fitted(1, backtest=3), None, None),
         ({"max_error": 2}, fitted(2), None, None),
         ({"max_error": 2}, fitted(2.5), None, "out of bag is 2.5, above max_error = 2"),
         ({"max_error": 2}, fitted(1, 3), None, "on validation rows is 3"),

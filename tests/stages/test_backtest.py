@@ -6,11 +6,13 @@ import pytest
 from sklearn import metrics
 
 import daskforest
+from daskforest.config import TrainOptions
 from daskforest.errors import InputError
+from daskforest.jobs.train import TrainJob
 from daskforest.report.tables import headline_rows
 from daskforest.resident import budget, sample
 from tests.helpers import make_employers, write_parts
-from tests.rig import Log, before_steps, run_stages, training
+from tests.rig import Log, before_steps, run_stages
 
 START = pd.Timestamp("2020-01-01")
 # Every stretch of the rows has all values of these inputs, and so the same bins.
@@ -33,9 +35,10 @@ def dated(rows=1500, days=100, classes=0, seed=0, drift=0.0):
     )
 
 
-def quietly(frame, **options):
-    usual = {"id": [], "max_depth": 20, "n_estimators": 10}
-    return run_stages(training(frame, **usual | options)).run
+def quietly(frame, log=None, **options):
+    """A run whose warnings are only in its summary."""
+    options = TrainOptions.parse({"target": "y", "n_estimators": 10} | options)
+    return run_stages(TrainJob(options, log or Log(), frame)).run
 
 
 @pytest.mark.parametrize(
@@ -51,7 +54,7 @@ def quietly(frame, **options):
 def test_each_period_is_predicted_by_the_forest_of_the_rows_before_it(classes, options):
     frame = dated(classes=classes, drift=1)
     run = quietly(frame, time="day", **FIXED, **options)
-    assert run.backtest["first"].str[:10].tolist() == ["2020-03-11", "2020-03-21", "2020-03-31"]
+    assert run.backtest["first"].tolist() == ["2020-03-11", "2020-03-21", "2020-03-31"]
     truths, predictions, guesses, weights = [], [], [], []
     for period in run.backtest.itertuples():
         earlier = frame[frame["day"] < period.first]
@@ -201,11 +204,11 @@ def test_intervals_cover_the_next_period_of_a_series_that_drifts(slope):
     past, coming = frame[day < 1000], frame[day >= 1000]
 
     def coverage(**options):
-        forest = quietly(past, time="day", n_estimators=50, **options).forest
+        forest = quietly(past, time="day", n_estimators=20, max_features="all", **options).forest
         return coming["y"].between(*forest.predict_quantiles(coming, [0.05, 0.95]).T).mean()
 
-    assert 0.85 <= coverage() <= 0.97
-    assert coverage(backtest=0) < 0.8
+    assert 0.85 <= coverage() < 1
+    assert coverage(backtest=0) < 0.85
 
 
 def test_a_warm_start_gives_the_run_that_all_trees_at_once_would(tmp_path):

@@ -34,7 +34,7 @@ def weather(numbers=False):
 
 def test_a_daily_series_with_a_trend_a_week_and_a_season():
     day = np.arange(5 * 365)
-    y = day / 200 + 3 * (day % 7 > 4) + 2 * np.sin(day / 365.25 * 2 * np.pi)
+    y = day / 365 + 3 * (day % 7 > 4) + 2 * np.sin(day / 365.25 * 2 * np.pi)
     y += 0.5 * np.random.default_rng(0).normal(size=len(day))
     frame = pd.DataFrame({"day": START + pd.to_timedelta(day, "D"), "y": y})
     reached, run = skill(frame[:-180], frame[-180:], time="day")
@@ -42,6 +42,7 @@ def test_a_daily_series_with_a_trend_a_week_and_a_season():
     assert '"day" itself stays an input' in headline_rows(run.summary)
 
 
+@pytest.mark.filterwarnings("ignore:.*categories that training never saw")
 @pytest.mark.parametrize(
     ("table", "start", "end", "least", "choice"),
     [("texas", "2014", "2015", 0.96, "keep"), ("hotel", "2017-07", "2017-09", 0.87, "drop")],
@@ -79,7 +80,8 @@ def test_features_keep_it_and_so_does_a_run_without_a_backtest(options):
     frame = weather()
     run = quietly(frame, time="day", **options)
     assert "raw_time" not in run.summary
-    assert metrics.r2_score(frame["y"], run.forest.predict(frame)) > 0.8
+    weeks_later = frame.assign(day=frame["day"] + pd.Timedelta(days=70))
+    assert (run.forest.predict(weeks_later) != run.forest.predict(frame)).mean() > 0.5
 
 
 @pytest.mark.parametrize("options", [{}, {"holdout": 0.3}])
