@@ -231,16 +231,19 @@ class EvaluateJob(Job[EvaluateOptions]):
         return compared
 
     def _event(self) -> int:
-        """Of two classes: that of the first model to name one, since all are judged alike."""
+        """Of two classes: one for all the models, since they are judged alike."""
         labels = self._target.labels or ()
         models = self._models.values()
         if len(labels) != 2:
             return 1
         events = [str(m.decision.event_among(m.schema.target.labels)) for m in models]
-        named = (
-            e for e, m in zip(events, models, strict=True) if m.decision.named_event is not None
+        # A threshold is of its own model's event, while another's may be just the rarer class.
+        of_thresholds = (
+            event
+            for event, model in zip(events, models, strict=True)
+            if model.decision.threshold is not None
         )
-        event = next(named, events[0])
+        event = next(of_thresholds, events[0])
         if len(set(events)) > 1:
             self.notes.append(f'The models differ in their event. All curves are of "{event}".')
         return labels.index(event)
