@@ -36,11 +36,13 @@ def test_rmse():
     assert np.mean((forest.predict(test) - test["median_house_value"]) ** 2) ** 0.5 <= 48_600
 
 
-def test_random_labels_score_at_chance_out_of_bag():
+@pytest.mark.filterwarnings("ignore:.*no better than the baseline")
+@pytest.mark.parametrize("smoothing", [0, "auto"])
+def test_random_labels_score_at_chance_out_of_bag(smoothing):
     frame = make_table(4000).assign(y=np.random.default_rng(5).integers(2, size=4000))
-    run = daskforest.train(frame, "y", n_estimators=50)
+    run = daskforest.train(frame, "y", n_estimators=50, smoothing=smoothing)
     fit = run.fit_statistics.iloc[-1]
-    assert fit["MiscAll"] < 0.1
+    assert (fit["MiscAll"] < 0.1) == (smoothing == 0)  # Only plain leaves learn noise by heart.
     assert fit["MiscOob"] == pytest.approx(0.5, abs=0.035)
     assert run.summary["oob"]["auc"] == pytest.approx(0.5, abs=0.04)
     assert run.importance["Unbiased"].abs().max() < 0.01

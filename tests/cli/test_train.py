@@ -15,7 +15,7 @@ from distributed import Client
 
 import daskforest
 from daskforest.runs.checkpoint import Checkpoint
-from tests.helpers import assert_same_table, local_cluster, run_python
+from tests.helpers import NO_TRIAL, assert_same_table, local_cluster, run_python
 
 
 def summary(run="run"):
@@ -30,7 +30,7 @@ def test_the_run_folder_and_the_report(train, cli, frame):
     done = train()
     assert done.status == 0
     assert "Task: classification" in done.err
-    expected = daskforest.train(frame, "y", n_estimators=3, id="key")
+    expected = daskforest.train(frame, "y", n_estimators=3, id="key", **NO_TRIAL)
     assert summary()["fingerprint"] == expected.forest.fingerprint
     assert daskforest.load("run").fingerprint == expected.forest.fingerprint
     assert set(summary()) >= {
@@ -109,7 +109,7 @@ def test_an_interrupted_run_resumes(train, frame, monkeypatch, seed, kept):
     done = train("--random-state", seed)
     assert ("Resuming" if kept else "Starting afresh") in done.err
     assert summary()["trees_kept"] == kept
-    expected = daskforest.train(frame, "y", n_estimators=3, id="key", random_state=seed)
+    expected = daskforest.train(frame, "y", n_estimators=3, id="key", random_state=seed, **NO_TRIAL)
     assert summary()["fingerprint"] == expected.forest.fingerprint
     assert not Path("run/.daskforest").exists()
 

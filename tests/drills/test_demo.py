@@ -11,6 +11,8 @@ from daskforest.flows.server import local_server
 from tests.flows.prefect_api import Api
 from tests.helpers import ROOT, make_table, run_python
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*no better than the baseline")  # of one tree
+
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):

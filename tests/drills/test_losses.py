@@ -69,6 +69,7 @@ def test_a_worker_is_killed_in_a_run_with_many_levels_and_copies(cluster, doing,
     pd.testing.assert_frame_equal(run.fit_statistics, expected.fit_statistics)
 
 
+@pytest.mark.filterwarnings("ignore:.*are also training rows")
 def test_workers_are_killed_in_pruning_and_out_of_bag_scoring(job, cluster):
     options = {"ccp_alpha": "auto", "oob_predictions": True, "validation": job.data}
     expected = daskforest.train(job.frame, **MODEL_OPTIONS | options)

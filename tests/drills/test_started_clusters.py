@@ -144,6 +144,7 @@ def test_scheduled_runs_that_are_cancelled_or_stopped_with_serve(setting, api):
     assert [word for word in (SECRET, "cluster_class", "cluster_options") if word in stored] == []
 
 
+@pytest.mark.filterwarnings("ignore:.*has trained on")
 def test_scoring_and_evaluating(setting, cli, tmp_path):
     table, options = make_table(2000), setting.options
     forest = daskforest.train(table, "y", n_estimators=3, out=tmp_path / "model").forest

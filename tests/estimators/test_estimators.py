@@ -261,6 +261,7 @@ def merged():
     return lazy, left.merge(right)
 
 
+@pytest.mark.filterwarnings("ignore:.*almost perfectly")
 @pytest.mark.parametrize("kind", [ForestClassifier, ForestRegressor])
 def test_the_score_of_a_shuffled_dask_frame_matches_its_rows(kind, merged):
     lazy, frame = merged
@@ -271,6 +272,7 @@ def test_the_score_of_a_shuffled_dask_frame_matches_its_rows(kind, merged):
     )
 
 
+@pytest.mark.filterwarnings("ignore:.*almost perfectly")
 def test_arrays_from_shuffles_of_their_own_are_refused(merged):
     lazy, frame = merged
     for X, y in [(lazy[["x"]].values, lazy["y"].values), (lazy[["x"]], frame["y"])]:
@@ -311,6 +313,7 @@ def test_a_failed_fit_leaves_no_forest_behind():
         model.predict(X[NUMBERS[::-1]])
 
 
+@pytest.mark.filterwarnings("ignore:.*almost perfectly")
 def test_long_integers_with_nulls_stay_apart_in_a_polars_frame():
     X = pl.DataFrame({"code": [2**60, 2**60 + 1, None] * 20})
     model = ForestClassifier(3, categorical=["code"]).fit(X, [0, 1, 2] * 20)

@@ -27,6 +27,9 @@ def rich_table(classes, seed):
     )
 
 
+@pytest.mark.filterwarnings(
+    "ignore:.*constant or empty", "ignore:.*too many categories", "ignore:The rows have a time"
+)
 @pytest.mark.filterwarnings("ignore:Column .* never saw")
 @pytest.mark.parametrize("classes", [0, 2, 5])
 def test_the_runtime_predicts_what_we_do(classes):
@@ -50,6 +53,7 @@ def test_the_runtime_predicts_what_we_do(classes):
         assert_alike(forest, fresh[: len(near)].assign(**{name: near}), session)
 
 
+@pytest.mark.filterwarnings("ignore:.*no better than the baseline")
 @pytest.mark.parametrize("labels", [[False, True], [-3, 2**40], [0.5, 1.5], ["é", "日本"]])
 def test_classes_keep_their_type(labels):
     frame = make_table(60).assign(y=labels * 30)
@@ -57,12 +61,14 @@ def test_classes_keep_their_type(labels):
     assert_alike(forest, frame)
 
 
+@pytest.mark.filterwarnings("ignore:.*no better than the baseline")
 @pytest.mark.parametrize("options", [{"max_depth": 0}, {"features": "x"}, {"features": "city"}])
 def test_bare_roots_and_inputs_of_one_kind(options):
     frame = make_table()
     assert_alike(daskforest.train(frame, "y", n_estimators=1, **options).forest, frame)
 
 
+@pytest.mark.filterwarnings("ignore:.*training never saw")
 def test_rare_levels_and_balanced_bags():
     frame = make_table(900, 3).query("y != 'c0' or index < 300")
     options = {"min_level_rows": 8, "balanced_bags": True}
@@ -88,6 +94,7 @@ def test_columns_may_have_the_names_of_outputs_and_inner_values():
     assert_alike(forest, frame, session)
 
 
+@pytest.mark.filterwarnings("ignore:.*almost perfectly", "ignore:.*too many categories")
 def test_a_spelling_of_missing_that_is_a_level_stays_a_level():
     levels = ["", "None", None, *[f"rare {number}" for number in range(300)]]
     frame = pd.DataFrame({"a": levels[:3] * 300 + levels[3:], "y": [1, 2, 3] * 300 + [4] * 300})
@@ -104,6 +111,7 @@ LEVELS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:.*almost perfectly", "ignore:The rows have a time")
 @pytest.mark.parametrize("levels", LEVELS.values(), ids=LEVELS)
 def test_categories_that_are_no_text_may_be_spelt_by_pandas(levels):
     frame = pd.DataFrame({"x": levels, "y": list("abc")})

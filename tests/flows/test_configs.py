@@ -66,8 +66,9 @@ def test_serve_refuses_a_bad_config_before_it_starts_anything(cli, tmp_path, key
 
 def test_single_and_scheduled_runs_do_not_share_a_folder(cli, tmp_path):
     single = tmp_path / "runs" / "single"
-    daskforest.train(make_table(), "y", n_estimators=1, out=single)
-    config = write_config(tmp_path / "job.toml", data="data", target="y", out=single)
+    make_table().to_parquet(tmp_path / "data.parquet")
+    daskforest.train(tmp_path / "data.parquet", "y", n_estimators=1, out=single)
+    config = write_config(tmp_path / "job.toml", data="data.parquet", target="y", out=single)
     assert "holds a single run" in cli("serve", config, "--port", 0).err
     (single.parent / "latest").write_text("single")
     assert "holds scheduled runs" in cli("train", config, "--out", single.parent, "--overwrite").err

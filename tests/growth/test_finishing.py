@@ -17,9 +17,7 @@ from daskforest.growth.frontier import Frontier
 from daskforest.resident import budget, waves
 from tests.helpers import CLASSIC, assert_best_splits, make_table, train_both
 
-pytestmark = pytest.mark.filterwarnings(
-    'ignore:Column "constant" is constant', "ignore:Out of bag, the model is no better"
-)
+pytestmark = pytest.mark.filterwarnings("ignore:Out of bag, the model is no better")
 
 LAYOUT = {"local_rows": 60, "partition_rows": 47}
 WAVES = LAYOUT | {"threads": 3, "batch_trees": 2}  # Fewer trees than threads are finished in waves.

@@ -17,10 +17,9 @@ from tests.helpers import run_python
 
 # What users do afterwards, none of which may need a kernel for other types.
 SCRIPT = """
-import warnings, pandas
+import pandas
 from daskforest.jobs.compile import use_every_kernel, used_signatures
 from tests.kernels.forests import CASES, ROWS, train
-warnings.simplefilter("ignore")
 use_every_kernel()
 before = used_signatures()
 print(sorted({name for _, name, _ in before}))

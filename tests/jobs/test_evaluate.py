@@ -130,6 +130,7 @@ def test_many_groups_are_pooled_in_the_same_way_on_any_partitions(monkeypatch):
     assert whole["difference_se"][1] == pytest.approx(exact, rel=0.15)
 
 
+@pytest.mark.filterwarnings("ignore:.*has trained on", "ignore:.*training never saw")
 def test_a_model_that_lacks_a_class_gives_it_no_chance():
     rows = table(3, 0)
     runs = [daskforest.train(some, "y", n_estimators=3) for some in (rows.query("y != 'c1'"), rows)]
@@ -192,6 +193,7 @@ def test_bad_arguments(change, cause):
         daskforest.evaluate(**change({"model_or_models": two_models(2), "data": table(2, 1)}))
 
 
+@pytest.mark.filterwarnings("ignore:.*has drifted")
 def test_models_with_one_fingerprint_keep_their_own_scales():
     frame = make_table(400, 0)[["x", "count", "y"]].assign(w=1.0)
     plain = daskforest.train(frame, "y", n_estimators=5, drop="w")

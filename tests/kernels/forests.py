@@ -36,10 +36,19 @@ CASES = {
     for task in ["regression" if target in ("number", "whole") else "classification"]
     for name, options in (ANY_TARGET | (CLASSES if task == "classification" else {})).items()
 }
+WARNINGS = [
+    "The rows have a time",
+    'Column "code" has too many categories',
+    ".*rows have no target",
+    "With three or more classes the margin criterion",
+    ".*no better than the baseline",
+]
 
 
 def train(**options):
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
+    with warnings.catch_warnings():
+        for message in WARNINGS:
+            warnings.filterwarnings("ignore", message)
         # The trial of max_features = auto takes far longer than three trees, so few cases have it.
         usual = {"features": INPUTS, "n_estimators": 3, "max_features": "sqrt"}
         return daskforest.train(pd.read_parquet(ROWS), **usual | options)

@@ -18,7 +18,10 @@ from daskforest.prediction.mappings import PlainRowBinner, few_rows
 from tests.helpers import make_table, reference_trees, train_both
 
 pytestmark = pytest.mark.filterwarnings(
-    "ignore:.*constant or empty", "ignore:.*training never saw", "ignore:The rows have a time"
+    "ignore:.*fare much worse",
+    "ignore:.*constant or empty",
+    "ignore:.*training never saw",
+    "ignore:The rows have a time",
 )
 
 VALUES = [

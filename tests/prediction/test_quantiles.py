@@ -21,6 +21,12 @@ from daskforest.prediction.forest import Forest
 from tests.helpers import shared_data, write_parts
 from tests.prediction.noisy_numbers import ENDS, table, train
 
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*fare much worse",
+    "ignore:.*no better than the baseline",
+    "ignore:The target .* is constant",
+)
+
 FORMAT_1 = Path(__file__).parents[1] / "compatibility" / "format-1"
 LEVELS = [0, 1e-6, 0.001, 0.05, 0.25, 0.4999, 0.5, 0.5001, 0.75, 0.95, 0.999, 1]
 
@@ -137,8 +143,8 @@ def test_validation_rows_give_the_residuals_even_beyond_the_training_range(new):
     def later(frame):
         return frame.assign(y=frame["y"] + 10)
 
-    plain = train(table(2000))
-    run = train(table(2000), validation=later(table(3000, seed=2)))
+    plain = train(table(2000), smoothing=8)  # The validation rows would choose another.
+    run = train(table(2000), smoothing=8, validation=later(table(3000, seed=2)))
     assert run.forest.fingerprint == plain.forest.fingerprint
     assert run.summary["intervals"]["fitted_on"] == "validation"
     assert 0.88 < covered(run.forest, later(new)).mean() < 0.93
@@ -155,9 +161,12 @@ def test_weights_say_which_rows_are_to_be_covered(new):
     assert 0.88 < covered(forest, new).mean() < 0.94
 
 
+@pytest.mark.filterwarnings("ignore:.*duplicates of others")
 def test_groups_give_intervals_for_new_groups():
     def customers(seed):
-        return table(1000, seed).loc[np.arange(5000) // 5].reset_index(names="customer")
+        rows = table(1000, seed).loc[np.arange(5000) // 5].reset_index(names="customer")
+        # Exact copies would share their bags without a group.
+        return rows.assign(y=rows["y"] + np.arange(5000) % 5 / 100)
 
     by_group = train(customers(0), group="customer").forest
     by_row = train(customers(0), drop="customer").forest
@@ -217,8 +226,13 @@ def test_a_value_that_many_rows_share_is_inside_their_intervals(new):
     def capped(frame):
         return frame.assign(y=frame["y"].where(frame["a"] < 0.6, 4.1))
 
-    forest = train(capped(table(3000)), max_features="all").forest
-    assert covered(forest, capped(new[new["a"] > 0.65]), [0.25, 0.75]).all()
+    sharing = capped(new[new["a"] > 0.65])
+    exact = train(capped(table(3000)), max_features="all", smoothing=0).forest
+    assert covered(exact, sharing, [0.25, 0.75]).all()
+    # Smoothing moves the prediction a little off that value.
+    smoothed = train(capped(table(3000)), max_features="all").forest
+    assert covered(smoothed, sharing).all()
+    assert covered(smoothed, sharing, [0.25, 0.75]).mean() > 0.98
 
 
 def test_a_warm_start_renews_the_table(tmp_path):
@@ -237,6 +251,7 @@ def test_a_run_of_format_1_gains_the_table_as_its_error_says(tmp_path, monkeypat
     with monkeypatch.context() as patch, (tmp_path / "model.forest").open("wb") as file:
         patch.setattr("daskforest.model.storage.FORMAT", 1)
         write_model(replace(forest, intervals=None, training_counts=None), file)
+    (tmp_path / ".daskforest-run.json").unlink()  # Format 1 kept no record of its files.
     renewed = train(table(500), n_estimators=4, out=tmp_path, warm_start=True)
     assert renewed.summary["trees_kept"] == 4
     assert daskforest.load(tmp_path).intervals == forest.intervals
@@ -267,6 +282,7 @@ def test_evaluate_and_the_report_show_the_coverage(run, new, tmp_path):
     assert "8,000 out-of-bag rows that fitted the intervals" in run._repr_html_()
 
 
+@pytest.mark.filterwarnings("ignore:.*has trained on")
 def test_evaluate_knows_the_rows_that_fitted_the_table():
     rows, held_out = table(500), table(300, seed=2)
     run = train(rows, validation=held_out)

@@ -11,7 +11,10 @@ from daskforest.report.rules import tree_lines
 from tests.helpers import make_employers, write_parts
 from tests.rig import Log, before_steps, leave_checkpoint, run_stages, training
 
-pytestmark = pytest.mark.usefixtures("on_threads")
+pytestmark = [
+    pytest.mark.usefixtures("on_threads"),
+    pytest.mark.filterwarnings("ignore:.*too many categories"),
+]
 
 OPTIONS = {"n_estimators": 30, "min_samples_leaf": 10, "max_features": 2, "smoothing": 8}
 SMALL = OPTIONS | {"n_estimators": 4}

@@ -12,7 +12,9 @@ import daskforest
 from tests.designs import SIGNALS, by_input, design
 from tests.helpers import NO_TRIAL
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*no better than the baseline", "ignore:With balanced_bags the votes"
+)
 
 TABLES = 40
 SHAPE = {"rows": 20_000, "base": -4.8, "noise": 4}  # 1% events

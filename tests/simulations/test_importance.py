@@ -9,7 +9,9 @@ import daskforest
 from daskforest.runs.changes import moved_inputs
 from tests.designs import SIGNALS, by_input, design
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*no better than the baseline", "ignore:.*training never saw"
+)
 
 TABLES = 40
 DESIGNS = {

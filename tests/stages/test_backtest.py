@@ -6,15 +6,13 @@ import pytest
 from sklearn import metrics
 
 import daskforest
-from daskforest.config import TrainOptions
 from daskforest.errors import InputError
-from daskforest.jobs.train import TrainJob
 from daskforest.report.tables import headline_rows
 from daskforest.resident import budget, sample
 from tests.helpers import make_employers, write_parts
-from tests.rig import Log, before_steps, run_stages
+from tests.rig import Log, before_steps
+from tests.stages.dated_runs import START, quietly
 
-START = pd.Timestamp("2020-01-01")
 # Every stretch of the rows has all values of these inputs, and so the same bins.
 FIXED = {"features": ["a", "b", "c"], "max_features": 2, "smoothing": 4, "n_estimators": 10}
 
@@ -33,12 +31,6 @@ def dated(rows=1500, days=100, classes=0, seed=0, drift=0.0):
         w=random.choice([0.5, 1, 4], rows),
         y=np.searchsorted(cuts, score) if classes else score,
     )
-
-
-def quietly(frame, log=None, **options):
-    """A run whose warnings are only in its summary."""
-    options = TrainOptions.parse({"target": "y", "n_estimators": 10} | options)
-    return run_stages(TrainJob(options, log or Log(), frame)).run
 
 
 @pytest.mark.parametrize(

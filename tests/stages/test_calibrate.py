@@ -103,6 +103,7 @@ def test_onnx_gives_the_same_bits(calibrate, event):
     assert_alike(forest, rows[:0])
 
 
+@pytest.mark.filterwarnings("ignore:model 1. Input .* has drifted")
 def test_the_figures_are_of_the_calibrated_probabilities_and_the_threshold(decided, tmp_path):
     (run, _), later = decided, claims(1500, 1)
     scored = later.assign(
@@ -136,7 +137,7 @@ def test_the_figures_are_of_the_calibrated_probabilities_and_the_threshold(decid
     effects = np.array(run.summary["partial_dependence"][0]["predictions"])[:, 0]
     assert effects.min() < y.mean() < effects.max() and effects.mean() < 2 * y.mean()
 
-    # Its event is "sound", as the rarer class of its rows, and yields to one that was named.
+    # Its event is "sound", as the rarer class of its rows, and yields to that of a threshold.
     mostly_fraud = claims(3000, 0).groupby("y").head(100).sort_values("y").head(160)
     plain = daskforest.train(mostly_fraud, "y", **SMALL)
     table = daskforest.evaluate([plain, run], later, out=tmp_path, partition_rows=400)

@@ -11,7 +11,7 @@ import daskforest
 from daskforest.report.choices import to_paste
 from daskforest.report.tables import headline_rows
 from tests.helpers import ROOT, shared_data
-from tests.stages.test_backtest import START, quietly
+from tests.stages.dated_runs import START, quietly
 
 
 def skill(past, coming, **options):
@@ -114,6 +114,7 @@ def test_an_estimator_decides_as_train_does():
     np.testing.assert_array_equal(estimator.predict(rows * [0, 1]), estimator.predict(rows))
 
 
+@pytest.mark.filterwarnings("ignore:.*training never saw")
 def test_the_leading_auc_of_the_flights_is_that_of_later_months():
     flights = pd.read_parquet(ROOT / "data" / "flights")[::8]
     later = flights["month"].astype(int) > 10

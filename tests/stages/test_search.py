@@ -126,6 +126,7 @@ def test_each_error_is_that_of_the_candidates_own_forest(classes):
     """With 128 trees the last round has them all, so that there is nothing to allow for."""
     rows = table(500, classes).drop(columns="city")
     rows, valid, options = rows[:300], rows[300:], {"n_estimators": 128, "max_samples": 0.7}
+    options["smoothing"] = 4  # Each forest would choose its own, and the trials share one.
     # Weights on another scale than in training must not overflow the sums.
     options["weight"], weights = "w", valid["w"] * 1e9
     valid = valid.assign(w=weights)
@@ -196,12 +197,14 @@ def test_the_standard_error_is_over_rows_or_groups(groups):
 
 def test_noisy_rows_get_a_smaller_forest_that_does_better():
     frame, new = design(0, 2000, noise=3), design(1, 20_000, noise=3)
-    plain, tuned = (daskforest.train(frame, "y", n_estimators=30, tune=t) for t in (False, True))
+    options = {"n_estimators": 30, "smoothing": 0}  # Smoothing alone would gain as much.
+    plain, tuned = (daskforest.train(frame, "y", tune=tune, **options) for tune in (False, True))
     errors = [brier_score_loss(new["y"], r.forest.predict_proba(new)[:, 1]) for r in (plain, tuned)]
     assert errors[1] < 0.95 * errors[0]
     assert tuned.summary["leaves"] < plain.summary["leaves"] / 4
 
 
+@pytest.mark.filterwarnings("ignore:.*almost perfectly")
 def test_a_tie_goes_to_the_defaults():
     frame = pd.DataFrame({"x": [0, 1] * 100, "y": [0, 1] * 100})
     assert daskforest.train(frame, "y", tune=True, n_estimators=5).tuning["default"][0]

@@ -20,6 +20,7 @@ def test_a_bad_validation_input_ends_the_run_before_growth(tmp_path):
             stages["prepare"]()
 
 
+@pytest.mark.filterwarnings("ignore:.*are also training rows", "ignore:.*training never saw")
 def test_levels_that_only_the_validation_rows_have_are_counted():
     frame = make_table()
     expected = '"city" has categories that training never saw, in 300 of its validation rows'
@@ -27,6 +28,7 @@ def test_levels_that_only_the_validation_rows_have_are_counted():
         daskforest.train(frame, "y", n_estimators=1, validation=frame.assign(city="Atlantis"))
 
 
+@pytest.mark.filterwarnings("ignore:.*are also training rows")
 def test_two_tables_that_each_fit_stay_within_one_limit(monkeypatch):
     def most_held():
         def counting(store, *arguments):

@@ -22,7 +22,9 @@ from daskforest.tracking import stage
 from tests.helpers import ROOT, make_table, run_python
 from tests.tracking.servers import PASSWORD, mlflow_command
 
-pytestmark = pytest.mark.filterwarnings("ignore:The calibration", "ignore:.*An input example")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*training never saw", "ignore:The calibration", "ignore:.*An input example"
+)
 GROWN = {"holdout": 0.3, "n_estimators": 8, "categorical": ["code", "month"]}
 ODD = 'a (b) = "c"/é '
 
@@ -157,6 +159,7 @@ def test_a_model_server_answers_as_score_does(logged, server, tmp_path):
         assert 'no column "gappy"' in refusal.json()["message"]
 
 
+@pytest.mark.filterwarnings("ignore:.*almost perfectly")
 @pytest.mark.parametrize(
     "target",
     [lambda x: x * 2.5, lambda x: x > 0, lambda x: x.clip(-1, 1).round().astype(int)],

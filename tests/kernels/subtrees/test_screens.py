@@ -64,6 +64,7 @@ def test_weights_of_any_size(classes, criterion):
     assert_screens_change_nothing(frame, weight="w", bootstrap=True, n_estimators=3, **options)
 
 
+@pytest.mark.filterwarnings("ignore:.*no better than the baseline")
 @pytest.mark.parametrize("tried", [2, 8, 9, 20])
 @pytest.mark.parametrize(("classes", "leaf"), [(2, 1), (4, 1), (0, 1), (2, 3), (4, 3)])
 def test_long_rows_and_any_number_of_passes(classes, leaf, tried):
