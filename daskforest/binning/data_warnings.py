@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
@@ -190,7 +189,7 @@ def leak_warnings(names: Sequence[str], target: str) -> Iterator[str]:
         )
 
 
-def unseen_warnings(unseen: Counter[str], rows: str = "rows") -> list[str]:
+def unseen_warnings(unseen: Mapping[str, int], rows: str = "rows") -> list[str]:
     """Inputs with levels that training never saw, from the count of such rows in each."""
     return [
         f'Column "{name}" has categories that training never saw, in {count:,} of its {rows}. '

@@ -26,6 +26,7 @@ NO_VALUE = -2
 EXACT_INTEGERS = 2**53  # From here on, one float stands for several whole numbers.
 
 _SPELLINGS_A_LOOKUP = 20  # Arrow hashes about so many while Python finds one label.
+_LOOKUPS_A_CALL = 100  # Python finds about so many labels while Arrow starts a call.
 _TRUTHS = {"false": "0", "true": "1", "0": "false", "1": "true"}
 _PLAIN_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?(e[-+]?[0-9]+)?")
 _ANY_NUMBER = re.compile(r"[-+]?(?:\d{1,40}\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?", re.ASCII)
@@ -116,7 +117,7 @@ class LevelCodes:
     def _listed_codes(self, labels: pa.Array) -> Array:
         """The code of each label as it is spelt."""
         # Arrow hashes all known spellings in every call, which a few rows do not repay.
-        if _SPELLINGS_A_LOOKUP * len(labels) < len(self._codes):
+        if len(labels) < _LOOKUPS_A_CALL + len(self._codes) // _SPELLINGS_A_LOOKUP:
             return np.array(
                 [self._codes.get(text, UNSEEN) for text in labels.to_pylist()], np.int32
             )

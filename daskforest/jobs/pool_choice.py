@@ -9,7 +9,9 @@ from daskforest.sources.files import PARQUET_SUFFIXES, list_files
 from daskforest.sources.tables.logs import table_format
 from daskforest.urls import is_url
 
-_MOST_CORES = 8  # More threads would wait for each other's Python code.
+# More threads would wait for each other's Python code, of which training has more than scoring.
+_MOST_SCORING_CORES = 8
+_MOST_TRAINING_CORES = 4
 # Files of this size, in any format, are done with in about the time that a cluster takes to start.
 _SMALL_BYTES = 4 << 20
 # Parquet seldom takes less than a quarter of its bins' size. So the bins of files within this share
@@ -28,7 +30,8 @@ def suits_threads(options: TrainOptions | EvaluateOptions | ScoreOptions) -> boo
     if options.data is None or is_url(options.data):
         return False
     keeps_rows = not isinstance(options, ScoreOptions)
-    has_few_cores = (os.cpu_count() or 1) <= _MOST_CORES
+    most_cores = _MOST_TRAINING_CORES if keeps_rows else _MOST_SCORING_CORES
+    has_few_cores = (os.cpu_count() or 1) <= most_cores
     if table_format(options.data):  # Only its log tells its size.
         return has_few_cores and not keeps_rows
     try:

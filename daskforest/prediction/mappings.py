@@ -7,7 +7,6 @@ everything that is an error, is left to the frame.
 import calendar
 import re
 from bisect import bisect_left
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import date, datetime, timedelta
@@ -83,12 +82,16 @@ class _Numbers:
         self._edges: list[float] = column.own_edges.tolist()
         self._missing = frozenset(column.missing_numbers)
         self._kind = column.kind
-        self._takes_numbers = column.kind in (Kind.NUMBER, Kind.BOOLEAN)
-        self._floats = _FLOATS if column.missing else _FLOATS | {np.float32}
+        self._number_types: frozenset[type] = frozenset()
+        if column.kind in (Kind.NUMBER, Kind.BOOLEAN):
+            floats = _FLOATS if column.missing else _FLOATS | {np.float32}
+            self._number_types = floats | _BOOLEANS | _INTEGERS
 
     def bin(self, value: Any) -> int:
         kind = type(value)
-        if self._takes_numbers and (kind in self._floats or kind in _BOOLEANS or _is_whole(value)):
+        if kind in self._number_types:
+            if kind in _INTEGERS and not -EXACT_INTEGERS < value < EXACT_INTEGERS:
+                raise _NotPlainError
             number = float(value)
             if number != number or number in self._missing:
                 return MISSING
@@ -118,8 +121,12 @@ class _Categories:
     def __init__(self, column: CategoricalInput) -> None:
         self._codes = column.codes
         self._bin_of_code = column.bin_of_code
+        bins: list[int] = column.bin_of_code.tolist()
+        self._bin_of_level = dict(zip(column.levels, bins, strict=False))
 
     def bin(self, value: Any) -> int:
+        if type(value) is str and value in self._bin_of_level:
+            return self._bin_of_level[value]
         label = _label(value)
         if label is None:
             return MISSING
@@ -191,7 +198,7 @@ class PlainRowBinner:
         }
         self._padding = [0] * (padded_width(len(schema.columns)) - len(schema.columns))
 
-    def bin(self, rows: Sequence[Row]) -> tuple[Array, Counter[str]] | None:
+    def bin(self, rows: Sequence[Row]) -> tuple[Array, dict[str, int]] | None:
         """The bins, and each input's rows of an unseen level. None leaves the rows to a frame."""
         columns = self._columns
         keys = set().union(*rows)
@@ -209,7 +216,7 @@ class PlainRowBinner:
                 bins += self._padding
         except _NotPlainError:
             return None
-        unseen: Counter[str] = Counter()
+        unseen = {}
         if UNSEEN in bins:
             width = len(bins) // len(rows)
             for position, name in enumerate(columns):

@@ -7,6 +7,7 @@ columns of Python objects, are read in a way that leaves each value what it woul
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from datetime import date
 from typing import Any
 
 import numpy as np
@@ -69,11 +70,13 @@ class RowBinner:
         if not (hasattr(frame, "iloc") and frame.ndim == 2):
             yield as_table(frame)
             return
-        labels = [label for label in frame.columns if str(label).strip() in self._names]
+        every_label = frame.columns.tolist()  # pandas is slow to iterate.
+        labels = [label for label in every_label if str(label).strip() in self._names]
         names = list(map(str, labels))
         mixed = {}
         if frame.columns.is_unique:
-            objects = set(frame.columns[frame.dtypes == np.dtype(object)])
+            dtypes = zip(every_label, frame.dtypes.tolist(), strict=True)
+            objects = {label for label, dtype in dtypes if isinstance(dtype, np.dtypes.ObjectDType)}
             mixed = {c: types for c in labels if c in objects and (types := _types(frame[c])).any()}
         if mixed:
             frame = frame.copy(deep=False)
@@ -122,10 +125,11 @@ def _types(objects: Any) -> Array:
     import pandas as pd
 
     numbers = np.zeros(len(objects), np.int64)
-    if pd.api.types.infer_dtype(objects) != "string":
-        present = objects.notna().to_numpy()
+    values = objects.to_numpy()
+    if pd.api.types.infer_dtype(values) != "string" and set(map(type, values)) != {date}:
+        present = pd.notna(values)
         known: dict[tuple[type, bool], int] = {}
-        types = ((type(v), getattr(v, "tzinfo", None) is None) for v in objects.to_numpy()[present])
+        types = ((type(v), getattr(v, "tzinfo", None) is None) for v in values[present])
         numbers[present] = [known.setdefault(key, len(known)) for key in types]
     return numbers
 

@@ -38,7 +38,7 @@ def as_table(frame: Any, only: Sequence[str] | None = None) -> pa.Table:
             "Expected a path, a pandas, Polars or Dask frame or an Arrow table, "
             f"not {type(frame).__name__}."
         )
-    names = [str(name) for name in frame.columns]
+    names = [str(name) for name in frame.columns.tolist()]
     check_names("The frame", names)
     wanted = set(names if only is None else only)
     arrays = []
@@ -72,7 +72,8 @@ def _array(series: Any) -> tuple[pa.Array, dict[bytes, bytes] | None]:
         series = series.cat.rename_categories(str)
     elif series.dtype == object and (held := pd.api.types.infer_dtype(series)) != "string":
         # Arrow takes NumPy's NaN for a value, and drops the nanoseconds of pandas' timestamps.
-        series = series.where(series.notna(), None)
+        present = pd.notna(series.to_numpy())
+        series = series if present.all() else series.where(present, None)
         series = series.infer_objects() if held.startswith("datetime") else series
     elif series.dtype in (np.float32, np.float64) and len(series):
         # The least value is NaN if any is, and NumPy finds that out far sooner than Arrow.

@@ -79,7 +79,10 @@ def encode_labels(column: Any) -> tuple[pa.Array, Array]:
             array = array.cast(pa.float64())
         array = array.dictionary_encode()
     labels = pa.concat_arrays([as_labels(array.dictionary), pa.nulls(1, pa.large_string())])
-    return labels, array.indices.cast(pa.int32()).fill_null(len(labels) - 1).to_numpy()
+    indices = array.indices.cast(pa.int32())
+    if indices.null_count:
+        indices = indices.fill_null(len(labels) - 1)
+    return labels, indices.to_numpy()
 
 
 def label_codes(column: Any, known: pa.Array, unknown: int, missing: int) -> Array:

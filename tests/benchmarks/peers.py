@@ -149,6 +149,7 @@ def lightgbm(trees, regression):
             n_estimators=trees,
             max_depth=20,
             num_leaves=LIGHTGBM_MOST_LEAVES,
+            histogram_pool_size=1024,  # MB, or it would keep a histogram for every leaf
             min_child_samples=1,
             subsample=0.632,
             subsample_freq=1,

@@ -50,6 +50,9 @@ def test_an_option_of_the_cluster_asks_for_one(suits, option):
 
 
 def test_many_cores_need_processes_for_all_but_small_files(suits, monkeypatch):
+    monkeypatch.setattr("os.cpu_count", lambda: 8)
+    assert suits()
+    assert not suits(kind=TrainOptions)
     monkeypatch.setattr("os.cpu_count", lambda: 64)
     assert not suits()
     assert suits("small.csv")
