@@ -16,7 +16,7 @@ def test_the_option_reference_is_current():
         assert [name for name in model.model_fields if f"\n| `{name}` |" not in page] == []
 
 
-@pytest.mark.filterwarnings("ignore:Column .* never saw")
+@pytest.mark.filterwarnings("ignore:.*has drifted", "ignore:.*training never saw")
 def test_the_python_examples_run(cli, tmp_path, monkeypatch):
     pytest.importorskip("onnxruntime", reason="it has no build for this Python")
     page = ROOT / "docs" / "python.md"

@@ -4,12 +4,14 @@ import re
 import shlex
 
 import pandas as pd
+import pytest
 
 from tests.helpers import ROOT, write_parts
 
 README = (ROOT / "README.md").read_text(encoding="utf-8")
 
 
+@pytest.mark.filterwarnings("ignore:.*training never saw")
 def test_the_examples_run(cli, tmp_path, monkeypatch):
     # The examples name January and December. A tenth of their flights shows as much as all.
     flights = 0

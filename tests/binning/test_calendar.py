@@ -195,6 +195,7 @@ def test_the_report_draws_the_week_the_season_and_the_day(run, tmp_path):
     assert drawn["when (weekday)"]["data"][0]["customdata"][-1] == "Sunday"
 
 
+@pytest.mark.filterwarnings("ignore:.*fare much worse")
 def test_a_date_without_its_raw_value_is_known_by_its_parts_alone(monkeypatch, tmp_path):
     def without_raw(*arguments):
         schema, *others = fix_schema(*arguments)
@@ -217,6 +218,7 @@ def test_a_date_without_its_raw_value_is_known_by_its_parts_alone(monkeypatch, t
     assert "when (weekday)" in charts(out)
 
 
+@pytest.mark.filterwarnings("ignore:.*fare much worse")
 def test_the_parts_forecast_a_daily_series():
     days = pd.date_range("2018-01-01", "2022-06-30")
     season = np.sin(2 * np.pi * days.day_of_year / 365)

@@ -27,6 +27,7 @@ def rich_table(classes, seed):
     )
 
 
+@pytest.mark.filterwarnings("ignore:.*fare much worse")
 @pytest.mark.filterwarnings(
     "ignore:.*constant or empty", "ignore:.*too many categories", "ignore:The rows have a time"
 )

@@ -36,6 +36,7 @@ def test_two_classes_in_a_notebook(browser, tmp_path):
         assert page.evaluate("scrollY") > 1000
 
 
+@pytest.mark.filterwarnings("ignore:.*almost perfectly", "ignore:.*rows have no target")
 def test_users_text_stays_text(browser, awkward_run, awkward_names):
     def shows(labels, names):
         """Long labels lose their middle."""
@@ -58,6 +59,7 @@ def test_users_text_stays_text(browser, awkward_run, awkward_names):
         assert page.evaluate("window.ran") is None
 
 
+@pytest.mark.filterwarnings("ignore:.*almost perfectly")
 def test_2000_inputs_and_26_classes(browser, tmp_path):
     random = np.random.default_rng(0)
     frame = pd.DataFrame(random.integers(26, size=(300, 2000))).add_prefix("input ")
@@ -75,6 +77,7 @@ def test_2000_inputs_and_26_classes(browser, tmp_path):
         assert page.text_content("#importance output") == "No input matches."
 
 
+@pytest.mark.filterwarnings("ignore:.*almost perfectly")
 def test_every_level_has_a_label_of_its_own(browser, tmp_path):
     levels = ["Divorced", "Married-AF-spouse", "Married-civ-spouse", "Separated", "Widowed"]
     frame = make_table(300).assign(status=levels * 60)
@@ -173,6 +176,7 @@ def test_only_a_run_that_writes_a_page_imports_plotly(tmp_path):
     assert b"plotly.js v" in (tmp_path / "report.html").read_bytes()
 
 
+@pytest.mark.filterwarnings("ignore:.*no better than the baseline")
 def test_the_headline_names_its_rows_and_the_gravest_warning_comes_first(browser, tmp_path):
     frame = make_table(600).assign(day=pd.date_range("2030-01-01", periods=600))
     frame = frame.assign(y=frame["y"].sample(frac=1, random_state=0).to_numpy())
