@@ -44,6 +44,7 @@ class Release:
     def train(self, data, out, *options):
         """Its defaults are the classic forest, and it lacks the options that now ask for one."""
         known = [option for option in options if option not in CLASSIC]
+        shutil.rmtree(out, ignore_errors=True)  # It may hold a run of a later format.
         return train(data, out, *known, python=self.python)
 
     def score(self, run, data, out):
@@ -121,8 +122,6 @@ def release_scoring(scratch, scale, repeats):
     )
     models = {"classic": scratch / "old", "smoothed": scratch / "run"}
     for work in workloads(scratch, scale, SCORED):
-        for folder in models.values():
-            shutil.rmtree(folder, ignore_errors=True)
         trees = ("--n-estimators", SCORED[work.name])
         old.train(work.train, models["classic"], *trees)
         train(work.train, models["smoothed"], *CLASSIC, *trees, "--smoothing", 16)
