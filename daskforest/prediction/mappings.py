@@ -27,6 +27,7 @@ Row = Mapping[Any, Any]
 _FLOATS = frozenset({float, np.float64})
 _INTEGERS = frozenset({int, np.int64, np.int32})
 _BOOLEANS = frozenset({bool, np.bool_})
+_PANDAS_NULLS = ("NAType", "NaTType")
 _ISO = re.compile(
     r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?(Z|[+-][01]\d:[0-5]\d)?)?)?", re.ASCII
 )
@@ -136,7 +137,9 @@ class _Categories:
 
 
 def _is_missing(value: Any) -> bool:
-    return value is None or (type(value) is float and value != value)
+    kind = type(value)
+    # pandas' two are known by name, since a program that has only mappings need not import it.
+    return value is None or (kind is float and value != value) or kind.__name__ in _PANDAS_NULLS
 
 
 def _is_whole(value: Any) -> bool:

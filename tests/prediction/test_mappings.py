@@ -131,6 +131,11 @@ def test_a_short_frame_means_what_a_long_one_does(table, forest, name):
         assert outcome(forest, frame) == outcome_as_a_long_frame(forest, frame), column
 
 
+def test_the_missing_values_of_pandas_take_the_quick_way(table, forest):
+    frame = table[:1].assign(wait=None, day=pd.NaT, x=pd.array([None], "Float64"))
+    assert PlainRowBinner(forest.schema).bin(few_rows(frame)) is not None
+
+
 def test_a_key_may_be_absent_from_some_rows_but_not_from_all(table, forest):
     whole, short = table[:2].assign(wait=None).to_dict("records")
     del short["x"]
