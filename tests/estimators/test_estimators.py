@@ -282,6 +282,7 @@ def test_arrays_from_shuffles_of_their_own_are_refused(merged):
     assert ForestClassifier(3, workers=1).fit(kept[["x"]].values, kept["y"].values).oob_score_ == 1
 
 
+@pytest.mark.filterwarnings("ignore:.*training never saw")
 @pytest.mark.timeout(120)
 def test_a_search_may_fill_every_thread_of_the_cluster(client):
     X, y = split(make_table())

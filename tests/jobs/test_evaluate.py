@@ -100,6 +100,7 @@ def test_it_repeats_a_runs_own_validation_figures():
     assert line == pytest.approx(facts | figures)
 
 
+@pytest.mark.filterwarnings("ignore:.*has drifted", "ignore:.*rows have no target")
 def test_any_files_and_cluster_give_the_same_table(scheduler, tmp_path, monkeypatch):
     runs, rows = two_models(2, weight="w", group="g"), table(2, 1).drop(columns="colour")
     rows.loc[::9, "y"] = None

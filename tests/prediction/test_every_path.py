@@ -113,6 +113,7 @@ def by_onnx(forest):
     return predict
 
 
+@pytest.mark.filterwarnings("ignore:.*fare much worse")
 def test_every_path_gives_the_answer_for_the_rows_as_training_spelt_them(tmp_path, scheduler):
     pytest.importorskip("onnxruntime")
     meanings, target = drawn(3000, seed=0)

@@ -179,6 +179,7 @@ def test_a_level_is_found_in_any_form(forms):
         assert [run.forest.predict(other).tolist() for other in frames] == [["a", "b"]] * len(forms)
 
 
+@pytest.mark.filterwarnings("ignore:.*almost perfectly")
 @pytest.mark.parametrize("hours", [8, 24])
 def test_timestamps_as_levels_are_found_in_a_csv_file_and_back(hours, tmp_path, scheduler):
     times = pd.date_range("2024-01-01", periods=3, freq=f"{hours}h")

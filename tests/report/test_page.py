@@ -192,6 +192,7 @@ def test_the_headline_names_its_rows_and_the_gravest_warning_comes_first(browser
         assert page.locator(".cards .poor").count() == 4
 
 
+@pytest.mark.filterwarnings("ignore:.*training never saw")
 def test_the_page_of_an_evaluation(browser, tmp_path, awkward_names):
     frame = make_table(600).assign(part=np.resize(awkward_names, 600))
     folders = [tmp_path / name for name in ("<b>few", "many")]

@@ -9,6 +9,12 @@ import pytest
 import daskforest
 from tests.report.pages import chart, column, opened
 
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*almost perfectly",
+    "ignore:.*nearly every row has a value",
+    "ignore:.*rows have no target",
+)
+
 PHONE = {"width": 390, "height": 844}
 EVERY_IMPORTANCE = ["significance", "permutation", "rba"]
 # For each cell of figures on screen: is its text within its cell and its box, and its name too?
@@ -90,6 +96,7 @@ def test_on_a_phone_each_figure_is_whole_and_beside_its_name(browser, survey):
         assert page.locator("#importance-table th").last.is_visible()
 
 
+@pytest.mark.filterwarnings("ignore:.*These rows grew its trees", "ignore:.*has trained on")
 def test_an_evaluation_on_a_phone(browser, tmp_path):
     frame = pd.DataFrame({"x": range(120), "part": [long_name(n) for n in "abc"] * 40})
     frame["y"] = frame["x"] * 1000.5
@@ -168,6 +175,7 @@ def test_many_long_classes_keep_their_colours_and_any_can_be_chosen(browser, tmp
         assert all(name in matrix.inner_text() for name in classes)
 
 
+@pytest.mark.filterwarnings("ignore:.*fare much worse")
 def test_the_axes_of_effects_read_as_a_person_would_write_them(browser, tmp_path):
     random, rows = np.random.default_rng(0), 3000
     year, day, hour, flag, far = (random.integers(n, size=rows) for n in (3, 4, 24, 2, 2))
@@ -199,11 +207,11 @@ def test_the_axes_of_effects_read_as_a_person_would_write_them(browser, tmp_path
 
 
 def test_a_card_says_when_its_figure_is_worse_than_guessing(browser, tmp_path):
-    # One tree gives probabilities of 0 and 1, which log loss punishes though most are right.
+    # One plain tree gives probabilities of 0 and 1, which log loss punishes though most are right.
     random = np.random.default_rng(0)
     frame = pd.DataFrame({"x": random.normal(size=2000)})
     frame["y"] = (frame["x"] > 0) ^ (random.random(2000) < 0.1)
-    daskforest.train(frame, "y", n_estimators=1, out=tmp_path)
+    daskforest.train(frame, "y", n_estimators=1, smoothing=0, out=tmp_path)
     with opened(browser, tmp_path / "report.html") as page:
         (poor,) = page.locator(".cards .poor").all_inner_texts()
         assert re.match("Log loss.*Worse than guessing.*Lower is better", poor, re.S)

@@ -31,6 +31,9 @@ def store(settings, bucket):  # noqa: F811
     return bucket, *map(settings.get, names)
 
 
+@pytest.mark.filterwarnings(
+    "ignore:.*nearly every row has a value", "ignore:.*no better than the baseline"
+)
 def test_delta(store, rows, same, read, fit, monkeypatch):
     url, endpoint, key, secret = store
     options = {"endpoint": endpoint, "access_key_id": key, "secret_access_key": secret}

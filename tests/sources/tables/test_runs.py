@@ -108,6 +108,7 @@ def test_the_forest_is_that_of_plain_parquet(table, plain, fit, options):
         assert run.oob_predictions.equals(expected.oob_predictions)
 
 
+@pytest.mark.filterwarnings("ignore:.*are also training rows")
 def test_worker_processes_read_a_table_as_data_and_as_validation(table, plain, fit, scheduler):
     expected = fit(plain, validation=plain).summary
     found = fit(table.url, validation=table.url, scheduler=scheduler, partition_rows=90).summary
