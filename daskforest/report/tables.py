@@ -258,7 +258,7 @@ def backtest_rows(summary: Summary) -> str:
         "only from earlier rows. The model itself has learnt from these rows too."
     )
     if are_few(backtest["trees"], summary["trees"]):
-        sentences += " The square error allows for the fewer trees, and the others are a bit worse."
+        sentences += " The square error allows for so few trees, and the other figures do not."
     return sentences
 
 

@@ -42,7 +42,10 @@ def trees_to_judge(leaves: Sequence[int]) -> int:
     return min(len(leaves), max(_FEWEST_JUDGED_TREES, _MOST_JUDGED_LEAVES // leaves[0]))
 
 
-def trial_trees(rows: int) -> int:
+def trial_trees(rows: int, forests: int = 1) -> int:
+    """The trees of each forest of a trial. In a backtest all of them vote, so fewer will do."""
+    if forests > 1 and rows >= 30_000:
+        return 8
     return 16 if rows >= 10_000 else 24
 
 

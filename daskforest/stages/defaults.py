@@ -51,7 +51,9 @@ def small_trial(
     config = with_planned_layout(config_for(config.options, sample, config))
     trial = Trial.without_trees(pool, sample, config, rows)
     trial = replace(trial, rows=replace(rows, counts=trial.counts))
-    trial.grow(defaults.trial_trees(sample.parts_for(rows)[-1].counts.rows_used))
+    trial.grow(
+        defaults.trial_trees(sample.parts_for(rows)[-1].counts.rows_used, len(trial.forests))
+    )
     return defaults.least_error(trial.estimate_errors(variants, defaults.JUDGED_TREES))
 
 

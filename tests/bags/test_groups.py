@@ -59,7 +59,6 @@ def test_millions_of_values_have_hashes_of_their_own():
     assert group_hashes(pa.chunked_array([pa.nulls(3)]))[1].all()
 
 
-@pytest.mark.filterwarnings("ignore:The rows have a time")
 @pytest.mark.parametrize(
     ("options", "is_input"),
     [

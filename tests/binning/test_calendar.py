@@ -24,8 +24,6 @@ from daskforest.stages import prepare
 from tests.report.pages import charts
 from tests.rig import Log, run_stages
 
-pytestmark = pytest.mark.filterwarnings("ignore:The rows have a time")
-
 ZONE = "America/New_York"
 QUICK = {"n_estimators": 12, "max_features": "all", "smoothing": 0}
 

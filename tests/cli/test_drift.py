@@ -91,7 +91,6 @@ def test_max_drift_leaves_the_old_scores(score):
     assert summary()["drifted"]
 
 
-@pytest.mark.filterwarnings("ignore:The rows have a time")
 @pytest.mark.parametrize("born", [None, "1900-01-01"])
 def test_a_date_that_is_lost_stops_scoring_and_shows_in_an_evaluation(cli, score, frame, born):
     days = pd.Timestamp("1990-01-01") + pd.to_timedelta(frame["x"] * 800, "D")

@@ -115,7 +115,7 @@ def assert_continues(old, new):
         assert new.summary["options"][name] == old.summary["options"][name], name
 
 
-@pytest.mark.filterwarnings("ignore:Column .* too many categories", "ignore:The rows have a time")
+@pytest.mark.filterwarnings("ignore:Column .* too many categories")
 @pytest.mark.filterwarnings("ignore:With balanced_bags")
 @pytest.mark.parametrize("name", NAMES)
 def test_a_format_2_run_takes_more_trees(name, tmp_path, monkeypatch):
@@ -131,7 +131,7 @@ def test_a_format_2_run_takes_more_trees(name, tmp_path, monkeypatch):
     assert stored <= {path.name for path in out.iterdir()}
 
 
-@pytest.mark.filterwarnings("ignore:Column .* too many categories", "ignore:The rows have a time")
+@pytest.mark.filterwarnings("ignore:Column .* too many categories")
 @pytest.mark.filterwarnings("ignore:16 rows have no target")
 def test_a_format_1_run_takes_more_trees(tmp_path):
     out = shutil.copytree(FORMAT_1 / "growing", tmp_path / "run")

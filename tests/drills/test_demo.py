@@ -36,9 +36,9 @@ def test_it_prints_the_report_and_no_noise(demo, folder):
     assert not re.search("Traceback|Error|Exception|Warning", demo.stderr), demo.stderr
     assert demo.stderr.splitlines()[-1].startswith("The run is in")
     summary = json.loads((folder / "runs/demo/summary.json").read_text(encoding="utf-8"))
-    assert summary["rows_used"] + summary["validation_rows"] == 327_346
+    assert summary["rows_used"] == 327_346
     assert min(summary["splits"].values()) > 0
-    assert summary["validation"]["auc"] > 0.68
+    assert summary["backtest"]["auc"] > 0.66
 
 
 def test_the_readme_shows_its_figures(demo):
@@ -58,6 +58,7 @@ def test_a_later_server_shows_the_run(demo):
             "flow_runs", flows={"name": {"any_": ["daskforest-train"]}}, flow_runs=named
         )
         assert flow["state_type"] == "COMPLETED"
-        stages = ["connect", "prepare", "plan", "grow", "smooth", "evaluate", "publish"]
+        stages = ["connect", "prepare", "time", "plan", "grow", "backtest", "smooth"]
+        stages += ["evaluate", "publish"]
         assert api.tasks(flow) == stages
         assert "importance" in api.artifacts(flow)

@@ -87,7 +87,6 @@ def test_two_classes_get_the_best_of_all_subsets(grow, seed):
     assert 200 * run.importance["Gini"][0] == pytest.approx(loss(levels >= 0) - least, abs=1e-9)
 
 
-@pytest.mark.filterwarnings("ignore:The rows have a time")
 def test_dates_are_inputs_in_their_order(grow):
     days = pd.date_range("2020-01-01", periods=10)
     forest = grow({"day": days, "y": days >= "2020-01-05"}, max_depth=1).forest

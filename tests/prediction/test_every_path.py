@@ -21,7 +21,6 @@ from tests.helpers import make_employers
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:Column .* (too many categories|alone predicts)",
-    "ignore:The rows have a time",
     "ignore:.*An input example",
 )
 

@@ -132,7 +132,6 @@ print([name for name in sys.modules if name.endswith((".shap", ".path_effects"))
     assert run_python("-c", script).stdout == "[]\n"
 
 
-@pytest.mark.filterwarnings("ignore:The rows have a time")
 def test_the_manual_runs_and_the_shap_package_draws_our_values(cli, tmp_path, monkeypatch):
     pytest.importorskip("shap")
     from matplotlib import pyplot

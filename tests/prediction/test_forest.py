@@ -170,7 +170,7 @@ SAME_LEVELS = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:.*almost perfectly", "ignore:The rows have a time")
+@pytest.mark.filterwarnings("ignore:.*almost perfectly")
 @pytest.mark.parametrize("forms", SAME_LEVELS.values(), ids=SAME_LEVELS)
 def test_a_level_is_found_in_any_form(forms):
     frames = [pd.DataFrame({"x": values, "y": ["a", "b"]}) for values in forms]

@@ -21,7 +21,6 @@ pytestmark = pytest.mark.filterwarnings(
     "ignore:.*fare much worse",
     "ignore:.*constant or empty",
     "ignore:.*training never saw",
-    "ignore:The rows have a time",
 )
 
 VALUES = [

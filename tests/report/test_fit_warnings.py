@@ -38,7 +38,6 @@ def strong(seed, classes, rows=2000):
     "ignore:.*duplicates of others",
     "ignore:.*fare much worse",
     "ignore:.*no better than the baseline",
-    "ignore:The rows have a time",
 )
 @pytest.mark.parametrize("classes", [0, 2, 4])
 def test_each_cause(classes):
@@ -54,9 +53,8 @@ def test_each_cause(classes):
     assert doubts(shuffled(frame)) == ["no skill"]
 
 
-@pytest.mark.filterwarnings(
-    "ignore:.*constant or empty", "ignore:.*duplicates of others", "ignore:The rows have a time"
-)
+@pytest.mark.filterwarnings("ignore:.*constant or empty", "ignore:.*duplicates of others")
+@pytest.mark.filterwarnings("ignore:There is no backtest")
 def test_they_are_ranked_above_the_others_and_printed_after_the_tables(cli, tmp_path):
     frame = strong(0, 2).assign(constant=1, day=pd.Timestamp(0))
     daskforest.train(pd.concat([frame] * 2), "y", n_estimators=5, time="day", out=tmp_path)

@@ -151,7 +151,6 @@ ODD_RUNS = {
 @pytest.mark.filterwarnings(
     "ignore:.*constant or empty",
     "ignore:.*no better than the baseline",
-    "ignore:The rows have a time",
     "ignore:The target .* is constant",
     "ignore:The validation figures are mostly chance",
 )
@@ -180,7 +179,8 @@ def test_only_a_run_that_writes_a_page_imports_plotly(tmp_path):
 def test_the_headline_names_its_rows_and_the_gravest_warning_comes_first(browser, tmp_path):
     frame = make_table(600).assign(day=pd.date_range("2030-01-01", periods=600))
     frame = frame.assign(y=frame["y"].sample(frac=1, random_state=0).to_numpy())
-    daskforest.train(frame, "y", n_estimators=20, time="day", holdout="100 days", out=tmp_path)
+    options = {"time": "day", "holdout": "100 days", "raw_time": "keep"}
+    daskforest.train(frame, "y", n_estimators=20, out=tmp_path, **options)
     with opened(browser, tmp_path / "report.html") as page:
         assert page.text_content("#headline-rows") == (
             'The leading figures are of 100 held-out rows: the latest, with "day" from 2031-05-16 '

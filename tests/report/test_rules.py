@@ -104,7 +104,6 @@ def test_the_rules_select_the_rows_that_the_figures_describe(printed, classes):
         assert shown == pytest.approx(fall, rel=1e-6, abs=1e-9)
 
 
-@pytest.mark.filterwarnings("ignore:The rows have a time")
 @pytest.mark.parametrize(
     ("low", "high", "threshold"),
     [

@@ -11,7 +11,7 @@ import pytest
 import daskforest
 from daskforest import InputError
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*almost perfectly", "ignore:The rows have a time")
+pytestmark = pytest.mark.filterwarnings("ignore:.*almost perfectly")
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from daskforest.evaluation.drift.measures import chance, likelihood_ratio
 from daskforest.report.drift import drift_warnings
 from tests.fresh_samples import drifts, sample, trained
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*almost perfectly", "ignore:The rows have a time")
+pytestmark = pytest.mark.filterwarnings("ignore:.*almost perfectly")
 
 RANDOM = np.random.default_rng(0)
 

@@ -183,7 +183,6 @@ WARNED = {
     "ignore:.*column .* (is read as|holds)",
     "ignore:.*serial numbers of dates",
     "ignore:.*the lines from",
-    "ignore:The rows have a time",
 )
 @pytest.mark.parametrize(("cells", "below", "warning"), WARNED.values(), ids=WARNED)
 def test_what_is_assumed_is_said(fit, write, cells, below, warning):
@@ -313,7 +312,6 @@ def test_any_text_is_read_or_refused(read, tmp_path_factory, pieces):
             assert values == read(path, rows=1)
 
 
-@pytest.mark.filterwarnings("ignore:The rows have a time")
 def test_the_format_and_the_files_do_not_change_the_forest(fit, tmp_path):
     frame = make_table().replace({"colour": {"": "none"}})
     frame["day"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(frame["count"], "D")

@@ -177,7 +177,7 @@ def test_a_number_here_and_text_there(fit, tmp_path):
 MOMENT = datetime(2001, 9, 9, 1, 46, 40, tzinfo=UTC)  # 10⁹ seconds after 1970
 
 
-@pytest.mark.filterwarnings("ignore:.*almost perfectly", "ignore:The rows have a time")
+@pytest.mark.filterwarnings("ignore:.*almost perfectly")
 @pytest.mark.parametrize(
     ("value", "type", "number"),
     [

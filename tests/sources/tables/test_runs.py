@@ -19,9 +19,7 @@ from daskforest.runs.checkpoint import Checkpoint
 from tests.helpers import NO_TRIAL, assert_same_table, make_table
 from tests.lakehouse import VECTORS, DeltaLog, delete_positions, iceberg_files
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore:.*nearly every row has a value", "ignore:The rows have a time"
-)
+pytestmark = pytest.mark.filterwarnings("ignore:.*nearly every row has a value")
 
 ROWS = pa.Table.from_pandas(
     make_table(900).assign(
