@@ -65,7 +65,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     time: str | int | None = None
     holdout: float | str | None = None
     backtest: int | None = None
-    raw_time: str = "auto"
+    raw_time: str | None = None
     extra_importance: Sequence[str] | None = None
     scheduler: str | None = None
     workers: int | None = None
@@ -146,6 +146,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             options["categorical"] = [_column_name(c, names, "categorical") for c in listed]
         if self.time is not None:
             options["time"] = _column_name(options["time"], names, "time")
+            # An estimator names all columns as features, which is no wish to keep the time.
+            options.setdefault("raw_time", "auto")
         return options
 
     def _continuing(self, options: dict[str, Any]) -> dict[str, Any]:

@@ -55,8 +55,8 @@ def figures(scratch, scale, repeats):
 
 
 def backtest(scratch, scale, repeats):
-    """A backtest may add 60% to a run, and no copy of the table to a worker's memory."""
-    heading("The cost of a backtest", "Run", "Seconds", "Against plain", "Worker, MB", "Raw time")
+    """A backtest may add 60% to a run, and no copy of the table to its memory."""
+    heading("The cost of a backtest", "Run", "Seconds", "Against plain", "Peak, MB", "Raw time")
     data = _with_customers(scratch / "timed", int(1e6 * scale))
     cases = {
         "`backtest = 0`": ["--time", "second", "--backtest", 0],
@@ -74,7 +74,7 @@ def backtest(scratch, scale, repeats):
     for name, results in turns.items():
         pairs = zip(turns["`backtest = 0`"], results, strict=True)
         seconds = times(*((plain.seconds, other.seconds) for plain, other in pairs))[1:]
-        row(name, *seconds, f"{max(result.worker_mb for result in results):.0f}", choices[name])
+        row(name, *seconds, f"{max(result.total_mb for result in results):.0f}", choices[name])
 
 
 def figures_out_of_core(scratch, scale):

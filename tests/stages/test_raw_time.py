@@ -34,7 +34,7 @@ def weather(numbers=False):
 
 def test_a_daily_series_with_a_trend_a_week_and_a_season():
     day = np.arange(5 * 365)
-    y = day / 365 + 3 * (day % 7 > 4) + 2 * np.sin(day / 365.25 * 2 * np.pi)
+    y = day / 365 + 4 * (day % 7 > 4) + 3 * np.sin(day / 365.25 * 2 * np.pi)
     y += 0.5 * np.random.default_rng(0).normal(size=len(day))
     frame = pd.DataFrame({"day": START + pd.to_timedelta(day, "D"), "y": y})
     reached, run = skill(frame[:-180], frame[-180:], time="day")
