@@ -28,9 +28,7 @@ def rich_table(classes, seed):
 
 
 @pytest.mark.filterwarnings("ignore:.*fare much worse")
-@pytest.mark.filterwarnings(
-    "ignore:.*constant or empty", "ignore:.*too many categories", "ignore:The rows have a time"
-)
+@pytest.mark.filterwarnings("ignore:.*constant or empty", "ignore:.*too many categories")
 @pytest.mark.filterwarnings("ignore:Column .* never saw")
 @pytest.mark.parametrize("classes", [0, 2, 5])
 def test_the_runtime_predicts_what_we_do(classes):
@@ -112,7 +110,7 @@ LEVELS = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:.*almost perfectly", "ignore:The rows have a time")
+@pytest.mark.filterwarnings("ignore:.*almost perfectly")
 @pytest.mark.parametrize("levels", LEVELS.values(), ids=LEVELS)
 def test_categories_that_are_no_text_may_be_spelt_by_pandas(levels):
     frame = pd.DataFrame({"x": levels, "y": list("abc")})

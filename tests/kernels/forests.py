@@ -37,7 +37,6 @@ CASES = {
     for name, options in (ANY_TARGET | (CLASSES if task == "classification" else {})).items()
 }
 WARNINGS = [
-    "The rows have a time",
     'Column "code" has too many categories',
     ".*rows have no target",
     "With three or more classes the margin criterion",
