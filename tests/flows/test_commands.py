@@ -46,7 +46,8 @@ def test_the_server_has_a_task_for_each_stage_and_the_importance_table(api, as_f
     [flow] = api.listed("flow_runs", flows={"name": {"any_": ["daskforest-train"]}})
     assert flow["state_type"] == "COMPLETED"
     until(lambda: len(api.tasks(flow)) >= 5, "the tasks' records")
-    assert api.tasks(flow) == ["connect", "prepare", "grow", "evaluate", "publish"]
+    stages = ["connect", "prepare", "plan", "grow", "smooth", "evaluate", "publish"]
+    assert api.tasks(flow) == stages
     _chart, shown, *_ = api.artifacts(flow)["importance"]["data"].split("\n\n")
     rows = [line.strip("| ").split(" | ") for line in shown.replace("\\", "").split("\n")]
     importance = pd.read_csv("run/importance.csv")

@@ -32,12 +32,23 @@ def little_memory(monkeypatch):
 @pytest.mark.parametrize("classes", [3, 0])
 def test_streaming_from_disk_gives_the_forest_of_memory(classes, scheduler, tmp_path, request, cli):
     frame = make_table(4000, classes)
-    expected = daskforest.train(frame, "y", n_estimators=3, max_depth=6)
+    expected = daskforest.train(frame, "y", n_estimators=3, max_depth=6, **NO_TRIAL)
     request.getfixturevalue("little_memory")
     data, scratch = write_parts(frame, tmp_path / "data", [1000]), tmp_path / "scratch"
     outcome = cli(
         *("train", "--data", data, "--target", "y", "--out", tmp_path / "run", "--no-prefect"),
-        *("--n-estimators", 3, "--max-depth", 6, "--scheduler", scheduler, "--scratch", scratch),
+        *(
+            "--n-estimators",
+            3,
+            "--max-depth",
+            6,
+            "--max-features",
+            "sqrt",
+            "--scheduler",
+            scheduler,
+            "--scratch",
+            scratch,
+        ),
     )
     assert "binned on disk" in outcome.err
     assert daskforest.load(tmp_path / "run").fingerprint == expected.forest.fingerprint

@@ -16,6 +16,8 @@ from tests.helpers import NO_TRIAL
 from tests.rig import before_steps
 from tests.sources.servers import PASSWORD, SERVERS
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*are also training rows")
+
 OPTIONS = NO_TRIAL | {"target": "y", "id": "key", "n_estimators": 2, "max_depth": 5}
 
 

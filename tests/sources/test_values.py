@@ -119,6 +119,7 @@ def test_warnings(fit, change, warning):
     assert pd.Series([found]).str.contains(warning).all()
 
 
+@pytest.mark.filterwarnings("ignore:.*differ only in case", "ignore:.*nearly every row has a value")
 def test_titanic(fit):
     found = " ".join(fit(shared_data("tables/titanic.parquet"), "survived").summary["warnings"])
     assert 'Column "boat" alone predicts' in found

@@ -19,7 +19,7 @@ from daskforest.kernels.layout import LEAF
 from daskforest.kernels.statistics.losses import class_losses
 from daskforest.model.ensemble import Ensemble
 from daskforest.model.tree import SumScale
-from tests.helpers import assert_same_table, shared_data
+from tests.helpers import CLASSIC, assert_same_table, shared_data
 
 # The sets of training rows, and of validation rows, whose first set is not used.
 SETS = [("inbag", "oob"), ("inbag", "valid")]
@@ -91,8 +91,9 @@ def test_days_from_node_losses():
     assert_same_table(*aggregate("days_regression", None, node_losses), 1e-8)
 
 
-def test_breast_cancer_with_our_defaults():
-    run, test = daskforest.train(read("breastcancer_train"), "Target"), read("breastcancer_test")
+def test_breast_cancer_with_the_classic_forest():
+    run = daskforest.train(read("breastcancer_train"), "Target", **CLASSIC)
+    test = read("breastcancer_test")
     sas = read("breastcancer_importance").set_index("Variable")
     ours = run.importance.set_index("_" + run.importance["Variable"])
     baseline = {"average_square_error": 0.238, "misclassification": 0.389, "log_loss": 0.669}

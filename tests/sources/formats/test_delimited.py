@@ -320,6 +320,7 @@ def test_the_format_and_the_files_do_not_change_the_forest(fit, tmp_path):
     assert fit(tmp_path, partition_rows=70).forest.fingerprint == fit(frame).forest.fingerprint
 
 
+@pytest.mark.filterwarnings("ignore:.*duplicates of others", "ignore:.*is read as missing")
 @pytest.mark.parametrize(
     ("name", "target", "separator"),
     [("penguins.csv", "species", ","), ("winequality-red.csv", "quality", ";")],
