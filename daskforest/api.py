@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 
 from daskforest.config import EvaluateOptions, Group, TrainOptions, with_absolute_paths
-from daskforest.errors import DaskforestWarning, InputError, one_line
+from daskforest.errors import DaskforestWarning, InputError
 from daskforest.jobs.evaluate import EvaluateJob
 from daskforest.jobs.train import TrainJob
 from daskforest.monitor import Monitor, Progress, run_stages
@@ -20,6 +20,7 @@ from daskforest.prediction.forest import Forest
 from daskforest.report.console import NotebookMonitor, in_notebook
 from daskforest.report.run import Run
 from daskforest.runs.warm_start import EarlierRun
+from daskforest.text import one_line
 
 
 def train(data: Any, target: str | None = None, **options: Any) -> Run:

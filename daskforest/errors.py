@@ -1,18 +1,12 @@
 """The errors that are reported with a message instead of a traceback."""
 
-import difflib
 import errno
 import re
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-
-
-def one_line(text: str) -> str:
-    """Users' text, with anything that would steer a terminal or begin a line spelt out."""
-    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+from daskforest.text import one_line
 
 
 class _Advice(Exception):
@@ -42,17 +36,6 @@ class RunError(_Advice, RuntimeError):
 
 class DaskforestWarning(UserWarning):
     """Something that may make a result other than the user expects."""
-
-
-def suggest(word: str, choices: Iterable[str]) -> str:
-    """A sentence that names the choice nearest to a misspelt word, or nothing."""
-    by_folded = {choice.casefold().strip(): choice for choice in choices}
-    nearest = difflib.get_close_matches(word.casefold().strip(), by_folded, n=1)
-    return f' Did you mean "{by_folded[nearest[0]]}"?' if nearest else ""
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 @contextmanager

@@ -13,12 +13,11 @@ from daskforest.binning.profile import Profile
 from daskforest.binning.roles import Roles
 from daskforest.binning.sample import Sample
 from daskforest.binning.schema import CategoricalInput, NumericInput, Schema, Target
-from daskforest.errors import counted, one_line
 from daskforest.kernels.layout import MISSING
 from daskforest.sources.columns import ID_NAME, Column, Kind
 from daskforest.sources.fragments import Fragment
 from daskforest.sources.text.cell_format import NUMBERS
-from daskforest.text import listed
+from daskforest.text import counted, listed, one_line
 
 _MOST_LISTED = 10
 _FEWEST_FOR_ID = 30

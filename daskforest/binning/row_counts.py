@@ -13,11 +13,12 @@ import pyarrow as pa
 from daskforest.arrays import Array
 from daskforest.binning.roles import Roles
 from daskforest.binning.schema import MAX_CLASSES, Target
-from daskforest.errors import InputError, suggest
+from daskforest.errors import InputError
 from daskforest.exact import exact_sum, exact_sums
 from daskforest.sources.columns import Column, Kind
 from daskforest.sources.partitions import Batch
 from daskforest.sources.values import as_numbers, encode_labels, is_present
+from daskforest.text import suggest
 
 # Squares of targets and of weights must stay finite.
 LARGEST = 1e100

@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable
 
 from daskforest.cluster.members import Members
-from daskforest.errors import counted
 from daskforest.monitor import Monitor, Progress
+from daskforest.text import counted
 
 # Workers that join later are used too, so those that are there do not idle for longer.
 MOST_PATIENCE = 30.0

@@ -13,7 +13,8 @@ from typing import Any, TypeGuard
 
 from daskforest.cluster.signals import handlers_kept
 from daskforest.config import ClusterOptions
-from daskforest.errors import InputError, suggest
+from daskforest.errors import InputError
+from daskforest.text import suggest
 
 _EXTRAS = {"dask_jobqueue": "jobqueue", "dask_gateway": "gateway", "dask_kubernetes": "kubernetes"}
 _DASK_PACKAGES = {*_EXTRAS, "dask_cloudprovider", "coiled", "distributed"}

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import psutil
 
-from daskforest.errors import InputError, counted
+from daskforest.errors import InputError
+from daskforest.text import counted
 
 # Dask pauses a worker at 80% of its limit. Libraries and compiled code take their part first.
 _USABLE_FRACTION = 0.72

@@ -12,8 +12,9 @@ from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
 from daskforest.cluster.store import Key, Store, WorkLostError
-from daskforest.errors import RunError, counted
+from daskforest.errors import RunError
 from daskforest.monitor import log
+from daskforest.text import counted
 
 A = TypeVar("A")
 T = TypeVar("T")

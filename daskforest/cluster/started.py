@@ -18,8 +18,9 @@ from daskforest.cluster.masking import hiding, masked
 from daskforest.cluster.members import Members
 from daskforest.cluster.signals import signals_deferred, unwinding_at_signals
 from daskforest.config import ClusterOptions
-from daskforest.errors import InputError, RunError, counted
+from daskforest.errors import InputError, RunError
 from daskforest.monitor import Monitor, Progress, log
+from daskforest.text import counted
 
 _POLL_SECONDS = 0.25
 _SETTLE_SECONDS = 5

@@ -13,7 +13,8 @@ from pydantic import (
     ValidationError,
 )
 
-from daskforest.errors import InputError, suggest
+from daskforest.errors import InputError
+from daskforest.text import suggest
 
 
 def listed(value: Any) -> Any:

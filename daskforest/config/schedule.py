@@ -12,7 +12,8 @@ from pydantic import (
 from daskforest.config.base import Location, Options
 from daskforest.config.scoring import MaxDrift
 from daskforest.config.training import TrainOptions
-from daskforest.errors import InputError, suggest
+from daskforest.errors import InputError
+from daskforest.text import suggest
 
 
 class PromotionOptions(Options):

@@ -85,7 +85,7 @@ class _Counter:
         weights = self._block.weights * (self._votes.voters > 0)
         votes = self._votes.result(without_voters=0)[:, 1]
         whole_weights = np.ceil(weights * self._statistic.scale)
-        return ScoreCounts.of(votes, self._block.target == 1, whole_weights, most=_CELLS)
+        return ScoreCounts.from_scores(votes, self._block.target == 1, whole_weights, most=_CELLS)
 
 
 def fit_calibration(counts: ScoreCounts, row_weight: float) -> Calibration:

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from daskforest.binning.row_counts import RowCounts
-from daskforest.errors import InputError, counted, one_line
+from daskforest.errors import InputError
+from daskforest.text import counted, one_line
 
 HeldOut = Literal["oob", "validation", "backtest"]
 # What sentences call each kind: before "rows" or "figures", and as the place of a figure.

@@ -42,7 +42,9 @@ class ResidualGrid:
     mean_weight: float
 
     @classmethod
-    def of(cls, sample: Array, deviation: float, trees: float, counts: RowCounts) -> "ResidualGrid":
+    def from_sample(
+        cls, sample: Array, deviation: float, trees: float, counts: RowCounts
+    ) -> "ResidualGrid":
         """From a sample of the training target, its mean deviation, and a held-out row's trees."""
         sample = np.sort(sample) if len(sample) else np.array([counts.mean])
         origin, tail = float(sample[len(sample) // 2]), len(sample) // 100
@@ -93,13 +95,13 @@ class Targets:
     checksum: int
 
     @classmethod
-    def of(cls, rows: Rows) -> "Targets":
+    def from_rows(cls, rows: Rows) -> "Targets":
         target = rows.target
         return cls(float(target.min()), float(target.max()), row_checksum(rows.bins, target))
 
     @classmethod
     def of_blocks(cls, blocks: Iterable[Block]) -> "Targets":
-        return cls.merged([cls.of(block.rows()) for block in blocks])
+        return cls.merged([cls.from_rows(block.rows()) for block in blocks])
 
     @staticmethod
     def merged(parts: Sequence["Targets"]) -> "Targets":

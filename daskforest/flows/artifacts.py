@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from daskforest.config import ScoreOptions
-from daskforest.errors import counted
 from daskforest.evaluation.drift.measures import Drift
 from daskforest.evaluation.fit.curves import Measure
 from daskforest.evaluation.held_out import ON_ROWS
@@ -32,7 +31,7 @@ from daskforest.runs.files import FIT_STATISTICS, IMPORTANCE, REPORT
 from daskforest.runs.history import PastRun
 from daskforest.runs.reading import read_file, read_summary
 from daskforest.runs.summary import Changes, leading_rows
-from daskforest.text import listed
+from daskforest.text import counted, listed
 
 _MOST_RUNS = 60
 _CARD_LINES = 3

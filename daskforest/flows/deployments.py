@@ -17,12 +17,13 @@ from daskforest.config import (
     ScoreOptions,
     TrainOptions,
 )
-from daskforest.errors import InputError, suggest
+from daskforest.errors import InputError
 from daskforest.flows.pipelines import retrain_flow, score_flow
 from daskforest.flows.settings import refuse_credentials
 from daskforest.jobs.retrain import check_retraining
 from daskforest.runs.files import LATEST
 from daskforest.sources.files import check_apart
+from daskforest.text import suggest
 from daskforest.version import __version__
 
 

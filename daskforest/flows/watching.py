@@ -23,11 +23,12 @@ from prefect.artifacts import (
 from prefect.exceptions import CancelledRun, FailedRun
 from prefect.runtime import flow_run
 
-from daskforest.errors import InputError, RunError, one_line
+from daskforest.errors import InputError, RunError
 from daskforest.flows.artifacts import Artifact
 from daskforest.flows.markdown import card
 from daskforest.monitor import Monitor, Progress
 from daskforest.report.console import Pace, printable
+from daskforest.text import one_line
 from daskforest.urls import redacted
 
 _UPDATE_SECONDS = 2

@@ -33,7 +33,9 @@ class CountFormat:
     tried: int  # candidates of each node
 
     @classmethod
-    def of(cls, settings: KernelSettings, weighted: bool, constant: Array) -> "CountFormat":
+    def from_settings(
+        cls, settings: KernelSettings, weighted: bool, constant: Array
+    ) -> "CountFormat":
         """Where some inputs have proved constant more will, so spares save a round."""
         spares = _SPARES_SHARE * np.count_nonzero(constant.any(axis=1)) >= len(constant)
         return cls(settings, weighted, _with_spares(settings) if spares else settings.max_features)

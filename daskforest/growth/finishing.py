@@ -84,7 +84,7 @@ def assemble(
     whole = Nodes(*(np.concatenate(arrays) for arrays in zip(*tables, strict=True)))
     for array in (whole.feature, whole.rule, whole.left, whole.sums):
         array[top.small] = array[roots]
-    tree = Tree.of(whole)
+    tree = Tree.from_nodes(whole)
     if len(tree.feature) > MAX_NODES:
         raise InputError(
             f"A tree has more than {MAX_NODES // 2:,} leaves, which is the limit. "
@@ -93,4 +93,4 @@ def assemble(
     if tree.leaf_sums[0, 0] == 0:
         tree = _stump(growth.table_sums)
     pruned = prune(tree, growth.scale, growth.entropy, growth.alpha)
-    return PackedTree.of(pruned, growth.scale), len(tree.feature) // 2
+    return PackedTree.from_tree(pruned, growth.scale), len(tree.feature) // 2

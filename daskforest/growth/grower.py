@@ -28,7 +28,7 @@ def grow_tops(
 ) -> None:
     """Split open nodes, level by level, until only leaves and small nodes are left."""
     while len(level := frontier.open_nodes()):
-        form = CountFormat.of(settings, weighted, frontier.column("constant", level))
+        form = CountFormat.from_settings(settings, weighted, frontier.column("constant", level))
         sizes = frontier.column("rows", level), frontier.column("find_constants", level)
         for nodes in np.split(level, limit.cuts(form, *sizes)):
             frontier.advance(nodes, decide(Round(frontier.batch(nodes), form)))

@@ -14,7 +14,7 @@ from daskforest.binning.roles import Roles
 from daskforest.binning.row_counts import LARGEST, RowCounts
 from daskforest.binning.schema import CategoricalInput, Schema, Target
 from daskforest.config import ModelOptions
-from daskforest.errors import InputError, suggest
+from daskforest.errors import InputError
 from daskforest.exact import whole_scale
 from daskforest.kernels.hashing import MAX_BAG_COUNT
 from daskforest.kernels.layout import (
@@ -28,6 +28,7 @@ from daskforest.kernels.layout import (
 from daskforest.kernels.splitting import NODE_LEVELS
 from daskforest.model.tree import SumScale
 from daskforest.monitor import Monitor
+from daskforest.text import suggest
 
 CRITERIA = {"gini": GINI, "entropy": ENTROPY, "margin": MARGIN, "squared_error": SQUARED_ERROR}
 # A table's total is scaled to below this, so that no bag's sum can overflow 63 bits.

@@ -1,6 +1,7 @@
 """What all jobs share: a monitor, a pool of workers, an output folder and timed stages."""
 
 import time
+from bisect import bisect_right
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from typing import Any, Generic, Self, TypeVar
@@ -9,11 +10,36 @@ from daskforest.cluster.connection import connect
 from daskforest.cluster.pool import Pool
 from daskforest.config import ClusterOptions
 from daskforest.errors import if_disk_is_full
-from daskforest.jobs.recording import Recording
-from daskforest.monitor import Monitor, Stage
-from daskforest.urls import redacting
+from daskforest.monitor import Harm, Monitor, Progress, Stage
+from daskforest.urls import redacted, redacting
 
 JobOptions = TypeVar("JobOptions", bound=ClusterOptions)
+
+
+class Recording(Monitor):
+    """Passes everything on without credentials, and ranks the warnings for the report."""
+
+    def __init__(self, monitor: Monitor) -> None:
+        self._monitor = monitor
+        self.warnings: list[str] = []
+        self._harms: list[Harm] = []
+
+    def note(self, message: str) -> None:
+        self._monitor.note(redacted(message))
+
+    def warn(self, message: str) -> None:
+        self.warn_all([message])
+
+    def warn_all(self, messages: Iterable[str], harm: Harm = Harm.OTHER) -> None:
+        for message in map(redacted, messages):
+            if message not in self.warnings:
+                place = bisect_right(self._harms, harm)
+                self._harms.insert(place, harm)
+                self.warnings.insert(place, message)
+                self._monitor.warn(message)
+
+    def progress(self, progress: Progress) -> None:
+        self._monitor.progress(progress)
 
 
 class Job(Generic[JobOptions]):

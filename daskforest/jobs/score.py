@@ -16,8 +16,7 @@ from daskforest.monitor import Monitor, Stage
 from daskforest.prediction.outputs import Output, Predictions, check_names
 from daskforest.prediction.quantiles import Quantiles
 from daskforest.report.drift import drift_summary, drift_warnings
-from daskforest.resident.budget import Budget
-from daskforest.resident.demand import useful_threads
+from daskforest.resident.budget import Budget, useful_threads
 from daskforest.resident.source import PartitionedTable, open_source
 from daskforest.resident.trees import shared_trees
 from daskforest.runs.folder import ScoreFolder
@@ -103,7 +102,7 @@ class ScoreJob(Job[ScoreOptions]):
         if effects:
             table, block_rows = effects.plan(source, budget, working_bytes)
         else:
-            table = PartitionedTable.of(source, budget, options, len(inputs))
+            table = PartitionedTable.from_source(source, budget, options, len(inputs))
             block_rows = budget.block_rows(working_bytes)
         reader = table.reader(copied, inputs)
         groups = BinGroups.from_model(forest)

@@ -215,11 +215,11 @@ class TrainJob(Job[TrainOptions]):
 
     def _select(self) -> None:
         pool, monitor = self._pool, self._monitor
-        found = select(pool, self._prepared, self._config, self._journal, monitor)
-        self._findings.update(found)
-        options = with_selected(self._options, found["selected"], monitor)
+        record = select(pool, self._prepared, self._config, self._journal, monitor)
+        self._findings.update(record)
+        options = with_selected(self._options, record["selected"], monitor)
         self._config = replace(self._config, options=options)
-        if found["selected"] != self._prepared.schema.names:
+        if record["selected"] != self._prepared.schema.names:
             self._prepare_again()
         release_frames(self._prepared, options)
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from daskforest.binning.level_codes import LevelCodes
 from daskforest.binning.schema import Target
 from daskforest.config import DecisionOptions
-from daskforest.errors import InputError, one_line, suggest
+from daskforest.errors import InputError
 from daskforest.model.decision import Decision
-from daskforest.text import listed
+from daskforest.text import listed, one_line, suggest
 
 _YES_BY_NO = {"no": "yes", "n": "y", "false": "true", "f": "t", "0": "1", "-1": "1"}
 

@@ -82,11 +82,11 @@ class Intervals(_Record):
 
     def quantiles(self, means: Array, spreads: Array, levels: Sequence[float]) -> Array:
         """[rows, levels], from what the yardstick measures. No step can make two of them cross."""
-        found: Array = self.factors(levels)[np.searchsorted(self.cuts, means)]
-        found *= spreads[:, None]
-        found += means[:, None]
-        found += self.yardstick.origin
-        return found.clip(self.least, self.greatest, out=found)
+        result: Array = self.factors(levels)[np.searchsorted(self.cuts, means)]
+        result *= spreads[:, None]
+        result += means[:, None]
+        result += self.yardstick.origin
+        return result.clip(self.least, self.greatest, out=result)
 
     def predict(
         self, ensemble: Ensemble, by_tree: Iterable[Array], rows: int, levels: Sequence[float]
@@ -131,8 +131,8 @@ def _upper(band: Array, pooled: Array, row_weight: float, levels: Array) -> Arra
 
     def bins(counts: Array) -> Array:
         needed = levels * (counts.sum() + row_weight)
-        found: Array = counts.cumsum().searchsorted(needed * (1 - 1e-14))  # 0.95 × 20 is 19.
-        return found
+        result: Array = counts.cumsum().searchsorted(needed * (1 - 1e-14))  # 0.95 × 20 is 19.
+        return result
 
     own, beyond = bins(band), np.maximum(bins(pooled), np.flatnonzero(band)[-1])
     return tops[np.where(own < len(band), own, beyond)]

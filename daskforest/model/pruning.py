@@ -42,7 +42,7 @@ def prune(tree: Tree, scale: SumScale, entropy: bool, alpha: float) -> Tree:
     if alpha == 0:
         return tree
     kept = kept_splits(tree, split_gains(tree, scale, entropy), alpha)
-    return Tree.of(tree.nodes._replace(feature=np.where(kept, tree.feature, LEAF)))
+    return Tree.from_nodes(tree.nodes._replace(feature=np.where(kept, tree.feature, LEAF)))
 
 
 def gain_range(tree: Tree, scale: SumScale, entropy: bool) -> tuple[float, float] | None:

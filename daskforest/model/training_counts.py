@@ -23,7 +23,7 @@ class TrainingCounts(BaseModel):
     mean_prediction: tuple[float, ...]  # out of bag; for each class, or of the number
 
     @classmethod
-    def of(
+    def from_bin_counts(
         cls, schema: Schema, by_bin: Array, ranked: Sequence[str], mean_prediction: Sequence[float]
     ) -> Self:
         positions = {name: position for position, name in enumerate(schema.names)}

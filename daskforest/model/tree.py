@@ -62,7 +62,7 @@ class Tree:
     leaf_sums: Array  # integers[leaves, lanes]
 
     @classmethod
-    def of(cls, nodes: Nodes) -> "Tree":
+    def from_nodes(cls, nodes: Nodes) -> "Tree":
         """The part of any node table that can be reached from its first node."""
         order = reachable(nodes.feature, nodes.left)
         feature = nodes.feature.take(order)
@@ -227,5 +227,5 @@ class PackedTree:
         return len(self.data)
 
     @classmethod
-    def of(cls, tree: Tree, scale: SumScale) -> "PackedTree":
+    def from_tree(cls, tree: Tree, scale: SumScale) -> "PackedTree":
         return cls(tree.encode(), tree.digest(scale), len(tree.leaf_sums))

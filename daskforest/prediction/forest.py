@@ -11,13 +11,14 @@ import numpy as np
 
 from daskforest.arrays import Array
 from daskforest.config import ReadOptions
-from daskforest.errors import DaskforestWarning, InputError, one_line
+from daskforest.errors import DaskforestWarning, InputError
 from daskforest.kernels.numba.jit import THREADS
 from daskforest.model.ready_trees import ReadyTrees
 from daskforest.model.record import Model
 from daskforest.prediction.quantiles import checked_levels, intervals_of, quantile_names
 from daskforest.prediction.rows import RowBinner
 from daskforest.sources.frames import is_dask_frame
+from daskforest.text import one_line
 
 if TYPE_CHECKING:
     from daskforest.prediction.effects import ForestEffects

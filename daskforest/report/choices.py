@@ -7,7 +7,6 @@ from typing import Any, Final
 
 import pandas as pd
 
-from daskforest.errors import counted
 from daskforest.report.plotting import (
     BLUE,
     GREY,
@@ -21,6 +20,7 @@ from daskforest.report.plotting import (
 )
 from daskforest.report.tables import MEASURES, aligned
 from daskforest.runs.summary import Selection, Summary, Tuning
+from daskforest.text import counted
 
 _ERROR: Final = "average_square_error"
 _RANKING = "ranking_error"

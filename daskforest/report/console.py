@@ -12,8 +12,8 @@ from rich import progress as bars
 from rich.console import Console
 from rich.text import Text
 
-from daskforest.errors import one_line
 from daskforest.monitor import Monitor, Progress
+from daskforest.text import one_line
 
 _LOG_SECONDS = 10
 # A pace is trusted once it has held for this long, and over this much of a stage.

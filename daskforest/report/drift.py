@@ -8,7 +8,6 @@ import pandas as pd
 
 from daskforest.arrays import Array
 from daskforest.binning.schema import CategoricalInput, NumericInput
-from daskforest.errors import counted
 from daskforest.evaluation.drift.bin_groups import MISSING_GROUP, OTHER_GROUP, VALUE_GROUPS
 from daskforest.evaluation.drift.dates import SPANS_AHEAD
 from daskforest.evaluation.drift.measures import Drift, InputDrift, likelihood_ratio
@@ -24,7 +23,7 @@ from daskforest.report.plotting import (
 )
 from daskforest.report.values import value_text
 from daskforest.sources.columns import Kind
-from daskforest.text import listed
+from daskforest.text import counted, listed
 
 MOST_BARS = 20
 LONGEST_BAR = 1.0  # One input in other units would leave the others no room.

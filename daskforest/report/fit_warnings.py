@@ -25,7 +25,7 @@ class _Fit(NamedTuple):
     class_rows: list[float]  # of the classes that it has, or all its rows
 
     @classmethod
-    def of(
+    def from_figures(
         cls, figures: FitFigures | None, baseline: FitFigures | None, rows: int
     ) -> "_Fit | None":
         if not figures or not baseline or not baseline["average_square_error"]:
@@ -56,7 +56,7 @@ class _Fit(NamedTuple):
 
 
 def _fit_on(summary: Summary, rows: HeldOut) -> _Fit | None:
-    return _Fit.of(summary[rows], baseline_on(summary, rows), row_count(summary, rows))
+    return _Fit.from_figures(summary[rows], baseline_on(summary, rows), row_count(summary, rows))
 
 
 def how_much_worse(summary: Summary, rows: HeldOut) -> str | None:

@@ -10,11 +10,11 @@ from typing import Literal
 
 import pandas as pd
 
-from daskforest.errors import counted
 from daskforest.evaluation.coverage import USUAL, Coverage, ends
 from daskforest.evaluation.held_out import ROW_NAMES
 from daskforest.report import backtest, choices, decisions, tables
 from daskforest.runs.summary import Changes, Summary, leading_rows
+from daskforest.text import counted
 
 _MOST_CLASSES = 10
 _MOST_INPUTS = 50

@@ -6,13 +6,13 @@ from typing import Any
 
 import pandas as pd
 
-from daskforest.errors import counted
 from daskforest.evaluation.fit.curves import FitFigures, Measure
 from daskforest.evaluation.held_out import ROW_NAMES, HeldOut, are_few
 from daskforest.evaluation.importance.unbiased import FORMULA
 from daskforest.report import decisions, fit_warnings
 from daskforest.report.console import printable
 from daskforest.runs.summary import Changes, Pruning, RawTime, Summary, baseline_on, leading_rows
+from daskforest.text import counted
 
 MEASURES: dict[Measure, str] = {
     "average_square_error": "Average square error",

@@ -30,7 +30,7 @@ class CountedTable:
     period_counts: tuple[RowCounts, ...] = ()  # of the rows before them, and then of each
 
     @classmethod
-    def of(cls, pool: Pool, table: PartitionedTable, roles: Roles) -> "CountedTable":
+    def count(cls, pool: Pool, table: PartitionedTable, roles: Roles) -> "CountedTable":
         count = partial(_count, table.reader((*roles.outcome, *filter(None, [roles.time]))), roles)
         counts = pool.map_reduce("counting rows", table, count, merge_row_counts, merge_row_counts)
         return cls(table, roles, counts)

@@ -10,13 +10,14 @@ from daskforest.binning.roles import Roles
 from daskforest.binning.row_counts import check_classes, row_times, used_rows
 from daskforest.binning.schema import Target
 from daskforest.cluster.pool import Pool
-from daskforest.errors import InputError, counted, one_line
+from daskforest.errors import InputError
 from daskforest.monitor import Monitor
 from daskforest.report.values import value_text
 from daskforest.resident.counting import CountedTable
 from daskforest.resident.source import Piece
 from daskforest.sources.columns import Column, Kind
 from daskforest.sources.source import Reader
+from daskforest.text import counted, one_line
 
 # A holdout is far from what was asked with this many times more rows, or fewer. Among few groups,
 # chance alone often holds out a third of the share.

@@ -47,7 +47,7 @@ def with_periods(
     """The rows with up to `wanted` periods; with none if their times allow no fair figure."""
     timed = training
     if training.roles.time is None:
-        timed = CountedTable.of(pool, training.table, replace(training.roles, time=time))
+        timed = CountedTable.count(pool, training.table, replace(training.roles, time=time))
     counts = timed.counts
     if not counts.earliest < counts.latest:
         return training

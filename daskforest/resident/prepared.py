@@ -156,12 +156,12 @@ class Prepared:
         )
         counted = self.training.counted
         source = counted.table.source
-        table = PartitionedTable.of(source, budget, options, len(counted.roles.inputs))
+        table = PartitionedTable.from_source(source, budget, options, len(counted.roles.inputs))
         enough = len(counted.table.partitions) >= min(len(table.partitions), budget.threads)
         if table.is_dask_frame or (enough and budget.in_memory == old.in_memory):
             return True
         pool.drop("dividing the rows", self.training.keys)
-        recounted = CountedTable.of(pool, table, counted.roles)
+        recounted = CountedTable.count(pool, table, counted.roles)
         if counted.side is not None:
             recounted, _ = recounted.divided(pool, counted.side)
         if counted.periods is not None:

@@ -119,7 +119,7 @@ class PartitionedTable:
     budget: Budget
 
     @classmethod
-    def of(
+    def from_source(
         cls, source: Source, budget: Budget, options: ClusterOptions, inputs: int
     ) -> "PartitionedTable":
         rows = options.partition_rows or budget.partition_rows(source.rows)

@@ -142,4 +142,4 @@ def _finish_nodes(
             start = stop
 
     subtrees = finish(fetched(), wave.form, wave.batch, nodes, wave.growth)
-    return [Tree.of(subtree).encode() for subtree in subtrees]
+    return [Tree.from_nodes(subtree).encode() for subtree in subtrees]

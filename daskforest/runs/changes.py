@@ -9,12 +9,11 @@ import numpy as np
 import pandas as pd
 
 from daskforest.config import Shapes, TrainOptions
-from daskforest.errors import counted
 from daskforest.evaluation.fit.curves import Measure
 from daskforest.evaluation.fit.skill import SkillSums
 from daskforest.evaluation.held_out import ROW_NAMES, HeldOut
 from daskforest.runs.summary import Changes, Move, Summary, leading_rows
-from daskforest.text import listed
+from daskforest.text import counted, listed
 
 # The options that decide which rows judge a model, and so what its figures stand for.
 _JUDGED_BY: dict[HeldOut, tuple[str, ...]] = {

@@ -42,7 +42,7 @@ class Spool:
         weakref.finalize(self, file.close)
 
     @classmethod
-    def of(cls, tables: Iterable[pa.Table]) -> "Spool":
+    def from_tables(cls, tables: Iterable[pa.Table]) -> "Spool":
         """In a temporary file, since they have no home yet."""
         spool, tables = cls(tempfile.TemporaryFile()), iter(tables)  # noqa: SIM115
         with in_temporary_folder():

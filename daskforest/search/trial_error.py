@@ -180,7 +180,7 @@ class _RunningErrors:
                 # Whole weights add up exactly.
                 units = np.rint(weights * whole_scale(statistic.ranked_weight))
                 sums.by_vote.append(
-                    ScoreCounts.of(means[:, 1], labels == 1, units, most=_VOTE_CELLS)
+                    ScoreCounts.from_scores(means[:, 1], labels == 1, units, most=_VOTE_CELLS)
                 )
             elif statistic.ranked_weight and classes:
                 sums.sharpened.append(summed(_sharpened_errors(means, labels)))

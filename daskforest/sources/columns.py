@@ -10,9 +10,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from daskforest.errors import InputError, suggest
+from daskforest.errors import InputError
 from daskforest.sources.text.cell_format import CellFormat
 from daskforest.sources.text.cell_summary import CellSummary
+from daskforest.text import suggest
 
 MAX_COLUMNS = 100_000
 ID_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|key))$|[a-z](?:Id|ID)$")

@@ -153,7 +153,9 @@ def assess(
     }
     monitor.progress(Progress("Evaluating", 1))
     ranked = importance["Variable"].tolist()
-    kept = TrainingCounts.of(schema, training.profile.bin_counts, ranked, oob.fit.predictions.means)
+    kept = TrainingCounts.from_bin_counts(
+        schema, training.profile.bin_counts, ranked, oob.fit.predictions.means
+    )
     intervals, coverage = _intervals(pool, prepared, grid, oob.fit, validation_fit, backtest)
     counts = training.counted.counts
     known_rows = KnownRows.from_profiles(
@@ -251,7 +253,7 @@ def _out_of_bag(
 
 def _residual_grid(prepared: Prepared, rows: HeldOutRows, trees: int) -> ResidualGrid:
     """The cells in which the residuals of these rows are counted, for a numeric target."""
-    return ResidualGrid.of(
+    return ResidualGrid.from_sample(
         prepared.training.profile.probe_targets,
         float(prepared.deviation / prepared.counts.weight),
         rows.voters(trees),
@@ -302,28 +304,28 @@ def _copied_share(prepared: Prepared, options: TrainOptions) -> float:
 def _held_out_rows(prepared: Prepared) -> PartialSummary:
     """What the summary says of groups, times and validation rows."""
     training, validation = prepared.training, prepared.validation
-    found, time = PartialSummary(unbiased_formula=FORMULA), training.counted.roles.time
+    facts, time = PartialSummary(unbiased_formula=FORMULA), training.counted.roles.time
     groups = len(training.profile.groups.hashes)
     if training.counted.roles.bags.group is not None and groups < SKETCH_SIZE:
-        found["groups"] = groups
+        facts["groups"] = groups
     rows = prepared.validation_rows
     if validation is None or rows is None:
-        return found
+        return facts
     counts = rows.counts
-    found["validation_rows"] = counts.rows_used
-    found["validation_overlap"] = rows.overlap
+    facts["validation_rows"] = counts.rows_used
+    facts["validation_overlap"] = rows.overlap
     if shortfall := rows.shortfall(JUDGING):
-        found["validation_shortfall"] = shortfall
+        facts["validation_shortfall"] = shortfall
     side = validation.counted.side
     if side is None:
         if version := validation.counted.table.source.version:
-            found["validation_version"] = version
-        return found
-    found["holdout"] = {"by": side.by}
+            facts["validation_version"] = version
+        return facts
+    facts["holdout"] = {"by": side.by}
     if time is not None:
-        found["holdout"]["first"] = value_text(time.kind, counts.earliest)
-        found["holdout"]["last"] = value_text(time.kind, counts.latest)
-    return found
+        facts["holdout"]["first"] = value_text(time.kind, counts.earliest)
+        facts["holdout"]["last"] = value_text(time.kind, counts.latest)
+    return facts
 
 
 def _dependence(forest: SharedForest, importance: pd.DataFrame) -> list[Dependence]:

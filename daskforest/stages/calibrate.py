@@ -7,7 +7,7 @@ import numpy as np
 from daskforest.bags import has_unseen_rows
 from daskforest.cluster.pool import Pool, Reporter
 from daskforest.config import TrainOptions
-from daskforest.errors import InputError, counted
+from daskforest.errors import InputError
 from daskforest.evaluation.calibration import VoteCounts, fit_calibration, with_mean
 from daskforest.evaluation.class_calibration import RowVotes, fit_class_calibration, unweighted
 from daskforest.evaluation.held_out import CALIBRATING, HeldOut
@@ -16,6 +16,7 @@ from daskforest.model.decision_options import check_task
 from daskforest.monitor import Monitor
 from daskforest.resident.prepared import ForestConfig, Prepared
 from daskforest.stages.trials import Trial, Voters
+from daskforest.text import counted
 
 _FEW_ROWS = 25  # of a class, whose share is then uncertain by a fifth
 

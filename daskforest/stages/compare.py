@@ -12,10 +12,9 @@ from daskforest.binning.schema import Target
 from daskforest.cluster.pool import Local, Pool
 from daskforest.config import EvaluateOptions, ReadOptions
 from daskforest.model.record import Model
-from daskforest.resident.budget import Budget
+from daskforest.resident.budget import Budget, useful_threads
 from daskforest.resident.comparison import Compared, ComparedColumns, Comparison, KeyColumns, alias
 from daskforest.resident.counting import CountedTable
-from daskforest.resident.demand import useful_threads
 from daskforest.resident.source import PartitionedTable, Turn
 from daskforest.resident.trees import shared_trees
 from daskforest.sources.projection import table_columns
@@ -39,7 +38,7 @@ def compare(
     width = sum(len(model.schema.columns) for model in models)
     budget = Budget(tuple(pool.workers), row_bytes(width, numbers=3), source.rows)
     stored = {column.name for column in columns.inputs.values()}
-    table = PartitionedTable.of(source, budget, options, len(stored))
+    table = PartitionedTable.from_source(source, budget, options, len(stored))
     inputs = dict(columns.inputs)
     for number, model in enumerate(models[1:], 1):  # The source was opened for the first.
         reading = model.remembered.reading(options)

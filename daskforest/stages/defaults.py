@@ -8,7 +8,6 @@ from typing import Any
 from daskforest.binning.schema import CategoricalInput
 from daskforest.cluster.memory import size_text
 from daskforest.cluster.pool import Pool
-from daskforest.errors import counted
 from daskforest.evaluation.held_out import CHOOSING_A_DEFAULT, HeldOut, HeldOutRows
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.monitor import Monitor, Progress
@@ -18,6 +17,7 @@ from daskforest.search import defaults
 from daskforest.search.trial_error import Estimate
 from daskforest.search.variants import Smoothings
 from daskforest.stages.trials import Trial, Voters, config_for, with_planned_layout
+from daskforest.text import counted
 
 
 def try_defaults(

@@ -15,7 +15,6 @@ from daskforest.arrays import Array
 from daskforest.cluster.pool import Handle, Local, Pool
 from daskforest.cluster.store import Key, Store
 from daskforest.config import ScoreOptions
-from daskforest.errors import counted
 from daskforest.evaluation.importance.shap_sample import (
     ShapSpread,
     describe_spread,
@@ -36,6 +35,7 @@ from daskforest.resident.source import PartitionedTable
 from daskforest.resident.trees import HeldTrees, SharedTrees
 from daskforest.sources.columns import Column
 from daskforest.sources.source import Source
+from daskforest.text import counted
 
 _SHAP_BLOCK_ROWS = 8192  # A thread can only be stopped between two trees of a block.
 _LEAVES_A_VOTE = 5  # A row's SHAP values for this many leaves cost about what a tree's vote does.
@@ -86,13 +86,13 @@ class EffectsPlan:
         block_rows = budget.block_rows(row_bytes + (8 * inputs if options.reasons else 0))
         budget.require(block_rows * row_bytes, f" It explains {counted(inputs, 'input')}.")
         if not self._by_shap:
-            return PartitionedTable.of(source, budget, options, inputs), block_rows
+            return PartitionedTable.from_source(source, budget, options, inputs), block_rows
         each = source.rows * self._leaves / _LEAVES_BY_ROWS / budget.threads
         each = math.ceil(min(each, max(_MOST_PARTITIONS / budget.threads, _MOST_A_THREAD)))
         rows = max(TILE, math.ceil(source.rows / (each * budget.threads)))
         rows = options.partition_rows or min(rows, budget.partition_rows(source.rows))
         options = options.model_copy(update={"partition_rows": rows})
-        table = PartitionedTable.of(source, budget, options, inputs)
+        table = PartitionedTable.from_source(source, budget, options, inputs)
         return table, min(block_rows, _SHAP_BLOCK_ROWS)
 
     def cell_reader(self, table: PartitionedTable, inputs: Sequence[Column]) -> CellReader | None:

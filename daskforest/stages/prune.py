@@ -63,4 +63,4 @@ def _joined(parts: Sequence[_Ranges]) -> _Ranges:
 
 def _pruned(growth: GrowthSettings, alpha: float, packed: PackedTree) -> PackedTree:
     tree = pruning.prune(Tree.decode(packed.data), growth.scale, growth.entropy, alpha)
-    return PackedTree.of(tree, growth.scale)
+    return PackedTree.from_tree(tree, growth.scale)

@@ -126,7 +126,7 @@ def out_of_bag_predictions(
     progress = monitor.reporter("Predicting out of bag")
     with closing(Scratch(None)) as scratch:
         parts = score(pool, counted.table, trees, scorer, StoragePath(str(scratch.path)), progress)
-        return Spool.of(table for place, _ in parts for table in _taken(place))
+        return Spool.from_tables(table for place, _ in parts for table in _taken(place))
 
 
 def _taken(part: StoragePath) -> Iterator[pa.Table]:

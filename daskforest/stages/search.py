@@ -8,7 +8,6 @@ from typing import Any
 
 from daskforest.cluster.pool import Pool, Reporter
 from daskforest.config import TrainOptions
-from daskforest.errors import counted
 from daskforest.model.packed_trees import PackedTrees
 from daskforest.monitor import Monitor, Progress
 from daskforest.report.choices import config_lines
@@ -27,6 +26,7 @@ from daskforest.stages.trials import (
     measure_unbiased,
     too_few_out_of_bag,
 )
+from daskforest.text import counted
 
 _KEPT_BYTES = 128 << 20  # of the trees that wait on the driver for a later round
 

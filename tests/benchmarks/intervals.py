@@ -21,7 +21,7 @@ CALIFORNIA = tables.PUBLIC / "california_housing.parquet"
 WORK = {
     sums: ["count_residuals"],
     Residuals: ["__add__"],
-    Targets: ["of"],
+    Targets: ["from_rows"],
     assess: ["_residual_grid", "_intervals"],
 }
 

@@ -19,7 +19,9 @@ TRUTHS = {
 
 
 def fitted(votes, y):
-    counts = ScoreCounts.of(np.array(votes, float), np.array(y), np.ones(len(y)), most=1024)
+    counts = ScoreCounts.from_scores(
+        np.array(votes, float), np.array(y), np.ones(len(y)), most=1024
+    )
     return fit_calibration(counts, 1.0)
 
 

@@ -19,7 +19,7 @@ def forest(classes, largest=100, count=9, depth=9):
     trees = [
         random_tree(random, 11, depth * (n != 1), n % 2 == 0, scale, largest) for n in range(count)
     ]
-    return trees, PackedTrees(PackedTree.of(tree, scale) for tree in trees), scale
+    return trees, PackedTrees(PackedTree.from_tree(tree, scale) for tree in trees), scale
 
 
 def plain_votes(trees, scale, bins):

@@ -30,7 +30,7 @@ def with_tree(forest, change):
     tree = next(forest.trees.decoded())
     forged = replace(tree, **change(tree))
     with np.errstate(all="ignore"):
-        packed = PackedTree.of(forged, forest.scale)
+        packed = PackedTree.from_tree(forged, forest.scale)
     return written(replace(forest, trees=PackedTrees([packed])))
 
 

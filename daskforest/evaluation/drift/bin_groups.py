@@ -85,7 +85,7 @@ class BinGroups:
             count_bins(np.ascontiguousarray(bins if whole else bins[:, some]), by_bin)
             by_group[some] = _summed(by_bin, self.of_bin[some])
             by_level.append(by_bin[self.by_level[some]])
-        return GroupCounts(by_group, np.vstack(by_level), PredictionSums.of(predictions))
+        return GroupCounts(by_group, np.vstack(by_level), PredictionSums.from_columns(predictions))
 
     def count_dates(self, table: pa.Table, alias: Callable[[str], str] = str) -> GroupCounts:
         """The dates beyond their range, among the inputs that the table has under their `alias`."""

@@ -28,13 +28,13 @@ class Sums:
     values: Array  # [keys, column]
 
     @classmethod
-    def of(cls, keys: Array, values: Array) -> "Sums":
+    def by_key(cls, keys: Array, values: Array) -> "Sums":
         distinct, places = np.unique(keys, return_inverse=True)
         sums = [np.bincount(places, column, len(distinct)) for column in values.T]
         return cls(distinct, np.column_stack(sums).astype(float))
 
     def __add__(self, other: "Sums") -> "Sums":
-        return Sums.of(np.append(self.keys, other.keys), np.vstack([self.values, other.values]))
+        return Sums.by_key(np.append(self.keys, other.keys), np.vstack([self.values, other.values]))
 
 
 class RowErrors(NamedTuple):
@@ -91,12 +91,14 @@ class SegmentSums:
     flags: Array  # [model, seen_rows.Flag]: the rows that have each
 
     @classmethod
-    def of(cls, rows: RowErrors, thresholds: Sequence[float | None], cells: int) -> "SegmentSums":
+    def from_rows(
+        cls, rows: RowErrors, thresholds: Sequence[float | None], cells: int
+    ) -> "SegmentSums":
         weight = rows.weight
         alone = rows.alone
         differences = rows.losses[:, :, 0] - rows.losses[:, :1, 0]
         by_score = [
-            ScoreCounts.of(scores, rows.is_event, weight, threshold, cells)
+            ScoreCounts.from_scores(scores, rows.is_event, weight, threshold, cells)
             for scores, threshold in zip(rows.scores.T, thresholds, strict=False)
         ]
         grouped = np.column_stack([weight, weight[:, None] * differences])[~alone]
@@ -106,7 +108,7 @@ class SegmentSums:
             np.einsum("r,rml->ml", weight, rows.losses),
             np.einsum("r,rml->ml", weight, rows.intervals),
             by_score,
-            *_pooled(Sums.of(rows.groups[~alone], grouped), False),
+            *_pooled(Sums.by_key(rows.groups[~alone], grouped), False),
             int(alone.sum()),
             np.array([weight[alone] ** 2 @ differences[alone] ** power for power in range(3)]),
             rows.flags.sum(axis=0),
@@ -163,7 +165,7 @@ class SegmentSums:
 
 def _pooled(groups: Sums, pooled: bool) -> tuple[Sums, bool]:
     if pooled or len(groups.keys) > _MOST_GROUPS:
-        return Sums.of(groups.keys % _MOST_GROUPS, groups.values), True
+        return Sums.by_key(groups.keys % _MOST_GROUPS, groups.values), True
     return groups, False
 
 
@@ -176,12 +178,14 @@ def sum_segments(
     rows: RowErrors, segments: pa.ChunkedArray | None, thresholds: Sequence[float | None]
 ) -> dict[str, SegmentSums]:
     """Of all rows, and of those of each name in `segments`."""
-    sums_by_name = {ALL_ROWS: SegmentSums.of(rows, thresholds, MOST_CELLS)}
+    sums_by_name = {ALL_ROWS: SegmentSums.from_rows(rows, thresholds, MOST_CELLS)}
     if segments is not None:
         names, places = encode_labels(segments)
         by_name = np.split(np.argsort(places, kind="stable"), np.cumsum(np.bincount(places))[:-1])
         for name, members in zip(names.to_pylist(), by_name, strict=False):
-            sums_by_name[name] = SegmentSums.of(rows.take(members), thresholds, _SEGMENT_CELLS)
+            sums_by_name[name] = SegmentSums.from_rows(
+                rows.take(members), thresholds, _SEGMENT_CELLS
+            )
     return sums_by_name
 
 

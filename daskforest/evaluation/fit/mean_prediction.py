@@ -20,7 +20,7 @@ class PredictionSums:
     sums: tuple[Fraction, ...] = ()  # for each class, or of the number
 
     @classmethod
-    def of(cls, columns: Iterable[Array]) -> "PredictionSums":
+    def from_columns(cls, columns: Iterable[Array]) -> "PredictionSums":
         """From a block's probabilities of each class, or its one column of numbers."""
         first, *others = columns
         if not others:

@@ -32,7 +32,7 @@ class ScoreCounts:
     halvings: int = 0  # of the grid
 
     @classmethod
-    def of(
+    def from_scores(
         cls,
         scores: Array,
         is_event: Array,

@@ -151,7 +151,7 @@ class _RunningFit:
             losses = np.append(losses[WEIGHT], summed)
         if classes == 2:
             event = decision.event
-            scores = ScoreCounts.of(
+            scores = ScoreCounts.from_scores(
                 predicted[:, event], labels == event, weights, decision.threshold
             )
         return FitSums(
@@ -160,9 +160,9 @@ class _RunningFit:
             self._scatter(weights),
             outcomes,
             scores,
-            PredictionSums.of(predicted.T),
+            PredictionSums.from_columns(predicted.T),
             SkillSums.from_block(self._block, predicted, decision, weights, fit.settings.mean),
-            None if classes else Targets.of(rows),
+            None if classes else Targets.from_rows(rows),
             count_residuals(fit.grid, self._held_out, rows) if fit.grid else None,
         )
 

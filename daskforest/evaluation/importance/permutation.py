@@ -44,7 +44,7 @@ class BinSampler:
     guide: Array
 
     @classmethod
-    def of(cls, bin_counts: Array) -> "BinSampler":
+    def from_bin_counts(cls, bin_counts: Array) -> "BinSampler":
         reached = np.cumsum(bin_counts, axis=1)
         limits = np.round(reached / reached[:, -1:] * _DRAWS).astype(np.uint32)
         starts = np.arange(1 << GUIDE_BITS) * (_DRAWS >> GUIDE_BITS)
@@ -70,7 +70,7 @@ class LossRise(Importance):
         methods = [METHODS[name] for name in METHODS if name in asked]
         self.settings = settings
         self.columns = [title + name for title, _ in methods for name in measures(settings)]
-        self._sampler = BinSampler.of(profile.bin_counts)
+        self._sampler = BinSampler.from_bin_counts(profile.bin_counts)
         self._seed = seed
         self._methods = [code for _, code in methods]
         # The sampled rows come in an order that depends on the partitions, so they are sorted.

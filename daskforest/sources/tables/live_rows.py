@@ -20,7 +20,7 @@ class LiveRows:
     masks: dict[int, bytes]  # by row group with deletions, a bit for each stored row, compressed
 
     @classmethod
-    def of(cls, deleted: Array, stored: Sequence[int]) -> "LiveRows":
+    def from_deleted(cls, deleted: Array, stored: Sequence[int]) -> "LiveRows":
         """From a bit for each row of the file, and the sizes of its row groups."""
         groups, masks = [], {}
         for group, (start, stop) in enumerate(pairwise([0, *accumulate(stored)])):
@@ -83,5 +83,5 @@ def live_rows(
             ) from error
         for path in paths & deleted.keys():
             if last[path] == deletes:
-                found[path] = LiveRows.of(deleted.pop(path), groups[path])
+                found[path] = LiveRows.from_deleted(deleted.pop(path), groups[path])
     return found

@@ -31,7 +31,7 @@ def scored(kind, rows, weighted):
 @pytest.mark.parametrize(("rows", "weighted"), [(5000, False), (5000, True), (150_000, True)])
 def test_the_figures_are_those_of_scikit_learn(kind, rows, weighted):
     scores, y, weights = scored(kind, rows, weighted)
-    found = event_figures(ScoreCounts.of(scores, y, weights))
+    found = event_figures(ScoreCounts.from_scores(scores, y, weights))
     false, true, _ = metrics.roc_curve(y, scores, sample_weight=weights)
     expected = {
         "auc": metrics.auc(false, true),
@@ -53,7 +53,9 @@ def test_the_figures_are_those_of_scikit_learn(kind, rows, weighted):
 
 def test_cutoffs_are_short_and_the_threshold_is_among_them():
     scores, y, weights = scored("rare", 100_000, False)
-    table = event_figures(ScoreCounts.of(scores, y, weights, 0.0123456, most=1000))["cutoffs"]
+    table = event_figures(ScoreCounts.from_scores(scores, y, weights, 0.0123456, most=1000))[
+        "cutoffs"
+    ]
     assert_cutoffs(table, scores, y, weights)
     assert [c for c in table["cutoff"] if c != float(f"{c:.2g}")] == [0.0123456]
     assert table["share"][:4] == pytest.approx([0.001, 0.002, 0.005, 0.01], rel=0.06)
@@ -62,11 +64,13 @@ def test_cutoffs_are_short_and_the_threshold_is_among_them():
 @pytest.mark.parametrize("kind", SCORES)
 def test_the_cells_are_bounded_and_do_not_depend_on_the_blocks(kind):
     scores, y, weights = scored(kind, 20_000, False)
-    whole = ScoreCounts.of(scores, y, weights, most=500)
+    whole = ScoreCounts.from_scores(scores, y, weights, most=500)
     assert len(whole.low) <= 500 + 630 and (whole.high[:-1] < whole.low[1:]).all()
     for order in (np.arange(len(y)), scores.argsort()):
         blocks = np.split(order, [0, 1, 300, 9000])
-        parts = [ScoreCounts.of(scores[own], y[own], weights[own], most=500) for own in blocks]
+        parts = [
+            ScoreCounts.from_scores(scores[own], y[own], weights[own], most=500) for own in blocks
+        ]
         merged = ScoreCounts.merged([ScoreCounts.merged(parts[2:]), *parts[:2]])
         np.testing.assert_array_equal([merged.low, merged.high], [whole.low, whole.high])
         np.testing.assert_array_equal(merged.sums[:3], whole.sums[:3])
@@ -74,6 +78,6 @@ def test_the_cells_are_bounded_and_do_not_depend_on_the_blocks(kind):
 
 def test_one_score_has_no_cutoff_and_one_class_no_figures():
     y, ones = np.arange(40) < 10, np.ones(40)
-    found = event_figures(ScoreCounts.of(ones / 4, y, ones))
+    found = event_figures(ScoreCounts.from_scores(ones / 4, y, ones))
     assert (found["average_precision"], found["ks"], found["cutoffs"]["cutoff"]) == (0.25, 0, [])
-    assert event_figures(ScoreCounts.of(ones / 4, y, ones * y)) == {}
+    assert event_figures(ScoreCounts.from_scores(ones / 4, y, ones * y)) == {}

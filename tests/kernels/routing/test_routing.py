@@ -57,7 +57,9 @@ def test_a_walk_and_a_routing_cast_the_same_votes():
         tree, bins = random_tree(random, 20, 9, subsets), random_bins(random, 300, 20)
         leaves = walked(tree, bins)
         routed = Ensemble(TWO_CLASSES).votes([tree], bins)
-        ready = ReadyTrees(PackedTrees([PackedTree.of(tree, TWO_CLASSES)]), Ensemble(TWO_CLASSES))
+        ready = ReadyTrees(
+            PackedTrees([PackedTree.from_tree(tree, TWO_CLASSES)]), Ensemble(TWO_CLASSES)
+        )
         compact = np.concatenate([ready.votes(few) for few in np.split(bins, 3)])
         expected = TWO_CLASSES.values(tree.leaf_sums[tree.leaves.searchsorted(leaves)])
         np.testing.assert_array_equal(routed, expected)
