@@ -76,7 +76,7 @@ def test_a_good_run_and_its_scoring(api, served):
     assert re.fullmatch(r"train delayed [-0-9]{10} [:0-9]{5} UTC", good["name"])
     assert good["state_name"] == scored["state_name"] == "Completed"
     assert good["end_time"] < scored["start_time"]
-    stages = "connect prepare compare plan grow smooth evaluate publish promote"
+    stages = "connect prepare compare time plan grow smooth evaluate publish promote"
     assert api.tasks(good) == stages.split()
     assert re.search(r"Dashboard: http://127\.0\.0\.1:\d+", api.log(good))
     artifacts = api.artifacts(good)
