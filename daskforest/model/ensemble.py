@@ -41,9 +41,10 @@ class Smoothing:
         start: Array = np.append(lacking, rows) / (rows + lacking.sum())
         return start
 
-    def digested(self) -> bytes:
-        """What enters the fingerprint."""
-        return b"smoothing" + np.array(self.strength, "<f8").tobytes() if self.strength else b""
+    def digested(self, scale: SumScale) -> bytes:
+        """What enters the fingerprint: the weight at which a split counts half."""
+        weight = self.strength * self.row_weight / scale.weight_scale
+        return b"smoothing" + np.array(weight, "<f8").tobytes() if weight else b""
 
 
 NO_SMOOTHING = Smoothing()

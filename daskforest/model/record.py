@@ -78,7 +78,12 @@ class Model:
         """A SHA-256 of the bins, classes and trees, and any smoothing, calibration or threshold."""
         inputs = [_binning(column) for column in self.schema.inputs]
         schema = json.dumps([inputs, self.schema.target.labels]).encode()
-        parts = [schema, *self.trees.digests, self.smoothing.digested(), self.decision.digested()]
+        parts = [
+            schema,
+            *self.trees.digests,
+            self.smoothing.digested(self.scale),
+            self.decision.digested(),
+        ]
         return hashlib.sha256(b"".join(parts)).hexdigest()
 
 

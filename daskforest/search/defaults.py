@@ -15,8 +15,7 @@ JUDGED_TREES = 100
 _NARROW = 12  # inputs, of which a node may as well try all
 # Inputs tried × rows, up to which a forest grows in about the time that a command takes to start.
 _CHEAP_WORK = 2_500_000
-# The fall in error that pays for trying twice the inputs: on a cheap table, and on any other.
-_CHEAP_MARGIN = 0.002
+# The fall in error that pays for trying twice the inputs, on any other table.
 _MARGIN = 0.015
 _LEVEL_ROWS = (5, 20)
 _LEVEL_MARGIN = 0.01
@@ -82,6 +81,7 @@ def choose_options(
     for level_rows in _LEVEL_ROWS if has_rare_levels else ():
         try_out({"min_level_rows": level_rows}, _LEVEL_MARGIN)
     for count in dearer:
-        margin = _CHEAP_MARGIN if count * rows <= _CHEAP_WORK else _MARGIN
+        # Chance moves the error of a trial by about 1 / √rows of itself.
+        margin = 1 / math.sqrt(rows) if count * rows <= _CHEAP_WORK else _MARGIN
         try_out({"max_features": count}, margin * min(2, count / chosen["max_features"] - 1))
     return chosen, best

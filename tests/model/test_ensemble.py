@@ -64,3 +64,14 @@ def test_an_offset_costs_smoothing_no_digits():
     np.testing.assert_allclose(
         far.forest.predict(frame) - 2**30, near.forest.predict(frame), atol=1e-6
     )
+
+
+def test_weights_and_repeated_rows_smooth_apart_and_so_have_other_fingerprints():
+    frame = make_table(100, 0)[["x", "y"]]
+    exact = {"n_estimators": 1, "max_samples": 1.0, "max_depth": 2, "smoothing": 50}
+    weighted = daskforest.train(frame.assign(w=2), "y", weight="w", **exact).forest
+    once = daskforest.train(frame, "y", **exact).forest
+    repeated = daskforest.train(pd.concat([frame, frame]), "y", **exact).forest
+    np.testing.assert_allclose(weighted.predict(frame), once.predict(frame))
+    assert weighted.trees.digests == repeated.trees.digests
+    assert weighted.fingerprint != repeated.fingerprint
