@@ -199,8 +199,8 @@ def test_a_date_without_its_raw_value_is_known_by_its_parts_alone(monkeypatch, t
         schema, *others = fix_schema(*arguments)
         return schema.without_raw("when"), *others
 
-    fix_schema = prepare._fix_schema
-    monkeypatch.setattr(prepare, "_fix_schema", without_raw)
+    fix_schema = prepare.fix_schema
+    monkeypatch.setattr(prepare, "fix_schema", without_raw)
     frame = shop(1000)
     frame["sales"] += frame["when"].dt.year.fillna(2022) - 2022
     out = tmp_path / "run"
