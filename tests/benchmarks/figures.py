@@ -64,11 +64,13 @@ def backtest(scratch, scale, repeats):
         "`time`, with its value kept": ["--time", "second", "--raw-time", "keep"],
         "`time`": ["--time", "second"],
     }
+    # Other rows would choose another number of inputs, which changes the time more than they do.
+    alike = ("--drop", "customer", "--max-features", "sqrt")
     turns = {name: [] for name in cases}
     choices = {}
     for turn in range(repeats):
         for name in list(cases)[:: (-1) ** turn]:
-            result, summary = train(data, scratch / "run", "--drop", "customer", *cases[name])
+            result, summary = train(data, scratch / "run", *alike, *cases[name])
             turns[name].append(result)
             choices[name] = summary.get("raw_time", {}).get("choice", "")
     for name, results in turns.items():
