@@ -9,8 +9,8 @@ import daskforest
 from daskforest.errors import InputError
 from daskforest.report.tables import headline_rows
 from daskforest.resident import budget, sample
-from tests.helpers import make_employers, write_parts
-from tests.rig import Log, before_steps
+from tests.helpers import make_employers, make_table, write_parts
+from tests.rig import Log, before_steps, leave_checkpoint, run_stages, training
 from tests.stages.dated_runs import START, quietly
 
 # Every stretch of the rows has all values of these inputs, and so the same bins.
@@ -211,6 +211,19 @@ def test_a_warm_start_gives_the_run_that_all_trees_at_once_would(tmp_path):
     whole = quietly(frame, **options)
     assert warm.forest.fingerprint == whole.forest.fingerprint
     pd.testing.assert_frame_equal(warm.backtest, whole.backtest)
+
+
+def test_an_interrupted_run_resumes_with_its_backtest(tmp_path):
+    frame = make_table(1200).assign(key=range(1200), day=np.arange(1200) // 12)
+    options = {"time": "day", "calibrate": True, "backtest": 3}
+    options |= {"max_features": "auto", "smoothing": "auto"}
+    leave_checkpoint(frame, out=tmp_path, **options)
+    resumed = run_stages(training(frame, out=tmp_path, **options)).run
+    whole = run_stages(training(frame, **options)).run
+    assert resumed.summary["trees_kept"] == whole.summary["trees"]
+    assert resumed.forest.fingerprint == whole.forest.fingerprint
+    assert len(whole.backtest) == 3
+    pd.testing.assert_frame_equal(resumed.backtest, whole.backtest)
 
 
 def test_one_forest_out_of_core_and_with_a_lost_worker(cluster, tmp_path, monkeypatch):
