@@ -17,6 +17,8 @@ _NARROW = 12  # inputs, of which a node may as well try all
 _CHEAP_WORK = 2_500_000
 # The fall in error that pays for trying twice the inputs, on any other table.
 _MARGIN = 0.015
+# Of a bin, over the inputs tried. That is 3 MB a node, for which a small worker has room.
+_MOST_SUMS = 1280
 _LEVEL_ROWS = (5, 20)
 _LEVEL_MARGIN = 0.01
 _MOST_JUDGED_LEAVES = 2_000_000
@@ -48,10 +50,11 @@ def trial_trees(rows: int, forests: int = 1) -> int:
     return 16 if rows >= 10_000 else 24
 
 
-def inputs_to_try(inputs: int, rows: int) -> list[int]:
+def inputs_to_try(inputs: int, rows: int, outputs: int) -> list[int]:
     """The candidates of max_features, from √inputs up. A large table cannot afford many."""
     root = round(math.sqrt(inputs))
     most = inputs if inputs <= _NARROW else max(2 * root, _CHEAP_WORK // rows)
+    most = min(most, _MOST_SUMS // (outputs + 2))
     counts = [root]
     for share in (1 / 3, 2 / 3, 1) if inputs <= _NARROW else (1 / 3, 2 / 3):
         count = min(round(share * inputs), most)
@@ -61,10 +64,10 @@ def inputs_to_try(inputs: int, rows: int) -> list[int]:
 
 
 def choose_options(
-    inputs: int, rows: int, has_rare_levels: bool, judge: Judge
+    counts: Sequence[int], rows: int, has_rare_levels: bool, judge: Judge
 ) -> tuple[dict[str, Any], Estimate | None]:
-    """The chosen max_features and min_level_rows, and their error. Without rows, it is √inputs."""
-    root, *dearer = inputs_to_try(inputs, rows)
+    """The max_features among `counts`, min_level_rows, and their error. No rows give the first."""
+    root, *dearer = counts
     chosen: dict[str, Any] = {"max_features": root}
     best = judge(chosen)
     if best is None:

@@ -5,7 +5,7 @@ import json
 from dataclasses import replace
 from typing import Any
 
-from daskforest.binning.schema import CategoricalInput
+from daskforest.binning.schema import CategoricalInput, Schema
 from daskforest.cluster.memory import size_text
 from daskforest.cluster.pool import Pool
 from daskforest.evaluation.held_out import CHOOSING_A_DEFAULT, HeldOut, HeldOutRows
@@ -57,15 +57,20 @@ def small_trial(
     return defaults.least_error(trial.estimate_errors(variants, defaults.JUDGED_TREES))
 
 
+def candidate_inputs(schema: Schema, rows: int) -> list[int]:
+    """The values of max_features that the trial tries on this table."""
+    outputs = len(schema.target.labels or ()) or 1
+    return defaults.inputs_to_try(len(schema.columns), rows, outputs)
+
+
 def _chosen(
     prepared: Prepared, config: ForestConfig, judge: defaults.Judge
 ) -> tuple[dict[str, Any], float]:
     if config.options.max_features == "auto":
         tries_levels = config.options.min_level_rows is None and prepared.has_rare_levels
-        inputs = len(config.schema.columns)
-        chosen, best = defaults.choose_options(
-            inputs, prepared.counts.rows_used, tries_levels, judge
-        )
+        rows = prepared.counts.rows_used
+        counts = candidate_inputs(config.schema, rows)
+        chosen, best = defaults.choose_options(counts, rows, tries_levels, judge)
     else:
         chosen = {}
         best = judge(chosen)

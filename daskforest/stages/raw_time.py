@@ -14,8 +14,7 @@ from daskforest.resident.narrowing import blank_raw
 from daskforest.resident.prepared import ForestConfig, Prepared
 from daskforest.resident.sample import sampled
 from daskforest.runs.summary import RawTime
-from daskforest.search import defaults
-from daskforest.stages.defaults import small_trial
+from daskforest.stages.defaults import candidate_inputs, small_trial
 
 
 def try_raw_time(
@@ -32,7 +31,7 @@ def try_raw_time(
         return None
     if options.max_features == "auto":
         # With few inputs at a node, many splits are forced on the time, whatever it is worth.
-        *_, most = defaults.inputs_to_try(len(schema.columns), prepared.counts.rows_used)
+        *_, most = candidate_inputs(schema, prepared.counts.rows_used)
         config = replace(config, options=options.model_copy(update={"max_features": most}))
     progress = monitor.reporter("Planning", "trying the time as an input")
     progress(0)

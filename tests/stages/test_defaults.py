@@ -6,6 +6,8 @@ import pytest
 from sklearn import ensemble, metrics
 
 import daskforest
+from daskforest.cluster import threads
+from daskforest.cluster.connection import lending
 from daskforest.config import TrainOptions
 from daskforest.jobs.train import TrainJob
 from daskforest.resident import budget
@@ -31,6 +33,15 @@ def test_rare_events_get_probabilities_that_beat_a_constant():
     assert run.summary["oob"]["log_loss"] == pytest.approx(
         metrics.log_loss(new["y"], chances), rel=0.15
     )
+
+
+def test_the_trial_of_a_very_wide_table_fits_a_small_worker(monkeypatch):
+    values = np.random.default_rng(0).normal(size=(60, 3000))
+    frame = pd.DataFrame(values).add_prefix("x").assign(y=values[:, 0] > 0)
+    monkeypatch.setattr(threads, "available_memory", lambda: 520 * 10**6)
+    with threads.thread_pool(1, None) as pool, lending(pool):
+        run = run_stages(TrainJob(TrainOptions(target="y", n_estimators=4), Log(), frame)).run
+    assert run.summary["inputs_tried"] >= 55
 
 
 def test_a_narrow_table_tries_all_its_inputs_and_the_plan_says_so():
