@@ -47,6 +47,7 @@ def trained(frame, **options):
     with warnings.catch_warnings():
         # One split is all that is grown, on a target that an input gives away or that is rare.
         warnings.filterwarnings("ignore", ".*(almost perfectly|no better than|constant or empty)")
+        warnings.filterwarnings("ignore", ".*looks? like (an id|ids)")  # Some inputs are meant to.
         frame = frame.assign(y=first > 0, w=np.where(first > 1, 50.0, 1.0))
         return daskforest.train(
             frame, "y", weight="w", n_estimators=1, max_depth=1, **options

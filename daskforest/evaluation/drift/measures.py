@@ -24,6 +24,7 @@ FALSE_ALARMS = 0.001  # the chance that any input of a fresh sample is beyond ch
 # A level is compared on its own if both samples should have this many of its rows. With fewer,
 # chance alone would add much to the PSI.
 _ROWS_A_GROUP = 20
+_LUCK = 3  # standard deviations of a level's count
 _MOST_STRAY_DATES = 0.01  # the share of training's dates that may lie beyond what its bins tell
 
 
@@ -195,9 +196,12 @@ def chance(now: Array, training: Array) -> Array:
 
 
 def _rare_rows(column: CategoricalInput, by_bin: Array, of_bin: Array) -> Array:
-    """By group, the training rows whose level came within two rows of having no bin."""
+    """By group, the training rows whose level may owe its bin to luck.
+
+    The commonest levels are also those that chance favoured, so new rows have fewer of them.
+    """
     counts = by_bin[: len(column.levels)]
-    most = counts.min() + 1 if column.pooled and len(counts) else 2
+    most = counts.min() + _LUCK * np.sqrt(counts) if column.pooled and len(counts) else 2
     return np.bincount(of_bin[: len(counts)], counts * (counts <= most), of_bin[MISSING] + 1)
 
 

@@ -178,4 +178,5 @@ def test_neither_a_fresh_sample_nor_the_training_rows_have_drifted(training_rows
     forest = trained(past := sample(random, training_rows, copies=6))
     for frame in (sample(random, 2000, copies=6), past):
         for rows in (1, 50, len(frame)):
-            assert not any(drift.drifted for drift in drifts(forest, frame[: 20 * rows], rows))
+            for drift in drifts(forest, frame[: 20 * rows], rows):
+                assert not [one.name for one in drift.inputs if one.beyond_chance]
