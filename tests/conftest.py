@@ -11,9 +11,6 @@ from hypothesis import settings
 os.environ["DO_NOT_TRACK"] = "1"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["PREFECT_SERVER_ANALYTICS_ENABLED"] = "false"
-# The tests' processes fill the cores already, and these libraries' idle threads would spin.
-os.environ.setdefault("OMP_NUM_THREADS", "1")
-os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
@@ -23,11 +20,6 @@ pytest.register_assert_rewrite(
 
 # Fixtures whose server takes seconds to start, and is used by several files.
 SERVERS = {"api": "prefect", "browser": "chromium", "s3": "s3"}
-
-
-def pytest_xdist_auto_num_workers():
-    """One more than the cores, since tests often wait for a server or a worker to start."""
-    return os.cpu_count() + 1
 
 
 @pytest.hookimpl(tryfirst=True)  # xdist reads the marks in a hook of its own.
