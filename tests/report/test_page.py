@@ -64,7 +64,7 @@ def test_2000_inputs_and_26_classes(browser, tmp_path):
     random = np.random.default_rng(0)
     frame = pd.DataFrame(random.integers(26, size=(300, 2000))).add_prefix("input ")
     frame = frame.assign(y=[chr(65 + value) for value in frame["input 7"]])
-    daskforest.train(frame, "y", n_estimators=3, max_depth=5, out=tmp_path)
+    daskforest.train(frame, "y", n_estimators=3, max_depth=5, max_features="all", out=tmp_path)
     with opened(browser, tmp_path / "report.html") as page:
         assert page.locator("#importance-table tbody tr").count() == 2000
         assert page.locator("#importance .chart").first.locator(".ytick").count() == 20
